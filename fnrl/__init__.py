@@ -1,0 +1,62 @@
+"""Reinforcement learning as pure JAX functions."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from fnrl.errors import ConfigError, TrainingError
+
+if TYPE_CHECKING:
+    from fnrl.agents.base import Agent, AgentState
+    from fnrl.agents.build import ddpg, maddpg, masac, matd3, ppo, sac, td3
+    from fnrl.agents.minibatches import fit_value
+    from fnrl.core.types import Transition
+    from fnrl.replay.ring import replay_buffer
+    from fnrl.runs.api import Result, evaluate, train
+    from fnrl.runs.policy import Policy, load_policy
+    from fnrl.runs.session import Report
+
+__all__ = [
+    "Agent",
+    "AgentState",
+    "ConfigError",
+    "Policy",
+    "Report",
+    "Result",
+    "TrainingError",
+    "Transition",
+    "ddpg",
+    "evaluate",
+    "fit_value",
+    "load_policy",
+    "maddpg",
+    "masac",
+    "matd3",
+    "ppo",
+    "replay_buffer",
+    "sac",
+    "td3",
+    "train",
+]
+
+# Names load on first use, so that `fnrl --help` and env workers do not wait for flax.
+_HOMES = {
+    "agents.base": ("Agent", "AgentState"),
+    "agents.build": ("ddpg", "maddpg", "masac", "matd3", "ppo", "sac", "td3"),
+    "agents.minibatches": ("fit_value",),
+    "core.types": ("Transition",),
+    "replay.ring": ("replay_buffer",),
+    "runs.api": ("Result", "evaluate", "train"),
+    "runs.policy": ("Policy", "load_policy"),
+    "runs.session": ("Report",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"fnrl.{module}"), name)
+    raise AttributeError(f"module 'fnrl' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

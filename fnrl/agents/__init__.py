@@ -1,0 +1,1 @@
+"""`init`, `act` and `update` for each family of algorithms."""

@@ -1,0 +1,158 @@
+"""Settings of each algorithm. A paper's name is a set of defaults for its family."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from fnrl.core.optimizer import OptimizerConfig
+from fnrl.core.settings import (
+    TRACED,
+    Count,
+    Fraction,
+    Natural,
+    NonNegative,
+    Positive,
+    Real,
+    Settings,
+    setting,
+)
+
+
+class _Named(Settings):
+    name: str = setting("", "The algorithm.")
+
+
+class AgentConfig(OptimizerConfig, _Named):
+    gamma: Annotated[Fraction, TRACED] = setting(0.99, "The discount.")
+    reward_scale: Annotated[Positive, TRACED] = setting(
+        1.0, "Multiplies rewards in the update. Replay and reported returns stay unscaled."
+    )
+    normalize_observations: bool = setting(
+        False, "Standardise Box observations by their running mean and variance, clipped to ±10."
+    )
+
+    @model_validator(mode="after")
+    def _schedule_has_a_length(self) -> Self:
+        if self.lr_schedule != "constant" and self.lr_schedule_updates is None:
+            raise ValueError("`agent.lr_schedule` needs `agent.lr_schedule_updates`, its length in updates")
+        return self
+
+
+class OffPolicyConfig(AgentConfig):
+    critics: Count = setting(2, "How many critics. Targets take their minimum.")
+    critic_loss_weight: Annotated[Positive, TRACED] = setting(
+        1.0, "Multiplies the sum of the critics' mean squared errors."
+    )
+    tau: Annotated[Real, Field(gt=0, le=1), TRACED] = setting(
+        0.005, "How far targets move towards their networks. 1 makes hard copies."
+    )
+    target_every: Count | None = setting(
+        None, "Updates between moves of the targets. By default, whenever the actor is stepped."
+    )
+    n_step: Count = setting(1, "Rewards summed before the bootstrap.")
+    sequence_length: Count = setting(16, "With memory: steps of each sequence that are trained on.")
+    burn_in: Natural = setting(4, "With memory: steps before those, which only warm the memory up.")
+    pre_tanh_penalty: Annotated[NonNegative, TRACED] = setting(
+        0.0, "Weight in the actor's loss of its mean squared output, before tanh or softmax."
+    )
+
+
+class TD3Config(OffPolicyConfig):
+    policy_delay: Count = setting(2, "Updates between steps of the actor.")
+    target_noise: Annotated[NonNegative, TRACED] = setting(
+        0.2, "Standard deviation of the noise on target actions, in normalised units."
+    )
+    target_noise_clip: Annotated[NonNegative, TRACED] = setting(0.5, "The bound on that noise.")
+    noise: Literal["gaussian", "ou"] = setting("gaussian", "Exploration: Gaussian or Ornstein-Uhlenbeck.")
+    noise_scale: Annotated[NonNegative, TRACED] = setting(
+        0.1, "Sigma of the exploration noise, in normalised units."
+    )
+    ou_theta: Annotated[Fraction, TRACED] = setting(0.15, "How fast Ornstein-Uhlenbeck noise returns to 0.")
+    action_output: Literal["tanh", "softmax"] = setting(
+        "tanh", "For Box actions: what squashes the actor's output. Softmax's [0, 1] spans the bounds."
+    )
+    gumbel_temperature: Annotated[Positive, TRACED] = setting(
+        1.0, "For Discrete actions: the temperature of the Gumbel-softmax gradient."
+    )
+
+
+class DDPGConfig(TD3Config):
+    critics: Count = setting(1, "How many critics. Targets take their minimum.")
+    policy_delay: Count = setting(1, "Updates between steps of the actor.")
+    target_noise: Annotated[NonNegative, TRACED] = setting(
+        0.0, "Standard deviation of the noise on target actions, in normalised units."
+    )
+
+
+class SACConfig(OffPolicyConfig):
+    alpha: Annotated[NonNegative, TRACED] = setting(0.2, "The temperature, or where its tuning starts.")
+    tune_alpha: bool = setting(True, "Tune the temperature towards `target_entropy`.")
+    alpha_lr: Annotated[NonNegative, TRACED] = setting(3e-4, "Adam's learning rate for log alpha.")
+    target_entropy: Annotated[Real | None, TRACED] = setting(
+        None, "In normalised units. By default -1 for each action dimension, or 0.5 log n for n choices."
+    )
+    tanh_epsilon: NonNegative = setting(
+        0.0, "If above 0, use `log(1 - tanh² + epsilon)` in place of the exact correction."
+    )
+    deterministic: bool = setting(
+        False, "A tanh actor plus noise of 0.1, clipped to ±0.25, and no entropy term. Box actions only."
+    )
+
+    @model_validator(mode="after")
+    def _tuning_starts_above_zero(self) -> Self:
+        if self.tune_alpha and self.alpha == 0 and not self.deterministic:
+            raise ValueError("`agent.alpha` should be above 0 while `agent.tune_alpha` is true")
+        return self
+
+
+class TeamConfig(Settings):
+    critic_input: Literal["all", "state", "own"] = setting(
+        "all",
+        "What a critic sees: all observations and actions, the env's `state()` and all actions, "
+        "or only its own agent's.",
+    )
+    other_actions: Literal["replay", "policy"] = setting(
+        "replay", "Where the other agents' actions in an actor's loss come from."
+    )
+    share_parameters: bool = setting(False, "Agents with equal spaces use the same networks.")
+
+
+class MADDPGConfig(TeamConfig, DDPGConfig):
+    pass
+
+
+class MATD3Config(TeamConfig, TD3Config):
+    pass
+
+
+class MASACConfig(TeamConfig, SACConfig):
+    pass
+
+
+class PPOConfig(AgentConfig):
+    rollout_length: Count = setting(256, "Steps of each env copy between updates.")
+    epochs: Count = setting(10, "Passes over a rollout.")
+    minibatch_size: Count = setting(64, "Rows in a gradient step. The last minibatch may be shorter.")
+    gae_lambda: Annotated[Fraction, TRACED] = setting(0.95, "Lambda of generalised advantage estimation.")
+    clip_range: Annotated[Positive | None, TRACED] = setting(
+        0.2, "How far the probability ratio may leave 1. `null` switches clipping off."
+    )
+    entropy_weight: Annotated[NonNegative, TRACED] = setting(0.0, "Weight of the entropy bonus.")
+    normalize_advantages: bool = setting(True, "Standardise the advantages over each rollout.")
+    initial_log_std: Annotated[Real, TRACED] = setting(
+        0.0, "For Box actions: where the log standard deviation starts, in normalised units."
+    )
+    max_grad_norm: Annotated[Positive | None, TRACED] = setting(
+        0.5, "Clip the actor's gradient, and the critic's, to this norm."
+    )
+
+
+AGENT_CONFIGS: dict[str, type[AgentConfig]] = {
+    "ddpg": DDPGConfig,
+    "td3": TD3Config,
+    "sac": SACConfig,
+    "maddpg": MADDPGConfig,
+    "matd3": MATD3Config,
+    "masac": MASACConfig,
+    "ppo": PPOConfig,
+}

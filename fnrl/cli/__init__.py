@@ -1,0 +1,45 @@
+"""The `fnrl` command. Progress goes to standard error, and results to standard output."""
+
+import contextlib
+import logging
+import sys
+from collections.abc import Sequence
+
+from fnrl.cli.arguments import parse_arguments
+from fnrl.errors import ConfigError, TrainingError
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # `sys.stderr` is looked up each time, because the progress bar replaces it.
+        print(printable(record.getMessage()), file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """Config text and run names must not be able to send control codes to a terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parse_arguments(argv)
+    log, notes, results = logging.getLogger("fnrl"), _Notes(), sys.stdout
+    level, propagate = log.level, log.propagate
+    log.addHandler(notes)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # whatever an env prints is not a result
+            from fnrl.cli import commands
+
+            text = getattr(commands, f"{arguments.command.replace('-', '_')}_command")(arguments)
+        print(printable(text.rstrip()), file=results)
+        return 0
+    except (ConfigError, TrainingError, OSError) as error:
+        print(f"fnrl: error: {printable(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, ConfigError) else 1
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        log.removeHandler(notes)
+        log.setLevel(level)
+        log.propagate = propagate

@@ -1,0 +1,45 @@
+"""The commands and their flags. Nothing heavy is imported here."""
+
+import argparse
+from collections.abc import Sequence
+
+
+def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="fnrl", description="Reinforcement learning as pure JAX functions.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, help: str, *positionals: str) -> argparse.ArgumentParser:
+        own = commands.add_parser(name, help=help, description=help, allow_abbrev=False)
+        if "config" in positionals:
+            own.add_argument("config", metavar="CONFIG", help="a preset's name, a YAML file or a run folder")
+        if "folder" in positionals:
+            own.add_argument("folder", metavar="DIR", help="a run folder")
+        if "overrides" in positionals:
+            own.add_argument("overrides", nargs="*", default=[], metavar="key=value", help="such as seed=1")
+        return own
+
+    def picks_a_policy(own: argparse.ArgumentParser, default: str) -> None:
+        own.add_argument("--seed", type=int, help=f"which of the folder's runs (default: {default})")
+        own.add_argument("--best", action="store_true", help="the best evaluated policy, not the final one")
+
+    train = command("train", "Train. The same command again resumes.", "config", "overrides")
+    train.add_argument(
+        "--out", metavar="DIR", help="the run folder (default: runs/<config name>-<overrides>)"
+    )
+
+    command("check", "Show what a config would do, and try its env.", "config", "overrides")
+
+    evaluate = command(
+        "eval", "Score a run's final policy. Overrides may change the env.", "folder", "overrides"
+    )
+    evaluate.add_argument("--episodes", type=int, metavar="N", help="for each seed (default: eval.episodes)")
+    evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+    picks_a_policy(evaluate, "all")
+
+    command("list", "List the presets.")
+
+    arguments, rest = parser.parse_known_args(argv)
+    if any(word.startswith("-") or not hasattr(arguments, "overrides") for word in rest):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    arguments.overrides = [*getattr(arguments, "overrides", []), *rest]  # overrides may follow a flag
+    return arguments

@@ -1,0 +1,87 @@
+"""What each command does. Each returns the text of its result."""
+
+import contextlib
+from argparse import Namespace
+from pathlib import Path
+
+import numpy as np
+
+from fnrl.cli.devices import use_every_core
+from fnrl.config.sources import load_config, parse_overrides, presets
+from fnrl.config.yaml_text import dump_yaml
+from fnrl.core.tasks import Solo
+from fnrl.envs.inspection import inspect_env
+from fnrl.errors import ConfigError, EnvError
+from fnrl.runs.api import evaluate, train
+from fnrl.runs.files import to_json
+from fnrl.runs.plan import Plan, in_units
+from fnrl.runs.stored_state import with_networks_of
+
+
+def train_command(arguments: Namespace) -> str:
+    overrides = parse_overrides(arguments.overrides)
+    use_every_core(load_config(arguments.config, overrides).seeds)
+    result = train(arguments.config, overrides, arguments.out)
+    lines = [f"{result.out}: {result.summary['steps']:,} steps in {result.summary['seconds']:,.0f} s"]
+    for run in result.summary["runs"]:
+        score = "not evaluated" if run["return"] is None else f"return {run['return']:,.2f}"
+        lines.append(f"seed {run['seed']}: " + (f"failed: {run['error']}" if run["failed"] else score))
+    return "\n".join(lines)
+
+
+def check_command(arguments: Namespace) -> str:
+    config = load_config(arguments.config, parse_overrides(arguments.overrides))
+    try:
+        plan = Plan(config)
+        with contextlib.closing(plan.env):
+            warnings = inspect_env(plan.env)
+    except EnvError as error:
+        raise ConfigError(str(error)) from None
+    if config.train.init_from:
+        with_networks_of(
+            Path(config.train.init_from).expanduser(), plan.iteration.agent_shapes, config.run_seeds
+        )
+    if not plan.updates:
+        warnings.append("`train.steps` ends before the first update, so nothing will be learnt")
+    task = plan.task
+    holders = (
+        [("", task)]
+        if isinstance(task, Solo)
+        else [(f" of {', '.join(map(str, g.names))}", g) for g in task.groups]
+    )
+    facts = [
+        *(f"observations{whose}: {holder.observations.space}" for whose, holder in holders),  # type: ignore[attr-defined]
+        *(f"actions{whose}: {holder.actions.space}" for whose, holder in holders),  # type: ignore[attr-defined]
+        f"driver: {'host' if config.env.on_host else 'scan'}",
+        f"updates: {plan.updates:,} for each seed",
+        f"memory: {in_units(plan.run_bytes * config.seeds)}, of which replay {in_units(plan.replay_bytes * config.seeds)}",
+        *(f"warning: {warning}" for warning in warnings),
+    ]
+    # As comments, so that the whole output is a config file.
+    return dump_yaml(config.stored()) + "\n" + "".join(f"# {' '.join(fact.split())}\n" for fact in facts)
+
+
+def eval_command(arguments: Namespace) -> str:
+    overrides = parse_overrides(arguments.overrides)
+    result = evaluate(
+        arguments.folder, overrides, episodes=arguments.episodes, seed=arguments.seed, best=arguments.best
+    )
+    if arguments.json:
+        return to_json(result)
+    returns = result["returns"]
+    lines = [
+        f"return {result['return']:,.2f} over {len(returns)} episodes (standard deviation {np.std(returns):,.2f})"
+    ]
+    lines += [f"{name}: {own:,.2f}" for name, own in result.get("agent_returns", {}).items()]
+    lines += [
+        f"seed {run['seed']}: {run['return']:,.2f}" for run in result["runs"] if len(result["runs"]) > 1
+    ]
+    return "\n".join(lines + [f"seed {seed}: failed" for seed in result["failed_seeds"]])
+
+
+def list_command(arguments: Namespace) -> str:
+    width = max(map(len, presets()))
+    headlines = {
+        name: path.read_text("utf-8").partition("\n")[0].lstrip("# ") for name, path in presets().items()
+    }
+    return "\n".join(f"{name:<{width}}  {headline}" for name, headline in headlines.items())

@@ -1,0 +1,128 @@
+"""A run's whole config."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import SerializeAsAny
+
+from fnrl.agents.build import parse_settings
+from fnrl.agents.config import AGENT_CONFIGS, AgentConfig, PPOConfig, TeamConfig
+from fnrl.core.settings import Count, Natural, Settings, setting, suggestion
+from fnrl.envs.config import EnvConfig
+from fnrl.errors import ConfigError, check_format
+from fnrl.networks.config import NetworkConfig
+from fnrl.replay.ring import ReplayConfig
+from fnrl.training.config import EvalConfig, LogConfig, TrainConfig
+
+FORMAT_VERSION = 1
+
+SECTIONS: dict[str, type[Settings]] = {
+    "env": EnvConfig,
+    "agent": AgentConfig,
+    "network": NetworkConfig,
+    "replay": ReplayConfig,
+    "train": TrainConfig,
+    "eval": EvalConfig,
+    "log": LogConfig,
+}
+_OFF_POLICY_ONLY = (
+    *(f"replay.{name}" for name in ReplayConfig.model_fields),
+    *("train.warmup", "train.updates_per_step", "train.update_every"),
+)
+# These never change what a run learns, so they may differ when it resumes.
+_INCIDENTAL = (
+    "eval.",
+    "log.",
+    "train.checkpoint_every",
+    "train.keep_checkpoints",
+    "replay.save",
+    "env.workers",
+)
+
+
+class Config(Settings):
+    env: EnvConfig
+    agent: SerializeAsAny[AgentConfig]
+    network: NetworkConfig
+    replay: ReplayConfig
+    train: TrainConfig
+    eval: EvalConfig
+    log: LogConfig
+    seed: Natural = setting(0, "The first run's seed.")
+    seeds: Count = setting(1, "Trains `seed`, `seed + 1`, ... together.")
+
+    @property
+    def run_seeds(self) -> range:
+        return range(self.seed, self.seed + self.seeds)
+
+    @property
+    def on_policy(self) -> bool:
+        return isinstance(self.agent, PPOConfig)
+
+    @property
+    def needs_env_state(self) -> bool:
+        return getattr(self.agent, "critic_input", None) == "state"
+
+    def flat(self) -> dict[str, Any]:
+        """Every key that applies, by its dotted name."""
+        try:
+            plain = self.plain()
+        except ValueError as error:
+            raise ConfigError(f"`env.kwargs` can hold only what a YAML file can: {error}") from None
+        keys = {
+            f"{section}.{key}": value for section in SECTIONS for key, value in plain.pop(section).items()
+        }
+        return {k: v for k, v in (keys | plain).items() if not (self.on_policy and k in _OFF_POLICY_ONLY)}
+
+    def stored(self) -> dict[str, Any]:
+        nested: dict[str, Any] = {"format_version": FORMAT_VERSION}
+        for key, value in self.flat().items():
+            section, _, name = key.rpartition(".")
+            (nested.setdefault(section, {}) if section else nested)[name] = value
+        return nested
+
+    def differences(self, other: "Config") -> dict[str, tuple[Any, Any]]:
+        """The keys that would make `other` learn something else, `train.steps` aside."""
+        ours, theirs = self.flat(), other.flat()
+        keys = [key for key in ours | theirs if key != "train.steps" and not key.startswith(_INCIDENTAL)]
+        return {key: (ours.get(key), theirs.get(key)) for key in keys if ours.get(key) != theirs.get(key)}
+
+
+def _home_of(name: str) -> str:
+    """Where a key that is in the wrong section belongs."""
+    kinds = [*SECTIONS.items(), *(("agent", kind) for kind in AGENT_CONFIGS.values())]
+    return next((f"{section}.{name}" for section, kind in kinds if name in kind.model_fields), "")
+
+
+def parse_config(data: Mapping[str, Any]) -> Config:
+    top = dict(data)
+    check_format(top.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, "the config")
+    sections = {name: top.pop(name, None) for name in SECTIONS}
+    for key in top.keys() - Config.model_fields.keys():
+        hint = f" Did you mean `{_home_of(key)}`?" if _home_of(key) else suggestion(key, Config.model_fields)
+        raise ConfigError(f"`{key}` is not a setting.{hint}")
+    for name, section in sections.items():
+        if not isinstance(section, Mapping | None):
+            example = {"env": f", such as `env.id: {section}`", "agent": f", such as `agent.name: {section}`"}
+            raise ConfigError(f"`{name}` should be a section of keys{example.get(name, '')}")
+        sections[name] = dict(section or {})
+        for key in sections[name].keys() - SECTIONS[name].model_fields.keys():
+            if (home := _home_of(key) or (key if key in ("seed", "seeds") else "")) not in (
+                "",
+                f"{name}.{key}",
+            ):
+                raise ConfigError(f"`{name}.{key}` is not a setting. Did you mean `{home}`?")
+
+    agent, network = parse_settings(sections.pop("agent"), sections.pop("network"))
+    if isinstance(agent, TeamConfig):
+        sections["env"].setdefault("suite", "pettingzoo")
+    if network.recurrent:
+        sections["replay"].setdefault("batch_size", 32)
+    if isinstance(agent, PPOConfig):
+        for key in _OFF_POLICY_ONLY:
+            if key.partition(".")[2] in sections[key.partition(".")[0]]:
+                raise ConfigError(
+                    f"`{key}` does not apply to ppo, which learns from each rollout and keeps none"
+                )
+    parsed = {name: SECTIONS[name].parse(values, f"{name}.") for name, values in sections.items()}
+    return Config.parse({**parsed, "agent": agent, "network": network, **top})

@@ -1,0 +1,108 @@
+"""Finds a config (a preset, a file, a run folder or a dict) and applies overrides to it."""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fnrl.config.schema import SECTIONS, Config, parse_config
+from fnrl.config.yaml_text import parse_yaml, read_yaml
+from fnrl.core.settings import suggestion
+from fnrl.errors import ConfigError
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+
+
+def presets() -> dict[str, Path]:
+    package = Path(__file__).parents[1]
+    # The wheel carries configs/ inside the package. A checkout has it alongside.
+    folder = package / "presets" if (package / "presets").is_dir() else package.parent / "configs"
+    return dict(sorted((path.stem, path) for path in folder.glob("*.yaml")))
+
+
+def locate(source: str | os.PathLike[str]) -> Path:
+    path = Path(source).expanduser()
+    if os.path.exists(path) and not path.is_dir():
+        return path
+    if os.path.isfile(path / "config.yaml"):
+        return path / "config.yaml"
+    if str(source) in presets():
+        return presets()[str(source)]
+    raise ConfigError(
+        f"`{source}` is neither a config file nor a preset; see `fnrl list`.{suggestion(path.stem, presets())}"
+    )
+
+
+def split_overrides(words: Sequence[str]) -> dict[str, str]:
+    overrides: dict[str, str] = {}
+    for word in words:
+        key, equals, text = (part.strip() for part in word.partition("="))
+        if not equals or not key or not text:
+            raise ConfigError(f"`{word}` should be written key=value")
+        if key in overrides:
+            raise ConfigError(f"`{key}` is given twice")
+        overrides[key] = text
+    return overrides
+
+
+def parse_override(key: str, text: str) -> Any:
+    if key in ("env.id", "env.factory", "train.init_from") and text != "null" and text[0] not in "'\"":
+        return text
+    if key in ("env.wrappers", "env.action_bounds") and text != "null" and text[0] not in "[{":
+        text = f"[{text}]"
+    return parse_yaml(text, f"the value of `{key}`")
+
+
+def parse_overrides(words: Sequence[str]) -> dict[str, Any]:
+    return {key: parse_override(key, text) for key, text in split_overrides(words).items()}
+
+
+def _with(data: Any, path: Sequence[str], value: Any, key: str) -> Any:
+    if not path:
+        if isinstance(data, Mapping) and isinstance(value, Mapping) and key in SECTIONS:
+            return {**data, **value}
+        return value
+    if not isinstance(data, Mapping | None):
+        raise ConfigError(f"cannot set `{key}`: what comes before `{path[0]}` is not a section")
+    return {**(data or {}), path[0]: _with((data or {}).get(path[0]), path[1:], value, key)}
+
+
+def read_source(source: Source) -> Mapping[str, Any]:
+    data = source if isinstance(source, Mapping) else read_yaml(locate(source))
+    if not isinstance(data, Mapping):
+        raise ConfigError(f"{source} should hold sections such as `env:` and `agent:`")
+    return data
+
+
+def load_config(source: Source, overrides: Mapping[str, Any] | None = None) -> Config:
+    given = read_source(source)
+    dotted = {key: value for key, value in given.items() if "." in str(key)}
+    data = {key: value for key, value in given.items() if key not in dotted}
+    for key in dotted:
+        section, _, name = str(key).partition(".")
+        if isinstance(data.get(section), Mapping) and name in data[section]:
+            raise ConfigError(f"`{key}` is given twice")
+    for key, value in (*dotted.items(), *(overrides or {}).items()):
+        data = _with(data, str(key).split("."), value, key)
+    return parse_config(data)
+
+
+def label(overrides: Mapping[str, Any]) -> str:
+    """A folder name that differs whenever the overrides do."""
+    words = [f"{key}={value}".replace(" ", "") for key, value in sorted(overrides.items())]
+    text = re.sub(r"[^\w.=+-]+", "_", "_".join(words)).strip("_")
+    if text == "_".join(words) and len(text) <= 80:
+        return text
+    digest = hashlib.sha256(repr(sorted(overrides.items())).encode()).hexdigest()[:8]
+    return f"{text[:70]}-{digest}"
+
+
+def default_out(source: Source, overrides: Mapping[str, Any] | None) -> Path:
+    if isinstance(source, Mapping):
+        raise ConfigError("a config given as a dict has no name, so it needs `out`")
+    path = locate(source)
+    if path.parent == Path(source).expanduser():
+        return path.parent  # a run folder goes on in place
+    return Path("runs") / (f"{path.stem}-{label(overrides)}" if overrides else path.stem)

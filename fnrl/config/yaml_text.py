@@ -1,0 +1,125 @@
+"""YAML as people type and save it."""
+
+import codecs
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from fnrl.errors import ConfigError
+
+MOST_BYTES, MOST_DEPTH, MOST_VALUES = 256 * 1024, 32, 50_000
+
+_DIGITS = r"[0-9]+(?:_[0-9]+)*"
+_INT = re.compile(rf"[-+]?{_DIGITS}(?:[eE]\+?(?:0?[0-9]|1[0-8]))?$")
+_FLOAT = re.compile(
+    rf"[-+]?(?:(?:{_DIGITS}\.?[0-9_]*|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?|\.(?:inf|Inf))$|\.(?:nan|NaN)$"
+)
+_TAG = "tag:yaml.org,2002:"
+
+
+class _Resolver(yaml.resolver.Resolver):
+    """YAML 1.1 reads `3e-4` as text, `010` as 8, `1:30` as 90 and `2024-01-02` as a date. This does not."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [rule for rule in rules if rule[0].removeprefix(_TAG) in ("bool", "null", "merge")]
+        for first, rules in yaml.resolver.Resolver.yaml_implicit_resolvers.items()
+    }
+
+
+_Resolver.add_implicit_resolver(f"{_TAG}int", _INT, list("-+0123456789"))
+_Resolver.add_implicit_resolver(f"{_TAG}float", _FLOAT, list("-+0123456789."))
+
+
+class _Loader(yaml.SafeLoader):
+    yaml_implicit_resolvers = _Resolver.yaml_implicit_resolvers
+
+    def construct_whole_number(self, node: Any) -> int:
+        digits, _, exponent = node.value.lower().partition("e")
+        return int(digits) * 10 ** min(int(exponent or 0), 18)
+
+
+_Loader.add_constructor(f"{_TAG}int", _Loader.construct_whole_number)
+
+
+class _Dumper(yaml.SafeDumper):
+    yaml_implicit_resolvers = _Resolver.yaml_implicit_resolvers
+
+    def represent_list(self, values: Any) -> Any:
+        flat = not any(isinstance(value, dict) for value in values)
+        return self.represent_sequence(f"{_TAG}seq", values, flow_style=flat)
+
+
+_Dumper.add_representer(list, _Dumper.represent_list)
+
+
+def _check_nesting(text: str) -> None:
+    depth = 0
+    for event in yaml.parse(text, _Loader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > MOST_DEPTH:
+            raise ValueError(f"it nests deeper than the limit of {MOST_DEPTH} levels")
+
+
+def _check_nodes(root: Any) -> None:
+    """Walks the document as it will be once aliases are expanded."""
+    waiting, values = [(root, 0)], 0
+    while waiting:
+        node, depth = waiting.pop()
+        values += 1
+        if values > MOST_VALUES or depth > MOST_DEPTH:
+            raise ValueError(f"it expands past the limit of {MOST_VALUES:,} values or {MOST_DEPTH} levels")
+        if isinstance(node, yaml.SequenceNode):
+            waiting += [(item, depth + 1) for item in node.value]
+        elif isinstance(node, yaml.MappingNode):
+            seen = set()
+            for key, value in node.value:
+                if not isinstance(key, yaml.ScalarNode):
+                    raise ValueError(f"line {key.start_mark.line + 1} has a key that is not a name")
+                if key.value in seen:
+                    raise ValueError(f"line {key.start_mark.line + 1} repeats the key `{key.value}`")
+                seen.add(key.value)
+                waiting.append((value, depth + 1))
+
+
+def parse_yaml(text: str, source: str) -> Any:
+    try:
+        if len(text) > MOST_BYTES:
+            raise ValueError(f"it is longer than the limit of {MOST_BYTES:,} bytes")
+        _check_nesting(text)
+        loader = _Loader(text)
+        root = loader.get_single_node()
+        _check_nodes(root)
+        return None if root is None else loader.construct_document(root)
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        tabs = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
+        raise ConfigError(
+            f"cannot read {source}: {line}{error.context or ''} {error.problem}.{tabs}"
+        ) from None
+    except (yaml.YAMLError, ValueError, KeyError, AttributeError) as error:
+        raise ConfigError(f"cannot read {source}: {error}") from None
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > MOST_BYTES:
+        raise ConfigError(f"cannot read {path}: it is longer than the limit of {MOST_BYTES:,} bytes")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data[: error.start].count(b"\n") + 1
+        raise ConfigError(f"cannot read {path}: line {line} is not UTF-8. Save the file as UTF-8.") from None
+    if "\0" in text:
+        raise ConfigError(f"cannot read {path}: it is not UTF-8 text. Save the file as UTF-8.")
+    return parse_yaml(text, str(path))
+
+
+def dump_yaml(data: Any) -> str:
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

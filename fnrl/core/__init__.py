@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: the pieces that every agent is made of."""

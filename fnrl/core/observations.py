@@ -1,0 +1,138 @@
+"""Observation spaces: what is accepted, how it is stored, and how networks see it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+
+from fnrl.core.types import Array, Features, Tree, float_dtype
+from fnrl.errors import ConfigError
+
+_SMALLEST_IMAGE = 8
+_MOST_CATEGORIES = 100_000
+
+
+def map_parts(function: Callable[..., Any], space: spaces.Space, *values: Tree) -> Tree:
+    """Call `function(part, *values)` on each array of a nested space, in the space's own order."""
+    if isinstance(space, spaces.Dict):
+        return {k: map_parts(function, s, *(v[k] for v in values)) for k, s in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map_parts(function, s, *(v[i] for v in values)) for i, s in enumerate(space.spaces))
+    return function(space, *values)
+
+
+def categories(part: spaces.Space) -> tuple[np.ndarray, np.ndarray] | None:
+    """The first value and the number of values of each entry that is encoded one-hot."""
+    if isinstance(part, spaces.Discrete):
+        return np.array([part.start], np.int64), np.array([part.n], np.int64)
+    if isinstance(part, spaces.MultiDiscrete):
+        return part.start.ravel().astype(np.int64), part.nvec.ravel().astype(np.int64)
+    return None
+
+
+def image_layout(part: spaces.Space) -> str | None:
+    """`hwc`, `chw` or `hw` for a uint8 Box that is large enough to be a picture."""
+    if not isinstance(part, spaces.Box) or part.dtype != np.uint8 or len(part.shape) not in (2, 3):
+        return None
+    if len(part.shape) == 2:
+        layout, sides = "hw", part.shape
+    elif part.shape[0] < part.shape[2]:
+        layout, sides = "chw", part.shape[1:]
+    else:
+        layout, sides = "hwc", part.shape[:2]
+    return layout if min(sides) >= _SMALLEST_IMAGE else None
+
+
+def _check(space: spaces.Space) -> None:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        named = isinstance(space, spaces.Dict)
+        if not len(space) or (named and not all(isinstance(key, str) for key in space.spaces)):
+            raise ConfigError(f"the observation space {space} is empty or has a key that is not text")
+        for part in space.spaces.values() if isinstance(space, spaces.Dict) else space.spaces:
+            _check(part)
+    elif not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        raise ConfigError(
+            f"{type(space).__name__} observations are not supported. Use Box, Discrete, MultiDiscrete, "
+            "MultiBinary, or a Dict or Tuple of them."
+        )
+    elif 0 in space.shape:
+        raise ConfigError(f"the observation space {space} is empty")
+    elif (found := categories(space)) and (found[1].sum() > _MOST_CATEGORIES or abs(found[0]).max() > 2**30):
+        raise ConfigError(f"the observation space {space} is too large to encode one-hot")
+
+
+def _stored_dtype(part: spaces.Space) -> np.dtype:
+    if categories(part):
+        return np.dtype(np.int32)
+    dtype = np.dtype(part.dtype)
+    return float_dtype() if dtype.itemsize >= 8 else dtype
+
+
+class Observations:
+    """Turns one space's observations into stored arrays, and those into network features."""
+
+    def __init__(self, space: spaces.Space) -> None:
+        _check(space)
+        self.space = space
+        self.example = map_parts(lambda part: np.zeros(part.shape, _stored_dtype(part)), space)
+        self.parts: list[Any] = []
+        map_parts(self.parts.append, space)
+        self.image_count = sum(image_layout(part) is not None for part in self.parts)
+        flags = [
+            np.full(spaces.flatdim(part), isinstance(part, spaces.Box))
+            for part in self.parts
+            if not image_layout(part)
+        ]
+        # True for the entries of the feature vector that the normaliser may rescale.
+        self.continuous = np.concatenate([np.zeros(0, bool), *flags])
+
+    def cast(self, raw: Tree, batch: tuple[int, ...] = ()) -> Tree:
+        """A copy of `raw` in the stored dtypes. Envs may overwrite the arrays that they return."""
+
+        def copy(part: spaces.Space, example: np.ndarray, value: Any) -> np.ndarray:
+            if value is None:
+                raise ValueError("got None")
+            array = np.array(value, example.dtype)
+            if array.shape == batch + example.shape:
+                return array
+            if array.size == example.size == 1 and not batch:
+                return array.reshape(example.shape)
+            raise ValueError(f"got shape {array.shape} in place of {batch + example.shape}")
+
+        try:
+            return map_parts(copy, self.space, self.example, raw)
+        except (KeyError, IndexError, TypeError, ValueError, OverflowError) as error:
+            reason = f"no entry {error}" if isinstance(error, KeyError) else error
+            raise ConfigError(f"an observation does not fit the space {self.space}: {reason}") from None
+
+    def features(self, observation: Tree) -> Features:
+        dtype = float_dtype()
+        vectors: list[Array] = []
+        images: list[Array] = []
+
+        def encode(part: Any, value: Any) -> None:
+            value = jnp.asarray(value)
+            batch = value.shape[: max(value.ndim - len(part.shape), 0)]
+            if value.shape != batch + part.shape:
+                raise ConfigError(f"an observation of shape {value.shape} does not fit the space {part}")
+            flat = value.reshape(*batch, -1)
+            if layout := image_layout(part):
+                image = value.astype(dtype) / max(int(part.high.max()), 1)
+                image = image[..., None] if layout == "hw" else image
+                images.append(jnp.moveaxis(image, -3, -1) if layout == "chw" else image)
+                vectors.append(jnp.zeros((*batch, 0), dtype))
+            elif found := categories(part):
+                entry = np.repeat(np.arange(len(found[1])), found[1])
+                wanted = np.concatenate([start + np.arange(n) for start, n in zip(*found, strict=True)])
+                vectors.append((flat[..., entry] == wanted).astype(dtype))
+            else:
+                vectors.append(flat.astype(dtype))
+
+        map_parts(encode, self.space, observation)
+        return Features(jnp.concatenate(vectors, -1), tuple(images))
+
+    def feature_shapes(self) -> Features:
+        return jax.eval_shape(self.features, self.example)

@@ -1,0 +1,64 @@
+"""One optimiser step, with torch's conventions for clipping and weight decay."""
+
+from typing import Annotated, Literal
+
+import jax.numpy as jnp
+import optax
+from jax.flatten_util import ravel_pytree
+
+from fnrl.core.settings import TRACED, Count, Fraction, NonNegative, Positive, Settings, setting
+from fnrl.core.types import Array, Hyper, Tree
+
+
+class OptimizerConfig(Settings):
+    actor_lr: Annotated[NonNegative, TRACED] = setting(3e-4, "Adam's learning rate for the actor.")
+    critic_lr: Annotated[NonNegative, TRACED] = setting(3e-4, "Adam's learning rate for the critics.")
+    adam_epsilon: Annotated[Positive, TRACED] = setting(1e-8, "Added outside Adam's square root.")
+    max_grad_norm: Annotated[Positive | None, TRACED] = setting(
+        None, "Clip the actor's gradient, and the critics' together, to this norm."
+    )
+    actor_weight_decay: Annotated[NonNegative, TRACED] = setting(0.0, "Weight decay of the actor.")
+    critic_weight_decay: Annotated[NonNegative, TRACED] = setting(0.0, "Weight decay of the critics.")
+    weight_decay_mode: Literal["decoupled", "coupled"] = setting(
+        "decoupled", "`decoupled` is torch's AdamW; `coupled` is torch's `Adam(weight_decay=...)`."
+    )
+    lr_schedule: Literal["constant", "linear", "cosine"] = setting(
+        "constant", "How every learning rate decays."
+    )
+    lr_schedule_updates: Count | None = setting(
+        None, "The schedule's length in updates. It is not tied to `train.steps`, so a run can be extended."
+    )
+    lr_final_fraction: Annotated[Fraction, TRACED] = setting(
+        0.0, "The share of each learning rate that is left when the schedule ends."
+    )
+
+
+def lr_factor(config: OptimizerConfig, hyper: Hyper, updates: Array) -> Array | float:
+    if config.lr_schedule == "constant" or config.lr_schedule_updates is None:
+        return 1.0
+    final = hyper["lr_final_fraction"]
+    progress = jnp.minimum(updates.astype(final.dtype) / float(config.lr_schedule_updates), 1)
+    left = 1 - progress if config.lr_schedule == "linear" else 0.5 * (1 + jnp.cos(jnp.pi * progress))
+    return final + (1 - final) * left
+
+
+def init_optimizer(params: Tree) -> Tree:
+    """Adam's moments as one vector each, in `ravel_pytree` order: one kernel, not one for each layer."""
+    return optax.scale_by_adam().init(ravel_pytree(params)[0])
+
+
+def optimizer_step(
+    config: OptimizerConfig, role: str, hyper: Hyper, updates: Array, params: Tree, grads: Tree, moments: Tree
+) -> tuple[Tree, Tree, Array]:
+    """Step the `actor`, `critic` or `alpha`. Returns parameters, moments and the unclipped norm."""
+    weights, unravel = ravel_pytree(params)
+    gradient = ravel_pytree(grads)[0]
+    norm = jnp.sqrt(jnp.vdot(gradient, gradient))
+    if "max_grad_norm" in hyper and role != "alpha":
+        gradient = gradient * jnp.minimum(1, hyper["max_grad_norm"] / (norm + 1e-6))
+    decay = hyper.get(f"{role}_weight_decay", 0.0) * weights
+    coupled = config.weight_decay_mode == "coupled"
+    adam = optax.scale_by_adam(eps=hyper["adam_epsilon"])
+    direction, moments = adam.update(gradient + decay if coupled else gradient, moments)
+    rate = hyper[f"{role}_lr"] * lr_factor(config, hyper, updates)
+    return unravel(weights - rate * (direction if coupled else direction + decay)), moments, norm

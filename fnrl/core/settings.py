@@ -1,0 +1,147 @@
+"""The base class and field types of every group of settings."""
+
+import difflib
+import importlib
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
+
+import pydantic
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
+
+from fnrl.errors import ConfigError
+
+TRACED = "traced"  # marks a number that is a leaf of the state, so changing it compiles nothing
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    if isinstance(value, str):
+        try:
+            return int(value) if value.strip().lstrip("+-").isdigit() else float(value)
+        except ValueError:
+            return value
+    return value.item() if getattr(value, "shape", None) == () else value
+
+
+def _sizes(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part for part in value.strip("[]() ").split(",") if part.strip()]
+    return [value] if isinstance(value, int) else value
+
+
+def _reference(value: Any) -> Any:
+    if callable(value) or (isinstance(value, str) and all(value.partition(":"))):
+        return value
+    raise ValueError("should be written `module:callable`")
+
+
+def reference_name(target: str | Callable[..., Any]) -> str:
+    if isinstance(target, str):
+        return target
+    named = target if hasattr(target, "__qualname__") else type(target)
+    return f"{named.__module__}:{named.__qualname__}"
+
+
+Real = Annotated[float, BeforeValidator(_number)]
+Whole = Annotated[int, BeforeValidator(_number)]
+Positive = Annotated[Real, Field(gt=0)]
+NonNegative = Annotated[Real, Field(ge=0)]
+Fraction = Annotated[Real, Field(ge=0, le=1)]
+Count = Annotated[Whole, Field(ge=1, lt=2**62)]
+Natural = Annotated[Whole, Field(ge=0, lt=2**62)]
+Sizes = Annotated[tuple[Count, ...], BeforeValidator(_sizes)]
+Reference = Annotated[Any, PlainValidator(_reference), PlainSerializer(reference_name)]
+
+
+def setting(default: Any, description: str) -> Any:
+    return Field(default=default, description=description)
+
+
+def import_module(name: str, key: str) -> Any:
+    """Import a user's module, which may lie in the working directory."""
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    importlib.invalidate_caches()
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        raise ConfigError(f"{key}: cannot import `{name}`: {type(error).__name__}: {error}") from error
+
+
+def resolve(target: str | Callable[..., Any], key: str) -> Callable[..., Any]:
+    """The callable that a `module:callable` setting names."""
+    if callable(target):
+        return target
+    module, _, attributes = target.partition(":")
+    found = import_module(module, key)
+    for attribute in attributes.split("."):
+        if not hasattr(found, attribute):
+            raise ConfigError(f"{key}: `{module}` has no `{attributes}`")
+        found = getattr(found, attribute)
+    if not callable(found):
+        raise ConfigError(f"{key}: `{target}` is not callable")
+    return found
+
+
+def suggestion(word: Any, choices: Any) -> str:
+    close = difflib.get_close_matches(str(word).lower(), list(choices), n=1)
+    return f" Did you mean `{close[0]}`?" if close else ""
+
+
+class Settings(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, str_strip_whitespace=True, defer_build=True
+    )
+
+    @pydantic.field_validator("*", mode="before")
+    @classmethod
+    def _read_choice(cls, value: Any, info: pydantic.ValidationInfo) -> Any:
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        if get_origin(annotation) is not Literal:
+            return value
+        if value is None and "none" in get_args(annotation):
+            return "none"
+        return value.strip().lower() if isinstance(value, str) else value
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], prefix: str = "") -> Self:
+        """Validate `values`, naming each bad key in one `ConfigError`."""
+        try:
+            return cls.model_validate(values)
+        except pydantic.ValidationError as error:
+            raise ConfigError("\n".join(cls._explain(e, prefix) for e in error.errors())) from None
+
+    @classmethod
+    def _explain(cls, error: Any, prefix: str) -> str:
+        key = prefix + ".".join(map(str, error["loc"]))
+        message = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        if not error["loc"]:
+            return message
+        if error["type"] in ("extra_forbidden", "invalid_key"):
+            return f"`{key}` is not a setting.{suggestion(error['loc'][-1], cls.model_fields)}"
+        if error["type"].startswith(("greater_than", "less_than")) and error["loc"][0] in cls.model_fields:
+            message = f"should be {cls.allowed_range(error['loc'][0]) or message.removeprefix('should be ')}"
+        return f"`{key}` {message}, but is {repr(error['input'])[:80]}"
+
+    @classmethod
+    def allowed_range(cls, name: str) -> str:
+        words = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
+        limits = [
+            f"{word} {getattr(rule, bound)}"
+            for rule in cls.model_fields[name].metadata
+            for bound, word in words.items()
+            if getattr(rule, bound, 2**62) != 2**62
+        ]
+        return " and ".join(limits)
+
+    def numbers(self) -> dict[str, float]:
+        """The traced settings that have a value."""
+        fields = type(self).model_fields
+        traced = [name for name, field in fields.items() if TRACED in field.metadata]
+        return {name: getattr(self, name) for name in traced if getattr(self, name) is not None}
+
+    def plain(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")

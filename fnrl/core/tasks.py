@@ -1,0 +1,199 @@
+"""What an agent knows of its env: one pair of spaces, or a team's."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from gymnasium import spaces
+
+from fnrl.core.actions import Actions, actions_of
+from fnrl.core.observations import Observations
+from fnrl.core.types import Tree
+from fnrl.errors import ConfigError
+
+
+class Solo:
+    names: tuple[str, ...] = ()
+    reward_shape: tuple[int, ...] = ()
+
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
+        self.observations = Observations(observation_space)
+        self.actions = actions_of(action_space)
+        self.example_observation = self.observations.example
+        self.example_action = self.actions.example
+
+    def pack(self, observation: Tree, batch: tuple[int, ...] = ()) -> Tree:
+        return self.observations.cast(observation, batch)
+
+    def unpack(self, action: Tree, observation: Tree = None) -> Any:
+        return self.actions.to_env(action)
+
+
+class Group(NamedTuple):
+    """Agents with equal spaces. They are `members` of the team's agent axis."""
+
+    names: tuple[str, ...]
+    members: slice
+    observations: Observations
+    actions: Actions
+
+
+class TeamObservation(NamedTuple):
+    """`agents` has one entry for each group, `[..., n, *shape]`. Absent agents hold zeros."""
+
+    agents: tuple[Tree, ...]
+    present: Any
+    state: Tree = None
+
+
+def _identical(a: spaces.Space, b: spaces.Space) -> bool:
+    # Gymnasium's `==` allows bounds to differ slightly, and ignores the order of Dict keys.
+    return describe_space(a) == describe_space(b)
+
+
+class Team:
+    """Agents are kept group by group, and `names` is that order. Arrays follow it everywhere."""
+
+    def __init__(
+        self,
+        observation_spaces: Mapping[str, spaces.Space],
+        action_spaces: Mapping[str, spaces.Space],
+        state_space: spaces.Space | None = None,
+    ) -> None:
+        if not isinstance(observation_spaces, Mapping) or not isinstance(action_spaces, Mapping):
+            raise ConfigError("a team needs a dict of spaces, with one entry for each agent")
+        if not observation_spaces or set(observation_spaces) != set(action_spaces):
+            raise ConfigError("a team needs an observation space and an action space for each agent")
+        alike: list[tuple[Solo, list[str]]] = []
+        for name, space in observation_spaces.items():
+            try:
+                solo = Solo(space, action_spaces[name])
+            except ConfigError as error:
+                raise ConfigError(f"agent `{name}`: {error}") from None
+            for other, names in alike:
+                same_view = _identical(other.observations.space, space)
+                if same_view and _identical(other.actions.space, action_spaces[name]):
+                    names.append(name)
+                    break
+            else:
+                alike.append((solo, [name]))
+        self.names: tuple[str, ...] = ()
+        self.groups: list[Group] = []
+        for solo, names in alike:
+            members = slice(len(self.names), len(self.names) + len(names))
+            self.groups.append(Group(tuple(names), members, solo.observations, solo.actions))
+            self.names += tuple(names)
+        self.state = None if state_space is None else Observations(state_space)
+        self.reward_shape = (len(self.names),)
+        self.example_observation = self.pack({})
+        self.example_action = self.stack(lambda group, _: group.actions.example)
+
+    def stack(self, value_of: Callable[[Group, str], Tree], axis: int = 0, xp: Any = np) -> tuple[Tree, ...]:
+        """For each group, its agents' values stacked along `axis`."""
+        return tuple(
+            jax.tree.map(lambda *leaves: xp.stack(leaves, axis), *(value_of(g, name) for name in g.names))
+            for g in self.groups
+        )
+
+    def unstack(self, actions: tuple[Tree, ...]) -> dict[str, Any]:
+        """Each agent's action, from the groups' stacked ones."""
+        return {
+            name: stacked[(..., index, *[slice(None)] * group.actions.example.ndim)]
+            for group, stacked in zip(self.groups, actions, strict=True)
+            for index, name in enumerate(group.names)
+        }
+
+    def pack(
+        self, observation: Mapping[str, Tree], batch: tuple[int, ...] = (), state: Tree = None
+    ) -> TeamObservation:
+        if not isinstance(observation, Mapping) or not set(observation) <= set(self.names):
+            got = list(observation) if isinstance(observation, Mapping) else type(observation).__name__
+            raise ConfigError(f"a team's observation is a dict with keys from {self.names}, but got {got}")
+
+        def cast(codec: Observations, value: Tree) -> Tree:
+            if value is None:
+                return jax.tree.map(lambda x: np.broadcast_to(x, batch + x.shape), codec.example)
+            return codec.cast(value, batch)
+
+        agents = self.stack(lambda group, name: cast(group.observations, observation.get(name)), len(batch))
+        present = np.broadcast_to([name in observation for name in self.names], batch + self.reward_shape)
+        return TeamObservation(agents, present, None if self.state is None else cast(self.state, state))
+
+    def unpack(self, action: tuple[Tree, ...], observation: TeamObservation) -> dict[str, Any]:
+        """PettingZoo's dict of actions, for the agents present in `observation`."""
+        present = np.reshape(observation.present, (-1, len(self.names))).any(0)
+        each = self.unstack(tuple(map(np.asarray, action)))
+        return {
+            name: group.actions.to_env(each[name])
+            for group in self.groups
+            for name, here in zip(group.names, present[group.members], strict=True)
+            if here
+        }
+
+
+Task = Solo | Team
+
+
+def _compact(array: np.ndarray) -> Any:
+    values = np.asarray(array)
+    values = values.flat[0] if (values == values.flat[0]).all() else values
+    return np.asarray(values).astype(str).tolist()  # as text: JSON has no infinity
+
+
+def describe_space(space: Any) -> dict[str, Any]:
+    """A space as JSON values."""
+    if isinstance(space, spaces.Dict):
+        return {"type": "Dict", "spaces": [[key, describe_space(s)] for key, s in space.spaces.items()]}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "spaces": [describe_space(part) for part in space.spaces]}
+    common = {"shape": [int(side) for side in space.shape], "dtype": space.dtype.name}
+    if isinstance(space, spaces.Box):
+        return {"type": "Box", "low": _compact(space.low), "high": _compact(space.high), **common}
+    if isinstance(space, spaces.Discrete):
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start), **common}
+    if isinstance(space, spaces.MultiDiscrete):
+        return {"type": "MultiDiscrete", "n": space.nvec.tolist(), "start": space.start.tolist(), **common}
+    return {"type": "MultiBinary", **common}
+
+
+def restore_space(saved: dict[str, Any]) -> spaces.Space:
+    if saved["type"] == "Dict":
+        return spaces.Dict([(key, restore_space(part)) for key, part in saved["spaces"]])
+    if saved["type"] == "Tuple":
+        return spaces.Tuple([restore_space(part) for part in saved["spaces"]])
+    shape, dtype = tuple(saved["shape"]), np.dtype(saved["dtype"])
+    if saved["type"] == "Box":
+        texts = (np.broadcast_to(saved[bound], shape) for bound in ("low", "high"))
+        low, high = (np.array(t == "True" if dtype.kind == "b" else t.astype(dtype)) for t in texts)
+        return spaces.Box(low, high, shape, dtype.type)
+    if saved["type"] == "Discrete":
+        return spaces.Discrete(saved["n"], start=saved["start"], dtype=dtype.type)
+    if saved["type"] == "MultiDiscrete":
+        return spaces.MultiDiscrete(saved["n"], dtype.type, start=saved["start"])
+    return spaces.MultiBinary(shape)
+
+
+def describe_task(task: Task) -> dict[str, Any]:
+    def pair(holder: Solo | Group) -> dict[str, Any]:
+        return {
+            "observation": describe_space(holder.observations.space),
+            "action": describe_space(holder.actions.space),
+        }
+
+    if isinstance(task, Solo):
+        return pair(task)
+    return {
+        "agents": [{"name": name, **pair(group)} for group in task.groups for name in group.names],
+        "state": None if task.state is None else describe_space(task.state.space),
+    }
+
+
+def restore_task(saved: dict[str, Any]) -> Task:
+    if "agents" not in saved:
+        return Solo(restore_space(saved["observation"]), restore_space(saved["action"]))
+    return Team(
+        {agent["name"]: restore_space(agent["observation"]) for agent in saved["agents"]},
+        {agent["name"]: restore_space(agent["action"]) for agent in saved["agents"]},
+        saved["state"] and restore_space(saved["state"]),
+    )

@@ -1,0 +1,55 @@
+"""Small operations on pytrees."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fnrl.core.types import Array, Tree
+from fnrl.errors import ConfigError
+
+
+def widen(mask: Array, like: Array) -> Array:
+    """Add trailing axes to `mask` until it broadcasts against `like`."""
+    return jnp.reshape(mask, jnp.shape(mask) + (1,) * (jnp.ndim(like) - jnp.ndim(mask)))
+
+
+def select(mask: Array, chosen: Tree, other: Tree) -> Tree:
+    return jax.tree.map(lambda a, b: jnp.where(widen(mask, a), a, b), chosen, other)
+
+
+def zero_where(tree: Tree, mask: Array) -> Tree:
+    return select(mask, jax.tree.map(jnp.zeros_like, tree), tree)
+
+
+def take(tree: Tree, index: Any) -> Tree:
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def all_finite(tree: Tree) -> Array:
+    floats = [leaf for leaf in jax.tree.leaves(tree) if jnp.issubdtype(leaf.dtype, jnp.floating)]
+    return jnp.all(jnp.array([jnp.isfinite(leaf).all() for leaf in floats]))
+
+
+def byte_size(tree: Tree) -> int:
+    return sum(int(np.prod(leaf.shape)) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def named_leaves(tree: Tree) -> dict[str, Any]:
+    """Leaves by dotted path, such as `actor.hidden_0.kernel`. Stored files use these names."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+
+
+def from_named_leaves(template: Tree, arrays: Mapping[str, Any], source: str) -> Tree:
+    """Fill `template` from `arrays`, naming the first array that is missing or has another shape."""
+    leaves = []
+    for name, wanted in named_leaves(template).items():
+        if name not in arrays:
+            raise ConfigError(f"{source} has no array `{name}`")
+        if arrays[name].shape != wanted.shape:
+            raise ConfigError(f"`{name}` has shape {arrays[name].shape} in {source}, not {wanted.shape}")
+        leaves.append(arrays[name].astype(wanted.dtype))
+    return jax.tree.unflatten(jax.tree.structure(template), leaves)

@@ -1,0 +1,1 @@
+"""Envs behind two protocols: stepped on the host, or written in JAX."""

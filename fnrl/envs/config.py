@@ -1,0 +1,60 @@
+"""Which env to train on."""
+
+from typing import Any, Literal, Self
+
+from pydantic import field_validator, model_validator
+
+from fnrl.core.settings import Count, Natural, Real, Reference, Settings, setting
+
+HOST_SUITES = ("gymnasium", "pettingzoo")
+
+
+class WrapperConfig(Settings):
+    name: Reference
+    kwargs: dict[str, Any] = setting({}, "")
+
+
+class EnvConfig(Settings):
+    suite: Literal["gymnasium", "pettingzoo", "builtin", "gymnax", "jaxmarl", "playground", "jax"] = setting(
+        "gymnasium",
+        "Where the env comes from; `pettingzoo` by default for a team. `jax` is your own JAX env.",
+    )
+    id: str | None = setting(None, "A registered id of that suite.")
+    factory: Reference | None = setting(
+        None,
+        "`module:callable` that returns one env, also found in the working directory. It wins over `id`.",
+    )
+    kwargs: dict[str, Any] = setting({}, "Passed to the env's constructor.")
+    wrappers: tuple[WrapperConfig, ...] = setting(
+        (), "Each is `module:callable`, or `{name: module:callable, kwargs: {...}}`. The first is innermost."
+    )
+    count: Count = setting(1, "Copies stepped together.")
+    workers: Natural = setting(0, "Subprocesses that share out the copies. 0 steps them in this process.")
+    action_bounds: tuple[Real, Real] | None = setting(
+        None, "`[low, high]` for the unbounded dimensions of a Box of actions."
+    )
+
+    @field_validator("wrappers", mode="before")
+    @classmethod
+    def _bare_names(cls, wrappers: Any) -> Any:
+        wrappers = wrappers if isinstance(wrappers, list | tuple) else [wrappers] if wrappers else []
+        return [each if isinstance(each, dict | WrapperConfig) else {"name": each} for each in wrappers]
+
+    @field_validator("kwargs", mode="before")
+    @classmethod
+    def _empty_section(cls, kwargs: Any) -> Any:
+        return {} if kwargs is None else kwargs
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if not self.id and not self.factory:
+            raise ValueError("the config needs `env.id` or `env.factory`")
+        if self.workers and not self.on_host:
+            raise ValueError(f"`env.workers` does not apply to the {self.suite} suite, which runs in JAX")
+        if self.action_bounds and self.action_bounds[0] >= self.action_bounds[1]:
+            raise ValueError("`env.action_bounds` should be [low, high], with low below high")
+        return self
+
+    @property
+    def on_host(self) -> bool:
+        return self.suite in HOST_SUITES

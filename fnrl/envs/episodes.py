@@ -1,0 +1,103 @@
+"""Keeps a pool's episodes going, and remembers enough of each to play it again after a restart.
+
+Pickling loses the state of many envs. So every episode starts from a seed of its own, and is
+restored by replaying its actions, or from the env's own snapshot.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from fnrl.core.tasks import Task
+from fnrl.core.trees import take
+from fnrl.core.types import Tree
+from fnrl.envs.base import TRAINING, Outcome, episode_seed
+from fnrl.envs.pool import LocalPool, WorkerPool
+
+LONGEST_REPLAY = 100_000  # steps of one episode; an endless one must not fill the memory
+
+
+class Episodes:
+    """Copy `run * count + i` of the pool is copy `i` of the run with `seeds[run]`."""
+
+    def __init__(self, pool: LocalPool | WorkerPool, task: Task, seeds: Sequence[int], count: int) -> None:
+        self.pool, self.task = pool, task
+        self.streams = [(seed, copy) for seed in seeds for copy in range(count)]
+        self.numbers = [0] * len(self.streams)
+        self.steps = [0] * len(self.streams)
+        self.actions: list[list[Tree]] = [[] for _ in self.streams]
+        self.consistent = True  # false while some copies may be a step ahead of the record
+
+    def start(self) -> list[Tree]:
+        return self.pool.call("reset", [(copy, (self._seed(copy),)) for copy in range(len(self.streams))])
+
+    def step(self, actions: Sequence[Tree]) -> list[Outcome]:
+        self.consistent = False
+        outcomes = self.pool.call("step", [(copy, (action,)) for copy, action in enumerate(actions)])
+        over = [copy for copy, outcome in enumerate(outcomes) if outcome.over]
+        if over:
+            starts = self.pool.call("reset", [(copy, (self._seed(copy, 1),)) for copy in over])
+            for copy, observation in zip(over, starts, strict=True):
+                outcomes[copy] = outcomes[copy]._replace(observation=observation)
+        for copy, action in enumerate(actions):
+            self.steps[copy] += 1
+            if self.steps[copy] <= LONGEST_REPLAY:
+                self.actions[copy].append(action)
+        for copy in over:
+            self._next_episode(copy)
+        self.consistent = True
+        return outcomes
+
+    def record(self, copies: range) -> dict[str, np.ndarray]:
+        snapshots = self.pool.call("snapshot", [(copy, ()) for copy in copies]) if self.consistent else []
+        logged = [jax.tree.leaves(action) for copy in copies for action in self.actions[copy]]
+        arrays = {
+            f"actions_{index}": np.stack(column) for index, column in enumerate(zip(*logged, strict=True))
+        }
+        for index, snapshot in enumerate(snapshots):
+            if snapshot is not None:  # one byte more, because an empty array cannot be stored
+                arrays[f"snapshot_{index}"] = np.frombuffer(snapshot + b"\0", np.uint8)
+        return arrays | {
+            "numbers": np.array([self.numbers[copy] for copy in copies]),
+            "steps": np.array([self.steps[copy] for copy in copies]),
+        }
+
+    def restore(self, copies: range, record: Mapping[str, np.ndarray], observations: Tree) -> dict[int, Tree]:
+        """Bring `copies` back to `observations`. Returns a new episode's start for each that would not."""
+        structure = jax.tree.structure(self.task.example_action)
+        columns = [record.get(f"actions_{index}") for index in range(structure.num_leaves)]
+        logged, lost, offset = jax.tree.unflatten(structure, columns), {}, 0
+        for index, copy in enumerate(copies):
+            self.numbers[copy], self.steps[copy] = int(record["numbers"][index]), int(record["steps"][index])
+            length, wanted = min(self.steps[copy], LONGEST_REPLAY), take(observations, index)
+            self.actions[copy] = [take(logged, offset + step) for step in range(length)]
+            offset += length
+            if f"snapshot_{index}" in record:
+                snapshot = record[f"snapshot_{index}"].tobytes()[:-1]
+                self._one(copy, "restore", self._seed(copy), snapshot, self.steps[copy], wanted)
+            elif length < self.steps[copy] or not self._replays_to(copy, wanted):
+                self._next_episode(copy)
+                lost[copy] = self._one(copy, "reset", self._seed(copy))
+        return lost
+
+    def _replays_to(self, copy: int, wanted: Tree) -> bool:
+        observation = self._one(copy, "reset", self._seed(copy))
+        for action in self.actions[copy]:
+            outcome = self._one(copy, "step", action)
+            if outcome.over:
+                return False
+            observation = outcome.observation
+        return jax.tree.all(jax.tree.map(np.array_equal, observation, wanted))
+
+    def _one(self, copy: int, method: str, *arguments: Any) -> Any:
+        return self.pool.call(method, [(copy, arguments)])[0]
+
+    def _next_episode(self, copy: int) -> None:
+        self.numbers[copy] += 1
+        self.steps[copy], self.actions[copy] = 0, []
+
+    def _seed(self, copy: int, ahead: int = 0) -> int:
+        seed, index = self.streams[copy]
+        return episode_seed(seed, TRAINING, index, self.numbers[copy] + ahead)

@@ -1,0 +1,110 @@
+"""Steps an env with random actions, to find its mistakes before anything compiles."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from fnrl.core.tasks import Solo, Task
+from fnrl.core.types import Tree
+from fnrl.envs.host import HostEnv
+from fnrl.envs.jax_env import PackedJaxEnv
+from fnrl.envs.make import Env
+from fnrl.errors import ConfigError
+
+
+def random_action(task: Task, generator: np.random.Generator) -> Tree:
+    def draw(actions: Any) -> np.ndarray:
+        if actions.discrete:
+            return np.array(actions.start + generator.integers(actions.size), np.int32)
+        return (
+            generator.uniform(actions.low, actions.high)
+            .reshape(actions.space.shape)
+            .astype(actions.example.dtype)
+        )
+
+    return draw(task.actions) if isinstance(task, Solo) else task.stack(lambda group, _: draw(group.actions))
+
+
+def try_one_step(env: Env) -> None:
+    action = random_action(env.task, np.random.default_rng(0))
+    if isinstance(env, HostEnv):
+        env.reset(0)
+        env.step(action)
+        return
+
+    def once() -> Tree:
+        key = jax.random.key(0)
+        return env.step(key, env.reset(key)[0], jax.tree.map(jax.numpy.asarray, action))
+
+    try:
+        jax.eval_shape(once)
+    except ConfigError:
+        raise
+    except Exception as error:
+        raise ConfigError(f"the JAX env cannot be traced: {type(error).__name__}: {error}") from error
+
+
+def _outside(space: Any, value: Any) -> bool:
+    """Like `not space.contains(value)`, but a dtype that merely differs is no fault: it is cast."""
+    if hasattr(space, "spaces"):
+        keys = space.spaces if isinstance(space.spaces, dict) else range(len(space.spaces))
+        return any(_outside(space[key], value[key]) for key in keys)
+    return not space.contains(np.asarray(value).astype(space.dtype).reshape(space.shape))
+
+
+def inspect_env(env: Env, steps: int = 300) -> list[str]:
+    """Warnings about what the env did. A mistake that would stop training raises `ConfigError`."""
+    generator, task = np.random.default_rng(0), env.task
+    reset, step = _stepper(env)
+    warnings: dict[str, str] = {}
+    start, episodes = reset(0), 0
+    if not jax.tree.all(jax.tree.map(lambda a, b: np.array_equal(a, b, equal_nan=True), start, reset(0))):
+        warnings["seed"] = "two resets with one seed differ, so runs will not repeat or resume exactly"
+    observation = start
+    for index in range(steps):
+        outcome = step(random_action(task, generator))
+        for name, value in (
+            ("observation", (observation, outcome.next_observation)),
+            ("reward", outcome.reward),
+        ):
+            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(value)):
+                raise ConfigError(f"the env returned a NaN or infinite {name} at step {index + 1}")
+        for seen in (observation, outcome.next_observation):
+            for space, value in _own_observations(task, seen):
+                if "space" not in warnings and _outside(space, value):
+                    warnings["space"] = f"at step {index + 1} an observation is outside its space {space}"
+        episodes += bool(outcome.over)
+        observation = reset(episodes) if outcome.over else outcome.observation
+    if not episodes:
+        warnings["end"] = f"no episode ended in {steps} random steps; evaluation stops at `eval.max_steps`"
+    return list(warnings.values())
+
+
+def _own_observations(task: Task, observation: Tree) -> list[tuple[Any, Tree]]:
+    if isinstance(task, Solo):
+        return [(task.observations.space, observation)]
+    return [
+        (group.observations.space, jax.tree.map(lambda leaf, i=index: leaf[i], stacked))
+        for group, stacked in zip(task.groups, observation.agents, strict=True)
+        for index in np.flatnonzero(observation.present[group.members])
+    ]
+
+
+def _stepper(env: Env) -> tuple[Any, Any]:
+    if not isinstance(env, PackedJaxEnv):
+        return env.reset, env.step
+    held: dict[str, Any] = {}
+    begin, advance = jax.jit(env.reset), jax.jit(env.step)
+
+    def reset(seed: int) -> Tree:
+        held["key"] = jax.random.key(seed)
+        held["state"], observation = begin(held["key"])
+        return jax.device_get(observation)
+
+    def step(action: Tree) -> Any:
+        held["key"], key = jax.random.split(held["key"])
+        held["state"], outcome = advance(key, held["state"], action)
+        return jax.device_get(outcome)
+
+    return reset, step

@@ -1,0 +1,110 @@
+"""Envs written in JAX: the protocol, and the adapter that steps copies of one."""
+
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+
+from fnrl.core.observations import Observations, map_parts
+from fnrl.core.tasks import Solo, Task, Team, TeamObservation
+from fnrl.core.trees import select
+from fnrl.core.types import Key, Tree, float_dtype
+from fnrl.envs.base import Outcome, bounded
+from fnrl.errors import ConfigError
+
+
+class JaxEnv(Protocol):
+    """One copy, as pure functions. For a team, spaces and values are dicts by agent name."""
+
+    observation_space: Any
+    action_space: Any
+
+    def reset(self, key: Key) -> tuple[Tree, Tree]:
+        """Returns the state and the observation."""
+
+    def step(self, key: Key, state: Tree, action: Tree) -> tuple[Tree, Tree, Any, Any, Any]:
+        """Returns the state, observation, reward, terminated and truncated. It never resets."""
+
+
+def _cast(codec: Observations, observation: Tree) -> Tree:
+    def cast(part: Any, example: Any, value: Any) -> Any:
+        if jnp.size(value) != example.size:
+            raise ConfigError(f"an observation of shape {jnp.shape(value)} does not fit the space {part}")
+        return jnp.asarray(value, example.dtype).reshape(example.shape)
+
+    return map_parts(cast, codec.space, codec.example, observation)
+
+
+def _strong(state: Tree) -> Tree:
+    """Without weak types, which would differ between `reset` and `step`."""
+    return jax.tree.map(lambda leaf: jax.lax.convert_element_type(leaf, jnp.asarray(leaf).dtype), state)
+
+
+class PackedJaxEnv:
+    """A `JaxEnv` speaking in a task's packed arrays. A team's state holds who is still present."""
+
+    task: Task
+
+    def __init__(self, env: Any, action_bounds: tuple[float, float] | None, with_state: bool) -> None:
+        for name in ("observation_space", "action_space", "reset", "step"):
+            if not hasattr(env, name):
+                raise ConfigError(f"a JAX env needs `{name}`, which {type(env).__name__} does not have")
+        self.env = env
+        if isinstance(env.observation_space, dict):
+            actions = {name: bounded(space, action_bounds) for name, space in env.action_space.items()}
+            self.task = Team(
+                env.observation_space, actions, getattr(env, "state_space", None) if with_state else None
+            )
+        else:
+            self.task = Solo(env.observation_space, bounded(env.action_space, action_bounds))
+
+    def reset(self, key: Key) -> tuple[Tree, Tree]:
+        inner, observation = self.env.reset(key)
+        present = jnp.ones(self.task.reward_shape, bool)
+        return {"inner": _strong(inner), "present": present}, self._pack(inner, observation, present)
+
+    def step(self, key: Key, state: Tree, action: Tree) -> tuple[Tree, Outcome]:
+        """Never resets."""
+        task, present = self.task, state["present"]
+        action = task.unstack(action) if isinstance(task, Team) else action
+        inner, observation, *results = self.env.step(key, state["inner"], action)
+        inner = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), _strong(inner), state["inner"])
+        if isinstance(task, Team):
+            results = [jnp.stack([jnp.reshape(each[name], ()) for name in task.names]) for each in results]
+        reward, terminated, truncated = (
+            jnp.where(present, jnp.reshape(value, task.reward_shape), 0).astype(dtype)
+            for value, dtype in zip(results, (float_dtype(), bool, bool), strict=True)
+        )
+        staying = present & ~terminated & ~truncated
+        following, current = (
+            self._pack(inner, observation, here) for here in (present & ~terminated, staying)
+        )
+        outcome = Outcome(following, reward, terminated, truncated, ~staying.any(), current)
+        return {"inner": inner, "present": staying}, outcome
+
+    def reset_copies(self, key: Key, count: int) -> tuple[Tree, Tree]:
+        return jax.vmap(self.reset)(jax.random.split(key, count))
+
+    def step_copies(self, key: Key, states: Tree, actions: Tree) -> tuple[Tree, Outcome]:
+        """Steps every copy, and draws a new start for each whose episode is over."""
+        count = len(states["present"])
+        keys = jax.random.split(key, count + 1)
+        states, outcome = jax.vmap(self.step)(keys[1:], states, actions)
+        going = (states, outcome.observation)
+        states, observation = jax.lax.cond(
+            outcome.over.any(),
+            lambda: select(outcome.over, self.reset_copies(keys[0], count), going),
+            lambda: going,
+        )
+        return states, outcome._replace(observation=observation)
+
+    def close(self) -> None:
+        pass
+
+    def _pack(self, inner: Tree, observation: Tree, present: Any) -> Tree:
+        task = self.task
+        if isinstance(task, Solo):
+            return _cast(task.observations, observation)
+        agents = task.stack(lambda group, name: _cast(group.observations, observation[name]), xp=jnp)
+        state = None if task.state is None else _cast(task.state, self.env.state(inner))
+        return TeamObservation(agents, present, state)

@@ -1,0 +1,118 @@
+"""From an `EnvConfig` to one env."""
+
+import importlib
+import importlib.util
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+
+from fnrl.core.settings import import_module, reference_name, resolve, suggestion
+from fnrl.envs.builtin.cue import Cue
+from fnrl.envs.builtin.pendulum import Pendulum
+from fnrl.envs.builtin.spread import SimpleSpread
+from fnrl.envs.config import EnvConfig
+from fnrl.envs.host import GymnasiumEnv, HostEnv, PettingZooEnv
+from fnrl.envs.jax_env import PackedJaxEnv
+from fnrl.errors import ConfigError, missing_extra
+
+Env = HostEnv | PackedJaxEnv
+
+BUILTIN: dict[str, Callable[..., Any]] = {
+    "Cue-v0": Cue,
+    "Pendulum-v1": Pendulum,
+    "simple_spread-v4": SimpleSpread,
+}
+
+
+def _builtin(id: str, **kwargs: Any) -> Any:
+    if id not in BUILTIN:
+        raise ConfigError(
+            f"`env.id` should be one of {', '.join(BUILTIN)}, but is `{id}`.{suggestion(id, BUILTIN)}"
+        )
+    return BUILTIN[id](**kwargs)
+
+
+def _gymnasium(id: str, **kwargs: Any) -> Any:
+    if ":" in id:
+        import_module(id.partition(":")[0], "env.id")
+    try:
+        return gymnasium.make(id, **{"disable_env_checker": True, **kwargs})
+    except gymnasium.error.DependencyNotInstalled as error:
+        for extra in ("mujoco", "box2d"):
+            if extra in str(error).lower():
+                raise missing_extra(id, extra) from None
+        raise
+
+
+def _pettingzoo(id: str, **kwargs: Any) -> Any:
+    if not all(importlib.util.find_spec(name) for name in ("pettingzoo", "mpe2")):
+        raise missing_extra("`env.suite: pettingzoo`", "pettingzoo")
+    importlib.import_module("mpe2")  # registers the `mpe/` namespace
+    module, _, id = id.rpartition(":")
+    if module:
+        import_module(module, "env.id")
+    id = f"mpe/{id}" if id.startswith("simple") and not module else id
+    return importlib.import_module("pettingzoo").make("parallel", id, **kwargs)
+
+
+_SUITES: dict[str, Callable[..., Any]] = {
+    "builtin": _builtin,
+    "gymnasium": _gymnasium,
+    "pettingzoo": _pettingzoo,
+}
+
+
+def _construct(what: str, function: Callable[..., Any], /, *arguments: Any, **kwargs: Any) -> Any:
+    try:
+        return function(*arguments, **kwargs)
+    except ConfigError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)[1:]
+        theirs = [
+            frame for frame in frames if "site-packages" not in frame.filename and frame.filename != __file__
+        ]
+        place = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
+        raise ConfigError(f"cannot make {what}: {type(error).__name__}: {error}{place}") from error
+
+
+def make_env(config: EnvConfig, with_state: bool = False) -> Env:
+    """`with_state` adds a team env's `state()` to its observations."""
+    if config.factory:
+        factory = resolve(config.factory, "env.factory")
+        env = _construct(f"the env `{reference_name(config.factory)}`", factory, **config.kwargs)
+    elif config.suite == "jax":
+        raise ConfigError(
+            "`env.suite: jax` needs `env.factory`. fnrl's own JAX envs are `env.suite: builtin`."
+        )
+    else:
+        env = _construct(f"the env `{config.id}`", _SUITES[config.suite], config.id, **config.kwargs)
+    for wrapper in config.wrappers:
+        wrap = resolve(wrapper.name, "env.wrappers")
+        env = _construct(f"the wrapper `{reference_name(wrapper.name)}`", wrap, env, **wrapper.kwargs)
+    return _construct("use of the env", _adapt, env, config, with_state)
+
+
+def _adapt(env: Any, config: EnvConfig, with_state: bool) -> Env:
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        raise ConfigError("the env is a VectorEnv. Return one copy, and set `env.count` and `env.workers`.")
+    if hasattr(env, "agent_iter"):
+        raise ConfigError(
+            "the env is a PettingZoo AEC env, whose agents take turns. fnrl needs a parallel one: use its "
+            "`parallel_env`, or add the wrapper `pettingzoo.utils:aec_to_parallel`."
+        )
+    team = hasattr(env, "possible_agents")
+    if config.on_host != (team or isinstance(env, gymnasium.Env)):
+        raise ConfigError(
+            f"`env.suite` is {config.suite}, but the env is a {type(env).__name__}. Use `gymnasium` for a "
+            "gymnasium.Env (not one of the old `gym`), `pettingzoo` for a parallel env, `jax` for a JAX env."
+        )
+    if not config.on_host:
+        return PackedJaxEnv(env, config.action_bounds, with_state)
+    return (
+        PettingZooEnv(env, config.action_bounds, with_state)
+        if team
+        else GymnasiumEnv(env, config.action_bounds)
+    )

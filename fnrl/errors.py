@@ -1,0 +1,28 @@
+"""The errors that fnrl raises on purpose."""
+
+
+class ConfigError(ValueError):
+    """A mistake in a command, config, env or stored file. The command line exits with 2."""
+
+
+class TrainingError(RuntimeError):
+    """A run that started and then failed. The command line exits with 1."""
+
+
+def missing_extra(purpose: str, extra: str) -> ConfigError:
+    return ConfigError(
+        f"{purpose} needs fnrl's `{extra}` extra. In a clone of fnrl, run: pip install '.[{extra}]'"
+    )
+
+
+class EnvError(TrainingError):
+    """An exception inside a user's env. The message holds their traceback."""
+
+
+def check_format(found: object, newest: int, what: str) -> None:
+    if not isinstance(found, int) or isinstance(found, bool) or found < 1:
+        raise ConfigError(f"{what} has no valid format version")
+    if found > newest:
+        raise ConfigError(
+            f"{what} has format version {found}, but this fnrl reads up to {newest}. Upgrade fnrl."
+        )

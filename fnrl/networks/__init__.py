@@ -1,0 +1,1 @@
+"""Encoder, memory cell and head: the only package that imports flax."""

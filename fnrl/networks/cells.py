@@ -1,0 +1,57 @@
+"""RNN, GRU and LSTM cells with torch's gate order and its two biases.
+
+A cell's memory is one array: `h`, or `h` and then `c` for the LSTM.
+"""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from fnrl.core.types import Array, float_dtype
+from fnrl.networks.layers import uniform
+
+_GATES = {"rnn": 1, "gru": 3, "lstm": 4}
+
+
+def memory_width(kind: str, size: int) -> int:
+    return 2 * size if kind == "lstm" else size
+
+
+def _advance(kind: str, memory: Array, from_input: Array, kernel: Array, bias: Array) -> Array:
+    h = memory[..., : kernel.shape[0]]
+    from_memory = h @ kernel + bias
+    if kind == "rnn":
+        return jnp.tanh(from_input + from_memory)
+    if kind == "gru":
+        input_r, input_z, input_n = jnp.split(from_input, 3, -1)
+        memory_r, memory_z, memory_n = jnp.split(from_memory, 3, -1)
+        reset, keep = nn.sigmoid(input_r + memory_r), nn.sigmoid(input_z + memory_z)
+        return (1 - keep) * jnp.tanh(input_n + reset * memory_n) + keep * h
+    i, f, g, o = jnp.split(from_input + from_memory, 4, -1)
+    c = nn.sigmoid(f) * memory[..., kernel.shape[0] :] + nn.sigmoid(i) * jnp.tanh(g)
+    return jnp.concatenate([nn.sigmoid(o) * jnp.tanh(c), c], -1)
+
+
+class Cell(nn.Module):
+    kind: str
+    size: int
+
+    def setup(self) -> None:
+        width, init, dtype = _GATES[self.kind] * self.size, uniform(self.size**-0.5), float_dtype()
+        self.input = nn.Dense(width, kernel_init=init, bias_init=init, param_dtype=dtype)
+        self.kernel = self.param("kernel", init, (self.size, width), dtype)
+        self.bias = self.param("bias", init, (width,), dtype)
+
+    def __call__(self, memory: Array, x: Array) -> Array:
+        return _advance(self.kind, memory, self.input(x), self.kernel, self.bias)
+
+    def unroll(self, memory: Array, x: Array, first: Array) -> Array:
+        """The memory after each row of `x` (`[T, B, D]`). It is zeroed before a row that is `first`."""
+        kind, kernel, bias = self.kind, self.kernel, self.bias
+
+        def step(memory: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+            from_input, first = row
+            memory = _advance(kind, jnp.where(first[:, None], 0, memory), from_input, kernel, bias)
+            return memory, memory
+
+        return jax.lax.scan(step, memory, (self.input(x), first))[1]

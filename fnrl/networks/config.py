@@ -1,0 +1,41 @@
+"""Settings of the actor's and critics' networks."""
+
+from typing import Literal
+
+from fnrl.core.settings import Count, Natural, Settings, Sizes, setting
+
+
+class NetworkConfig(Settings):
+    hidden: Sizes = setting((256, 256), "Widths of the hidden layers. With memory, they follow the cell.")
+    critic_hidden: Sizes | None = setting(None, "The critics' own widths, if they differ.")
+    activation: Literal["relu", "tanh", "elu", "silu"] = setting("relu", "Follows each layer but the head.")
+    layer_norm: bool = setting(False, "LayerNorm before each activation.")
+    critic_layer_norm: bool | None = setting(None, "The critics' own `layer_norm`, if it differs.")
+    init: Literal["torch", "xavier", "small_head", "orthogonal"] = setting(
+        "torch", "How weights start; see the algorithms page."
+    )
+    action_layer: Natural | None = setting(
+        None,
+        "The critic layer that the action joins, counted from 0 over `encoder`, `hidden` and the head. "
+        "By default, the first hidden layer.",
+    )
+    conv_channels: Sizes = setting((16, 32, 32), "For images: channels of the 3x3, stride-2 convolutions.")
+    memory: Literal["none", "rnn", "gru", "lstm"] = setting("none", "The recurrent cell.")
+    memory_size: Count = setting(64, "With memory: the cell's width.")
+    encoder: Sizes = setting((64,), "With memory: widths of the layers before the cell.")
+    encoder_activation: bool = setting(True, "With memory: whether the last of those has an activation.")
+    bypass: bool = setting(True, "With memory: the hidden layers also see the current observation.")
+    previous_action: bool = setting(True, "With memory: the cell also reads the previous action.")
+    previous_reward: bool = setting(False, "With memory: the cell also reads the previous reward.")
+
+    @property
+    def recurrent(self) -> bool:
+        return self.memory != "none"
+
+    @property
+    def reads_reward(self) -> bool:
+        return self.recurrent and self.previous_reward
+
+    def for_critic(self) -> "NetworkConfig":
+        own = {"hidden": self.critic_hidden, "layer_norm": self.critic_layer_norm}
+        return self.model_copy(update={key: value for key, value in own.items() if value is not None})

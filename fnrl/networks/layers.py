@@ -1,0 +1,63 @@
+"""Layers and their initialisation, with torch's conventions."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+
+from fnrl.core.types import Array, Key, float_dtype
+
+Initializer = Callable[..., Array]
+
+
+def uniform(bound: float) -> Initializer:
+    def draw(key: Key, shape: tuple[int, ...], dtype: Any) -> Array:
+        return jax.random.uniform(key, shape, dtype, -bound, bound)
+
+    return draw
+
+
+def _initializers(scheme: str, fan_in: int, width: int, head_gain: float | None) -> tuple[Any, Any]:
+    if scheme == "xavier":
+        return nn.initializers.xavier_uniform(), nn.initializers.zeros
+    if scheme == "orthogonal":
+        return nn.initializers.orthogonal(head_gain or math.sqrt(2)), nn.initializers.zeros
+    if scheme == "small_head":
+        bounds = (3e-3, 3e-4) if head_gain else (fan_in**-0.5, width**-0.5)
+        return uniform(bounds[0]), uniform(bounds[1])
+    return uniform(fan_in**-0.5), uniform(fan_in**-0.5)
+
+
+class Linear(nn.Module):
+    """`nn.Dense` whose bias can start from the fan-in. Only a head has a `head_gain`."""
+
+    width: int
+    scheme: str
+    head_gain: float | None = None
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        kernel_init, bias_init = _initializers(self.scheme, x.shape[-1], self.width, self.head_gain)
+        kernel = self.param("kernel", kernel_init, (x.shape[-1], self.width), float_dtype())
+        bias = self.param("bias", bias_init, (self.width,), float_dtype())
+        # One plain matrix product, whatever the leading axes: the fastest form on CPU.
+        rows = x.reshape(-1, x.shape[-1]) @ kernel + bias
+        return rows.reshape(*x.shape[:-1], self.width)
+
+
+def layer_norm() -> nn.Module:
+    # flax's one-pass variance loses three digits on inputs far from zero.
+    return nn.LayerNorm(epsilon=1e-5, use_fast_variance=False, param_dtype=float_dtype())
+
+
+class ImageEncoder(nn.Module):
+    channels: tuple[int, ...]
+
+    @nn.compact
+    def __call__(self, image: Array) -> Array:
+        for index, width in enumerate(self.channels):
+            conv = nn.Conv(width, (3, 3), 2, padding=1, param_dtype=float_dtype(), name=f"conv_{index}")
+            image = nn.relu(conv(image))
+        return image.reshape(*image.shape[:-3], -1)

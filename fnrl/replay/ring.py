@@ -1,0 +1,126 @@
+"""A replay buffer that keeps time order: a ring of `[env, time]` arrays."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+
+from fnrl.core.settings import Count, Settings, setting
+from fnrl.core.tasks import Solo, Task, Team
+from fnrl.core.types import Array, Key, Transition, Tree, float_dtype
+from fnrl.errors import ConfigError
+
+
+class ReplayConfig(Settings):
+    capacity: Count = setting(1_000_000, "Transitions kept, summed over the env copies.")
+    batch_size: Count = setting(256, "Transitions in an update. With memory: sequences, 32 by default.")
+    save: bool = setting(True, "Whether checkpoints hold replay. Without it a resume is not exact.")
+
+
+class RingState(NamedTuple):
+    """`rows` is private: its layout may change. `size` counts the filled rows of each env copy."""
+
+    rows: Transition
+    cursor: Array
+    size: Array
+
+
+def example_transition(task: Task) -> Transition:
+    observation, flag = task.example_observation, np.zeros(task.reward_shape, bool)
+    reward = np.zeros(task.reward_shape, float_dtype())
+    return Transition(observation, task.example_action, reward, observation, flag, flag)
+
+
+@dataclass(frozen=True, eq=False)
+class ReplayBuffer:
+    """Pure functions over a `RingState`. To insert without a copy, donate the state in your `jit`."""
+
+    example: Transition
+    length: int
+    env_count: int | None
+
+    def init(self) -> RingState:
+        shape = (self.env_count or 1, self.length)
+        rows = jax.tree.map(lambda leaf: jnp.zeros(shape + leaf.shape, leaf.dtype), self.example)
+        return RingState(rows, jnp.zeros((), jnp.int32), jnp.zeros((), jnp.int32))
+
+    def add(self, state: RingState, transition: Transition) -> RingState:
+        """Store one step of every env copy."""
+        batch = () if self.env_count is None else (self.env_count,)
+
+        def write(ring: Array, value: Tree) -> Array:
+            value = jnp.asarray(value, ring.dtype)
+            if value.shape != batch + ring.shape[2:]:
+                raise ConfigError(f"replay expects shape {batch + ring.shape[2:]}, but got {value.shape}")
+            column = value.reshape(ring.shape[0], 1, *ring.shape[2:])
+            return jax.lax.dynamic_update_slice_in_dim(ring, column, state.cursor, 1)
+
+        rows = jax.tree.map(write, state.rows, transition)
+        return RingState(rows, (state.cursor + 1) % self.length, jnp.minimum(state.size + 1, self.length))
+
+    def sample(self, state: RingState, key: Key, batch_size: int, window: int | None = None) -> Transition:
+        """`[B]` transitions, or `[window, B]` consecutive ones; pass `agent.window`.
+
+        No window crosses the write head. While the ring is shorter than the window, the missing
+        rows are marked in `valid`.
+        """
+        if (window or 1) > self.length:
+            raise ConfigError(
+                f"a window of {window} steps does not fit a replay of {self.length} for each env"
+            )
+        # One draw and a remainder: `randint` costs twice as much, to remove a bias below size / 2^32.
+        bits = jax.random.bits(key, (2, batch_size), jnp.uint32)
+        env = (bits[0] % (self.env_count or 1)).astype(jnp.int32)
+        starts = jnp.maximum(state.size - (window or 1) + 1, 1)
+        age = (bits[1] % starts.astype(jnp.uint32)).astype(jnp.int32)
+        if window is not None:
+            age = age + jnp.arange(window, dtype=jnp.int32)[:, None]
+        time = (state.cursor - state.size + age) % self.length
+        batch = jax.tree.map(lambda ring: ring.at[env, time].get(mode="promise_in_bounds"), state.rows)
+        if window is None:
+            return batch
+        written = age < state.size
+        return batch._replace(valid=written if batch.valid is None else _and(batch.valid, written))
+
+    def end_episodes(self, state: RingState, copies: Array) -> RingState:
+        """Mark the newest row of `copies` as truncated, so that no window runs on past it."""
+        newest = (state.cursor - 1) % self.length
+        flags = jax.tree.map(
+            lambda ring: ring.at[:, newest].max(copies.reshape(-1, *[1] * (ring.ndim - 2))),
+            state.rows.truncated,
+        )
+        return state._replace(rows=state.rows._replace(truncated=flags))
+
+
+def _and(flags: Tree, mask: Array) -> Tree:
+    return jax.tree.map(lambda flag: flag & mask, flags)
+
+
+def replay_buffer(
+    observation_space: spaces.Space | dict[str, spaces.Space],
+    action_space: spaces.Space | dict[str, spaces.Space],
+    capacity: int,
+    *,
+    env_count: int | None = None,
+    state_space: spaces.Space | None = None,
+) -> ReplayBuffer:
+    """A buffer of `capacity` transitions. With `env_count`, `add` takes that many at a time.
+
+    For a team, give dicts of spaces. Each field of a transition is then a dict over all agents,
+    and `valid` says which of them took part in the step.
+    """
+    if capacity < (env_count or 1) or (env_count is not None and env_count < 1):
+        raise ConfigError(f"a capacity of {capacity} cannot hold a step of {env_count or 1} env copies")
+    if isinstance(observation_space, dict) and isinstance(action_space, dict):
+        team = Team(observation_space, action_space, state_space)
+        each = {n: example_transition(Solo(observation_space[n], action_space[n])) for n in team.names}
+        *fields, _ = ({name: row[index] for name, row in each.items()} for index in range(7))
+        example = Transition(*fields)._replace(valid=fields[-1])
+        if team.state is not None:
+            example.observation["state"] = example.next_observation["state"] = team.state.example
+    else:
+        example = example_transition(Solo(observation_space, action_space))  # type: ignore[arg-type]
+    return ReplayBuffer(example, int(capacity) // (env_count or 1), env_count)

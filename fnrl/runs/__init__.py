@@ -1,0 +1,1 @@
+"""The outer loop, and the run folder that it writes."""

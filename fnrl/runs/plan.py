@@ -1,0 +1,100 @@
+"""All that follows from a config before anything compiles. Each mistake is named here."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import jax
+import psutil
+
+from fnrl.agents.build import build_agent
+from fnrl.config.schema import Config
+from fnrl.core.trees import byte_size
+from fnrl.envs.episodes import Episodes
+from fnrl.envs.inspection import try_one_step
+from fnrl.envs.jax_env import PackedJaxEnv
+from fnrl.envs.make import make_env
+from fnrl.envs.pool import make_pool
+from fnrl.errors import ConfigError
+from fnrl.replay.ring import ReplayBuffer, example_transition
+from fnrl.replay.rollout import Rollout
+from fnrl.training.driver import Driver, Member
+from fnrl.training.host_driver import HostDriver
+from fnrl.training.iteration import Iteration
+from fnrl.training.scan_driver import ScanDriver
+from fnrl.training.schedule import Schedule
+
+_COUNTER_LIMIT, _BURST_LIMIT = 2**31 - 1, 2**24
+
+
+def in_units(size: float) -> str:
+    return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.1f} MiB"
+
+
+def memory_limit() -> int:
+    """Of all local accelerators together, or of the machine or its container."""
+    if statistics := jax.local_devices()[0].memory_stats():
+        return statistics["bytes_limit"] * jax.local_device_count()
+    container = Path("/sys/fs/cgroup/memory.max")
+    limit = container.read_text().strip() if container.is_file() else ""
+    return min(psutil.virtual_memory().total, int(limit) if limit.isdigit() else 2**63)
+
+
+class Plan:
+    def __init__(self, config: Config) -> None:
+        self.config, copies = config, config.env.count
+        self.env = make_env(config.env, config.needs_env_state)  # evaluation's own
+        self.task = self.env.task
+        self.agent = build_agent(self.task, config.agent, config.network)
+        example, window = example_transition(self.task), self.agent.window or 1
+        buffer: Any
+        if config.on_policy:
+            buffer = Rollout(example, window, copies)
+            self.schedule = Schedule(copies, 0, window * copies, Fraction(1, window * copies))
+        else:
+            if config.replay.capacity < copies * window:
+                raise ConfigError(
+                    f"`replay.capacity` should be at least {copies * window:,}, to hold {window} steps "
+                    f"of each of {copies} env copies, but is {config.replay.capacity:,}"
+                )
+            buffer = ReplayBuffer(example, config.replay.capacity // copies, copies)
+            ratio = Fraction(config.train.updates_per_step).limit_denominator(10**6)
+            self.schedule = Schedule(copies, config.train.warmup, config.train.update_every, ratio)
+        self.iteration = Iteration(self.task, self.agent, buffer, copies, config.replay.batch_size)
+        self.iterations = self.schedule.iterations_for(config.train.steps)
+        self.updates = self.schedule.updates_by(self.iterations)
+        self.replay_bytes = byte_size(example) * buffer.length * copies
+        self._check_limits()
+        try_one_step(self.env)
+
+    @property
+    def run_bytes(self) -> int:
+        """What one run's state takes."""
+        return self.replay_bytes + byte_size(self.iteration.agent_shapes)
+
+    def make_driver(self, members: Sequence[Member]) -> Driver:
+        if isinstance(self.env, PackedJaxEnv):
+            return ScanDriver(self.iteration, self.schedule, members, self.env)
+        env = self.config.env
+        pool = make_pool(env, self.config.needs_env_state, len(members) * env.count)
+        episodes = Episodes(pool, self.task, [member.seed for member in members], env.count)
+        return HostDriver(self.iteration, self.schedule, members, episodes)
+
+    def _check_limits(self) -> None:
+        config, schedule = self.config, self.schedule
+        if max(self.iterations, self.updates) > _COUNTER_LIMIT:
+            raise ConfigError(
+                f"`train.steps` asks for {self.iterations:,} steps of each env copy and {self.updates:,} "
+                f"updates, but neither may pass {_COUNTER_LIMIT:,}"
+            )
+        if (schedule.copies + schedule.every) * schedule.ratio > _BURST_LIMIT:
+            raise ConfigError(f"`train.updates_per_step` asks for more than {_BURST_LIMIT:,} updates at once")
+        for needed in (lambda: self.replay_bytes, lambda: self.run_bytes):  # the second traces the networks
+            if needed() * config.seeds > memory_limit():
+                key = "agent.rollout_length" if config.on_policy else "replay.capacity"
+                raise ConfigError(
+                    f"{config.seeds} run(s) need {in_units(needed() * config.seeds)}, of which replay takes "
+                    f"{in_units(self.replay_bytes * config.seeds)}, but there is {in_units(memory_limit())}. "
+                    f"Lower `{key}`, `seeds` or `network.hidden`."
+                )

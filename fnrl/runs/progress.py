@@ -1,0 +1,41 @@
+"""Progress on standard error: a bar on a terminal, plain lines anywhere else."""
+
+import datetime
+import sys
+import time
+from typing import Any
+
+_SECONDS_BETWEEN_LINES = 5.0
+
+
+class Progress:
+    def __init__(self, first: int, total: int, shown: bool) -> None:
+        self._total, self._shown = total, shown
+        self._first, self._began, self._last_line = first, time.perf_counter(), time.perf_counter()
+        self._bar: Any = None
+        if shown and sys.stderr.isatty():
+            from rich import console, progress
+
+            columns = (
+                progress.BarColumn(bar_width=None),
+                progress.TextColumn("{task.description}", markup=False),
+            )
+            self._bar = progress.Progress(*columns, console=console.Console(stderr=True), auto_refresh=False)
+            self._task = self._bar.add_task("", total=total, completed=first)
+            self._bar.start()
+
+    def show(self, step: int, episode_return: float | None) -> None:
+        now = time.perf_counter()
+        speed = (step - self._first) / (now - self._began)
+        left = datetime.timedelta(seconds=round((self._total - step) / speed)) if speed else "?"
+        score = "-" if episode_return is None else f"{episode_return:,.2f}"
+        text = f"step {step:,}/{self._total:,}  return {score}  {speed:,.0f} steps/s  {left} left"
+        if self._bar is not None:
+            self._bar.update(self._task, completed=step, description=text, refresh=True)
+        elif self._shown and (now - self._last_line > _SECONDS_BETWEEN_LINES or step == self._total):
+            print(text, file=sys.stderr, flush=True)
+            self._last_line = now
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()

@@ -1,0 +1,82 @@
+"""Between the state of some runs and a checkpoint's named arrays. The leading axis is the run."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from fnrl.agents.base import NETWORKS
+from fnrl.core.trees import from_named_leaves, named_leaves, take
+from fnrl.core.types import Tree
+from fnrl.errors import ConfigError
+from fnrl.runs.checkpoints import Checkpoints
+from fnrl.training.iteration import RunState
+
+_ROWS = "replay.rows."
+
+
+def filled_part(state: RunState, rows: int | None) -> RunState:
+    """`state` with the first `rows` rows of replay, or without replay when `rows` is `None`."""
+    if rows is None:
+        return state._replace(replay=None)  # type: ignore[arg-type]
+
+    def cut(ring: Any) -> np.ndarray:
+        on_cpu = next(iter(ring.devices())).platform == "cpu"
+        return (np.asarray(ring) if on_cpu else ring)[:, :, :rows]  # a view, so nothing compiles
+
+    return state._replace(replay=state.replay._replace(rows=jax.tree.map(cut, state.replay.rows)))
+
+
+def restore_state(shapes: RunState, arrays: Mapping[str, np.ndarray], runs: int, source: Path) -> RunState:
+    template = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((runs, *leaf.shape[1:]), leaf.dtype), shapes)
+    whole = dict(arrays)
+    for name, wanted in named_leaves(template).items():
+        unsaved_replay = name.startswith("replay.") and "replay.size" not in arrays
+        if unsaved_replay or not wanted.size or (name.startswith(_ROWS) and name not in arrays):
+            whole[name] = np.zeros(wanted.shape, wanted.dtype)
+        elif name.startswith(_ROWS) and arrays[name].shape[2] < wanted.shape[2]:
+            whole[name] = np.zeros(
+                arrays[name].shape[:2] + wanted.shape[2:3] + arrays[name].shape[3:], wanted.dtype
+            )
+            whole[name][:, :, : arrays[name].shape[2]] = arrays[name]
+    return from_named_leaves(template, whole, str(source))
+
+
+def with_networks_of(folder: Path, shapes: Tree, seeds: Sequence[int]) -> Callable[[Tree], Tree]:
+    """A function that gives agents the networks and normaliser of a folder's newest checkpoint."""
+    source, checkpoint = f"`train.init_from` ({folder})", Checkpoints(folder).newest()
+    if checkpoint is None:
+        raise ConfigError(f"{source} holds no checkpoint")
+    healthy = {
+        run["seed"]: index for index, run in enumerate(checkpoint.progress["runs"]) if "error" not in run
+    }
+    if not healthy:
+        raise ConfigError(f"every run of {source} failed")
+    chosen = [healthy.get(seed, list(healthy.values())[i % len(healthy)]) for i, seed in enumerate(seeds)]
+
+    def carried(
+        arrays: Mapping[str, Any], fields: Sequence[str] = (*NETWORKS, "normalizer")
+    ) -> dict[str, Any]:
+        return {name: array for name, array in arrays.items() if name.partition(".")[0] in fields}
+
+    saved = carried({name.removeprefix("agent."): array for name, array in checkpoint.arrays().items()})
+    ours = carried(named_leaves(shapes))
+    for name in sorted(carried(dict.fromkeys(ours.keys() ^ saved.keys()), ("actor", "critic", "normalizer"))):
+        raise ConfigError(f"`{name}` is {'missing from' if name in ours else 'left over in'} {source}")
+    found = {}
+    for name, wanted in ours.items():
+        if (array := saved.get(name, saved.get(name.removeprefix("target_")))) is not None:
+            if array.shape[1:] != wanted.shape:
+                raise ConfigError(f"`{name}` has shape {array.shape[1:]} in {source}, not {wanted.shape}")
+            found[name] = array[chosen]
+    return lambda agents: from_named_leaves(agents, named_leaves(agents) | found, source)
+
+
+def join_runs(parts: list[Tree]) -> Tree:
+    return parts[0] if len(parts) == 1 else jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+
+
+def arrays_of(state: Tree, runs: slice) -> dict[str, np.ndarray]:
+    return named_leaves(take(state, runs))

@@ -1,0 +1,1 @@
+"""The pure iteration and the two drivers that run it."""

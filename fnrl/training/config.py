@@ -1,0 +1,32 @@
+"""Settings of the training loop."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from fnrl.core.settings import Count, Natural, Real, Settings, setting
+
+
+class TrainConfig(Settings):
+    steps: Count = setting(
+        100_000, "Transitions for each seed, summed over the copies. A team's joint step counts once."
+    )
+    warmup: Natural = setting(1_000, "Steps of random actions before the first update.")
+    updates_per_step: Annotated[Real, Field(ge=1e-6, le=1e6)] = setting(
+        1.0, "May be a fraction. It means the same whatever `env.count` is."
+    )
+    update_every: Count = setting(1, "Steps between bursts of updates. The ratio stays the same.")
+    checkpoint_every: Count = setting(50_000, "Steps between checkpoints. The last step is saved too.")
+    keep_checkpoints: Count = setting(2, "How many of the newest checkpoints stay.")
+    init_from: str | None = setting(None, "A run folder whose networks start this run.")
+
+
+class EvalConfig(Settings):
+    every: Natural = setting(10_000, "Steps between evaluations. With 0, only the final policy is evaluated.")
+    episodes: Natural = setting(10, "Episodes in an evaluation. 0 switches it off.")
+    max_steps: Count = setting(10_000, "An evaluation episode is stopped here, with a warning.")
+
+
+class LogConfig(Settings):
+    every: Count = setting(1_000, "Steps between rows of metrics.jsonl.")
+    tensorboard: bool = setting(True, "Whether to write the rows for TensorBoard too.")

@@ -1,0 +1,77 @@
+"""What the outer loop asks of a driver."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from fnrl.core.types import Tree, float_dtype
+from fnrl.training.iteration import Iteration, RunState
+from fnrl.training.placement import Placement
+from fnrl.training.schedule import Schedule
+
+
+class Member(NamedTuple):
+    """One run of a program: its seed, and its values of the traced settings."""
+
+    seed: int
+    numbers: Mapping[str, float]
+
+
+class Driver(ABC):
+    """Owns the runs' state, and donates it to each call. Whatever leaves a driver is a copy."""
+
+    shapes: RunState
+
+    def __init__(self, iteration: Iteration, schedule: Schedule, members: Sequence[Member]) -> None:
+        self.iteration, self.schedule, self.members = iteration, schedule, members
+        self.placement = Placement(len(members))
+        self.done = 0  # iterations
+
+    @abstractmethod
+    def compile(self, fresh: bool) -> None:
+        """Compile what `run` needs, and what `start` needs if the runs are `fresh`."""
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    @abstractmethod
+    def run(self, until: int, seconds: float, interrupted: Callable[[], bool]) -> None:
+        """Go on to iteration `until`, or for about `seconds` if that comes first."""
+
+    @abstractmethod
+    def read(self, part: Callable[[RunState], Tree]) -> Tree:
+        """A NumPy copy of some fields of the state, with a leading axis of runs."""
+
+    @abstractmethod
+    def write(self, state: RunState) -> None:
+        """Replace the state by NumPy arrays. A field that is `None` stays as it is."""
+
+    def env_record(self, runs: slice) -> dict[str, np.ndarray]:
+        """What restores the envs of `runs`, beyond the state."""
+        return {}
+
+    def restore_envs(self, records: Sequence[tuple[slice, Mapping[str, np.ndarray]]]) -> list[int]:
+        """Returns the run of each env copy that had to start a new episode."""
+        return []
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+    def _identities(self) -> tuple[np.ndarray, dict[str, Any]]:
+        seeds = np.array([divmod(member.seed, 2**32) for member in self.members], np.uint32)
+        numbers = jax.tree.map(
+            lambda *each: np.array(each, float_dtype()), *(dict(m.numbers) for m in self.members)
+        )
+        return self.placement.pad((seeds, numbers))
+
+
+def only(**fields: Tree) -> RunState:
+    """A state in which every other field is `None`."""
+    return RunState(**dict.fromkeys(RunState._fields) | fields)
+
+
+def given_fields(state: RunState) -> dict[str, Tree]:
+    return {name: value for name, value in state._asdict().items() if value is not None}
