@@ -73,16 +73,23 @@ class ReplayBuffer:
             )
         # One draw and a remainder: `randint` costs twice as much, to remove a bias below size / 2^32.
         bits = jax.random.bits(key, (2, batch_size), jnp.uint32)
-        env = (bits[0] % (self.env_count or 1)).astype(jnp.int32)
+        env = bits[0] % (self.env_count or 1)
         starts = jnp.maximum(state.size - (window or 1) + 1, 1)
-        age = (bits[1] % starts.astype(jnp.uint32)).astype(jnp.int32)
+        age = bits[1] % starts.astype(jnp.uint32)
         if window is not None:
-            age = age + jnp.arange(window, dtype=jnp.int32)[:, None]
-        time = (state.cursor - state.size + age) % self.length
-        batch = jax.tree.map(lambda ring: ring.at[env, time].get(mode="promise_in_bounds"), state.rows)
+            age = age + jnp.arange(window, dtype=jnp.uint32)[:, None]
+        time = age + jnp.where(state.size < self.length, 0, state.cursor).astype(jnp.uint32)
+        time = jnp.where(time < self.length, time, time - self.length)
+
+        def read(ring: Array) -> Array:
+            if len(ring) == 1:  # one index is a cheaper gather than two
+                return ring[0].at[time].get(mode="promise_in_bounds")
+            return ring.at[env, time].get(mode="promise_in_bounds")
+
+        batch = jax.tree.map(read, state.rows)
         if window is None:
             return batch
-        written = age < state.size
+        written = age < state.size.astype(jnp.uint32)
         return batch._replace(valid=written if batch.valid is None else _and(batch.valid, written))
 
     def end_episodes(self, state: RingState, copies: Array) -> RingState:

@@ -219,8 +219,8 @@ class Session:
     def _save(self) -> None:
         if self._saved_step == self.step:
             return
-        rows = int(self.driver.read(lambda state: state.replay.size)[0]) if self.config.replay.save else None
-        state = self.driver.read(lambda state: state if self.config.on_policy else filled_part(state, rows))
+        state = self.driver.peek(lambda state: state)
+        state = state if self.config.on_policy else filled_part(state, self.config.replay.save)
         policies = self._policies()
         for record, span in zip(self.records, self.spans, strict=True):
             episodes = {_EPISODES + name: array for name, array in self.driver.env_record(span).items()}

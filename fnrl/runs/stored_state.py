@@ -17,16 +17,13 @@ from fnrl.training.iteration import RunState
 _ROWS = "replay.rows."
 
 
-def filled_part(state: RunState, rows: int | None) -> RunState:
-    """`state` with the first `rows` rows of replay, or without replay when `rows` is `None`."""
-    if rows is None:
+def filled_part(state: RunState, with_replay: bool) -> RunState:
+    """`state` with only the filled rows of replay, or with no replay."""
+    if not with_replay:
         return state._replace(replay=None)  # type: ignore[arg-type]
 
-    def cut(ring: Any) -> np.ndarray:
-        on_cpu = next(iter(ring.devices())).platform == "cpu"
-        return (np.asarray(ring) if on_cpu else ring)[:, :, :rows]  # a view, so nothing compiles
-
-    return state._replace(replay=state.replay._replace(rows=jax.tree.map(cut, state.replay.rows)))
+    filled = take(state.replay.rows, np.s_[:, :, : state.replay.size[0]])
+    return state._replace(replay=state.replay._replace(rows=filled))
 
 
 def restore_state(shapes: RunState, arrays: Mapping[str, np.ndarray], runs: int, source: Path) -> RunState:

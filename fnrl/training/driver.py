@@ -9,7 +9,7 @@ import numpy as np
 
 from fnrl.core.types import Tree, float_dtype
 from fnrl.training.iteration import Iteration, RunState
-from fnrl.training.placement import Placement
+from fnrl.training.placement import Placement, Program
 from fnrl.training.schedule import Schedule
 
 
@@ -21,9 +21,11 @@ class Member(NamedTuple):
 
 
 class Driver(ABC):
-    """Owns the runs' state, and donates it to each call. Whatever leaves a driver is a copy."""
+    """Owns the runs' state, and donates it to each call."""
 
     shapes: RunState
+    start_program: Program
+    programs: list[Program]
 
     def __init__(self, iteration: Iteration, schedule: Schedule, members: Sequence[Member]) -> None:
         self.iteration, self.schedule, self.members = iteration, schedule, members
@@ -42,8 +44,12 @@ class Driver(ABC):
         """Go on to iteration `until`, or for about `seconds` if that comes first."""
 
     @abstractmethod
+    def peek(self, part: Callable[[RunState], Tree]) -> Tree:
+        """Some fields of the state in NumPy, with a leading axis of runs. Drop them before the next `run`."""
+
     def read(self, part: Callable[[RunState], Tree]) -> Tree:
-        """A NumPy copy of some fields of the state, with a leading axis of runs."""
+        """Like `peek`, but a copy that stays valid."""
+        return jax.tree.map(np.array, self.peek(part))
 
     @abstractmethod
     def write(self, state: RunState) -> None:

@@ -1,5 +1,6 @@
-"""Steps envs in Python, with one compiled call between steps."""
+"""Steps envs in Python. The next action is chosen first, so the update runs while the envs step."""
 
+import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,19 +16,17 @@ from fnrl.envs.episodes import Episodes
 from fnrl.training.driver import Driver, Member, given_fields
 from fnrl.training.iteration import Iteration, RunState, purpose_keys
 from fnrl.training.packing import Packer
-from fnrl.training.placement import compile_together
+from fnrl.training.placement import Program, compile_together
 from fnrl.training.schedule import Schedule
 
 _SMALL_LEAF = 600  # entries; copying one costs less than passing it by itself
 
 
-class _Orders(NamedTuple):
-    updates: Any
-    random: Any
+class _Phase(NamedTuple):
+    """A compiled call, and the names of the packed arrays that it replaces."""
 
-
-def _without_rows(state: RunState) -> RunState:
-    return state._replace(replay=state.replay._replace(rows=None))  # type: ignore[arg-type]
+    call: Any
+    writes: list[str]
 
 
 def _finite(actions: Tree) -> Tree:
@@ -35,8 +34,22 @@ def _finite(actions: Tree) -> Tree:
     return jax.tree.map(lambda action: jnp.where(jnp.isnan(action), 0, action), actions)
 
 
+def _written(phase: Callable[..., RunState], state: RunState, *arguments: Any) -> list[bool]:
+    """For each leaf of the state, whether `phase` replaces it. The shapes have a leading axis of runs."""
+    flags: list[bool] = []
+
+    def probe(state: RunState, *arguments: Any) -> None:
+        pairs = zip(jax.tree.leaves(state), jax.tree.leaves(phase(state, *arguments)), strict=True)
+        flags.extend(old is not new for old, new in pairs)
+
+    jax.eval_shape(
+        probe, *jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), (state, *arguments))
+    )
+    return flags
+
+
 class HostDriver(Driver):
-    """Replay stays a pytree. The rest of the state crosses the call boundary packed."""
+    """The state stays packed between calls, and each call returns only the arrays that it changes."""
 
     def __init__(
         self, iteration: Iteration, schedule: Schedule, members: Sequence[Member], episodes: Episodes
@@ -51,45 +64,72 @@ class HostDriver(Driver):
         outcomes = jax.tree.map(
             lambda x: np.broadcast_to(x, (placement.slots, iteration.copies, *x.shape)), row
         )
-        inbox = Packer((outcomes, np.zeros((placement.slots, 2), float_dtype())))
-        self._inbox = inbox.buffers()
-        *self._fields, self._orders = inbox.views(self._inbox)
+        news = (outcomes, np.zeros(placement.slots, bool))
+        inbox = Packer(news)
+        self._inbox, (*self._fields, self._random) = inbox.buffers()
         self._copies = list(np.ndindex(placement.runs, iteration.copies))
+        self._count = functools.cache(lambda count: jax.device_put(np.int32(count), placement.everywhere))
+        self._packed: dict[str, Any] = {}
 
         def start(own: Tree, _: None) -> RunState:
             (seed, numbers), observation = own
             return iteration.start(purpose_keys(seed), numbers, {}, observation, schedule.is_random(0))
 
-        self._start_arguments = (placement.shapes((self._identities(), outcomes.observation)), None)
         starting = jax.jit(over_runs(start))
-        self.shapes = starting.eval_shape(*self._start_arguments)
-        self._packer = packer = Packer(_without_rows(self.shapes), _SMALL_LEAF)
-
-        def pack(state: RunState) -> Tree:
-            return (packer.pack(_without_rows(state)), state.replay.rows), _finite(state.action)
-
-        def advance(own: Tree, _: None) -> RunState:
-            state, outcome, orders = own
-            return iteration.advance(state, outcome, orders.updates.astype(jnp.int32), orders.random > 0)
-
-        def step(packed: Tree, news: Tree) -> Tree:
-            outcome, orders = inbox.unpack(news)
-            return pack(over_runs(advance)((self._unpack(packed), outcome, _Orders(*orders.T)), None))
-
-        self.start_program = jax.jit(
-            lambda *arguments: pack(starting(*arguments)), out_shardings=placement.by_run
+        start_shapes = (placement.shapes((self._identities(), outcomes.observation)), None)
+        self.shapes = starting.eval_shape(*start_shapes)
+        writers = list(
+            zip(
+                _written(iteration.interact, self.shapes, *news),
+                _written(iteration.learn, self.shapes, np.zeros(1, np.int32)),
+                strict=True,
+            )
         )
-        self.program = jax.jit(step, donate_argnums=0, out_shardings=placement.by_run)
-        packed = self.start_program.eval_shape(*self._start_arguments)[0]
-        self.arguments = placement.shapes((packed, self._inbox))
+        self._packer = packer = Packer(self.shapes, _SMALL_LEAF, placement.per_device == 1, writers)
+        self._writes = [
+            sorted({name for (name, _), by in zip(packer.places, writers, strict=True) if by[i]})
+            for i in (0, 1)
+        ]
+
+        def packed(state: RunState) -> Tree:
+            return packer.pack(state), _finite(state.action)
+
+        def program(index: int, phase: Callable[[RunState, Tree], RunState], argument: Tree) -> Program:
+            def call(changing: list[Tree], fixed: dict[str, Tree], argument: Tree) -> Tree:
+                state = packer.unpack(fixed | dict(zip(self._writes[index], changing, strict=True)))
+                arrays, action = packed(phase(state, argument))
+                chooses = index == 0 or iteration.on_policy
+                return [arrays[name] for name in self._writes[index]], action if chooses else None
+
+            shapes = placement.shapes(jax.eval_shape(packer.pack, self.shapes))
+            changing = [shapes.pop(name) for name in self._writes[index]]
+            return jax.jit(call, donate_argnums=0, out_shardings=placement.by_run), (
+                changing,
+                shapes,
+                argument,
+            )
+
+        interact = over_runs(lambda own, _: iteration.interact(own[0], *own[1]))
+        self.start_program = (
+            jax.jit(lambda *own: packed(starting(*own)), out_shardings=placement.by_run),
+            start_shapes,
+        )
+        self.programs = [
+            program(
+                0,
+                lambda state, arrays: interact((state, inbox.unpack(arrays)), None),
+                placement.shapes(self._inbox),
+            ),
+            program(1, over_runs(iteration.learn), placement.shapes(np.int32(0), placement.everywhere)),
+        ]
 
     def compile(self, fresh: bool) -> None:
-        starting = [(self.start_program, self._start_arguments)] if fresh else []
-        *self._start, self._step = compile_together([*starting, (self.program, self.arguments)])
+        self._start, calls = compile_together(self.start_program if fresh else None, self.programs[::-1])
+        self._interact, self._learn = map(_Phase, calls[::-1], self._writes)
 
     def start(self) -> None:
         own = (self._identities(), self.placement.pad(self._stack(self.episodes.start())))
-        self._packed, action = self._start[0](jax.device_put(own, self.placement.by_run), None)
+        self._packed, action = self._start(jax.device_put(own, self.placement.by_run), None)
         self._hold(action)
 
     def run(self, until: int, seconds: float, interrupted: Callable[[], bool]) -> None:
@@ -99,26 +139,34 @@ class HostDriver(Driver):
             for copy, outcome in zip(self._copies, outcomes, strict=True):
                 for field, value in zip(self._fields, jax.tree.leaves(outcome), strict=True):
                     field[copy] = value
-            self._orders[:] = self.schedule.orders(self.done + 1)
-            self._packed, action = self._step(self._packed, self._inbox)
+            updates, self._random[:] = self.schedule.orders(self.done + 1)
+            action = self._call(self._interact, self._inbox)
+            if updates:
+                again = self._call(self._learn, self._count(updates))
+                action = action if again is None else again
             self.done += 1
-            self._hold(action)  # waits for the call, so the inbox is free to be overwritten
+            self._hold(action)  # waits for `interact`, so the inbox is free to be overwritten
             if interrupted() or time.perf_counter() > deadline:
                 return
 
-    def read(self, part: Callable[[RunState], Tree]) -> Tree:
-        small, rows = self._packed
-        small = small | {name: np.array(small[name]) for name in self._packer.widths}
-        return self.placement.fetch(part(self._unpack((small, rows))))
+    def peek(self, part: Callable[[RunState], Tree]) -> Tree:
+        def leaf(index: int) -> np.ndarray:
+            array = np.asarray(self._packed[self._packer.places[index][0]])
+            return self._packer.leaf(array, index)[: self.placement.runs]
+
+        return jax.tree.map(leaf, part(self._packer.structure.unflatten(range(len(self._packer.leaves)))))
 
     def write(self, state: RunState) -> None:
-        fields = self.placement.pad(given_fields(state))
-        if hasattr(self, "_packed"):
-            state = self._unpack((jax.tree.map(np.array, self._packed[0]), self._packed[1]))
-        state = state._replace(**fields)
-        packed = (self._packer.pack(_without_rows(state), np), state.replay.rows)
-        self._packed = jax.tree.map(self.placement.own, packed)
-        self._hold(jax.tree.map(np.nan_to_num, state.action))
+        packer, news = self._packer, self.placement.pad(given_fields(state))
+        if state.action is not None:
+            self._hold(jax.tree.map(np.nan_to_num, state.action))
+        if self._packed:  # small leaves share arrays, so all of them are packed again
+            small = {name: np.array(self._packed[name]) for name in packer.widths}
+            places = enumerate(packer.places)
+            state = packer.structure.unflatten(
+                packer.leaf(small[n], i) if n in small else None for i, (n, _) in places
+            )
+        self._packed |= jax.tree.map(self.placement.own, packer.pack(state._replace(**news), np))
 
     def env_record(self, runs: slice) -> dict[str, np.ndarray]:
         return self.episodes.record(self._copies_of(runs))
@@ -140,14 +188,16 @@ class HostDriver(Driver):
     def close(self) -> None:
         self.episodes.pool.close()
 
+    def _call(self, phase: _Phase, argument: Tree) -> Tree:
+        changing = [self._packed.pop(name) for name in phase.writes]
+        changed, action = phase.call(changing, self._packed, argument)
+        self._packed.update(zip(phase.writes, changed, strict=True))
+        return action
+
     def _hold(self, action: Tree) -> None:
         leaves, structure = jax.tree.flatten(action)
         leaves = [np.array(leaf) for leaf in leaves]
         self._actions = [structure.unflatten([leaf[copy] for leaf in leaves]) for copy in self._copies]
-
-    def _unpack(self, packed: Tree) -> RunState:
-        state = self._packer.unpack(packed[0])
-        return state._replace(replay=state.replay._replace(rows=packed[1]))
 
     def _stack(self, rows: Sequence[Tree]) -> Tree:
         lead = (self.placement.runs, self.iteration.copies)

@@ -1,4 +1,8 @@
-"""One run's iteration as pure steps: absorb an env step, learn, choose the next action."""
+"""One run's iteration as pure steps: absorb an env step, choose the next action, learn.
+
+Choosing comes before learning so that a host env can step while the update runs. An off-policy
+action is therefore chosen by parameters that are one iteration old.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -79,10 +83,9 @@ class Iteration:
         )
         return self.choose(state, self._no_reward(), random)
 
-    def advance(self, state: RunState, outcome: Outcome, updates: Array, random: Array) -> RunState:
-        state = self.learn(self.absorb(state, outcome), updates)
+    def interact(self, state: RunState, outcome: Outcome, random: Array) -> RunState:
         ended = outcome.terminated | outcome.truncated
-        return self.choose(state, jnp.where(ended, 0, outcome.reward), random)
+        return self.choose(self.absorb(state, outcome), jnp.where(ended, 0, outcome.reward), random)
 
     def absorb(self, state: RunState, outcome: Outcome) -> RunState:
         row = Transition(
@@ -121,7 +124,9 @@ class Iteration:
         learning = (state.agent, state.tally.metrics)
         agent, sums = jax.lax.fori_loop(state.updates, state.updates + count, update, learning)
         tally = state.tally._replace(metrics=sums, updates=state.tally.updates + count)
-        return _watch(state._replace(agent=agent, tally=tally, updates=state.updates + count), 3, sums)
+        state = _watch(state._replace(agent=agent, tally=tally, updates=state.updates + count), 3, sums)
+        # The action opens the next rollout, which only the new parameters may collect.
+        return self.choose(state, self._no_reward(), False) if self.on_policy else state
 
     def choose(self, state: RunState, reward: Array, random: Array | bool) -> RunState:
         key = key_for(state.keys, ACT, state.iteration)
@@ -141,6 +146,10 @@ class Iteration:
             episode=zero_where(state.episode, lost),
             **select(lost, news, {name: getattr(state, name) for name in news}),
         )
+
+    @property
+    def on_policy(self) -> bool:
+        return isinstance(self.buffer, Rollout)
 
     @cached_property
     def agent_shapes(self) -> Any:

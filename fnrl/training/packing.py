@@ -1,6 +1,7 @@
 """Joins many small arrays into a few, because each array that crosses a `jit` boundary costs microseconds."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -13,19 +14,24 @@ from fnrl.core.types import Tree, float_dtype
 class Packer:
     """Packs trees like `example`, whose leaves share a leading axis, into one `[lead, n]` array a dtype.
 
-    Flags travel as floats. A leaf with more than `largest` entries in a row stays by itself.
+    Flags travel as floats. Leaves of different `kinds` never share an array.
+    A leaf with more than `largest` entries in a row stays by itself. With
+    `fold`, its leading axis is merged into the next: a program that only drops that axis then holds
+    no reshape, and XLA would copy the whole of replay around one.
     """
 
-    def __init__(self, example: Tree, largest: float = math.inf) -> None:
+    def __init__(self, example: Tree, largest: float = math.inf, fold: bool = False, kinds: Sequence[Any] = ()) -> None:
         self.leaves, self.structure = jax.tree.flatten(example)
+        self.fold = fold
         self.widths: dict[str, int] = {}
         self.places: list[tuple[str, slice | None]] = []
         for index, leaf in enumerate(self.leaves):
             size = math.prod(leaf.shape[1:])
-            if size > largest or jnp.issubdtype(leaf.dtype, jax.dtypes.extended):
+            if size > largest:
                 self.places.append((f"leaf_{index}", None))
                 continue
             name = (float_dtype() if leaf.dtype == bool else np.dtype(leaf.dtype)).name
+            name += f" {kinds[index]}" if kinds else ""
             start = self.widths.get(name, 0)
             self.widths[name] = start + size
             self.places.append((name, slice(start, start + size)))
@@ -33,29 +39,28 @@ class Packer:
     def pack(self, tree: Tree, xp: Any = jnp) -> dict[str, Tree]:
         packed: dict[str, Tree] = {}
         parts: dict[str, list[Tree]] = {name: [] for name in self.widths}
-        for leaf, (name, columns) in zip(jax.tree.leaves(tree), self.places, strict=True):
-            if columns is None:
-                packed[name] = leaf
-            else:
-                parts[name].append(leaf.reshape(len(leaf), columns.stop - columns.start).astype(name))
+        for leaf, (name, columns) in zip(self.structure.flatten_up_to(tree), self.places, strict=True):
+            if columns is not None:
+                parts[name].append(leaf.reshape(len(leaf), columns.stop - columns.start).astype(name.split()[0]))
+            elif leaf is not None:
+                packed[name] = leaf.reshape(-1, *leaf.shape[2:]) if self.fold else leaf
         return packed | {name: xp.concatenate(leaves, 1) for name, leaves in parts.items()}
 
     def unpack(self, packed: dict[str, Tree]) -> Tree:
-        """Works on NumPy arrays too."""
-        views = self.views(packed)
-        return self.structure.unflatten(
-            view if view.dtype == leaf.dtype else view.astype(leaf.dtype)
-            for view, leaf in zip(views, self.leaves, strict=True)
-        )
+        return self.structure.unflatten(self.leaf(packed[name], i) for i, (name, _) in enumerate(self.places))
 
-    def buffers(self) -> dict[str, np.ndarray]:
-        return {name: np.zeros((self.leaves[0].shape[0], width), name) for name, width in self.widths.items()}
+    def leaf(self, array: Any, index: int) -> Any:
+        """Leaf number `index`, from the packed array that holds it."""
+        view, dtype = self.view(array, index), self.leaves[index].dtype
+        return view if view.dtype == dtype else view.astype(dtype)
 
-    def views(self, packed: dict[str, Tree]) -> list[Tree]:
-        """Each leaf's part of `packed`. For NumPy buffers, writing to a view writes to the buffer."""
-        return [
-            packed[name]
-            if columns is None
-            else packed[name][:, columns].reshape(len(packed[name]), *leaf.shape[1:])
-            for leaf, (name, columns) in zip(self.leaves, self.places, strict=True)
-        ]
+    def view(self, array: Any, index: int) -> Any:
+        """For a NumPy array, writing to the result writes to `array`."""
+        columns = self.places[index][1]
+        return (array if columns is None else array[:, columns]).reshape(self.leaves[index].shape)
+
+    def buffers(self) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
+        """Zeroed NumPy arrays in packed form, and a writable view of each leaf."""
+        lead = self.leaves[0].shape[0]
+        packed = {name: np.zeros((lead, width), name.split()[0]) for name, width in self.widths.items()}
+        return packed, [self.view(packed[name], index) for index, (name, _) in enumerate(self.places)]

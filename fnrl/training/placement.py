@@ -1,5 +1,6 @@
 """Several runs in one program: vmapped on a device, and shared out among devices."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -74,10 +75,23 @@ class Placement:
         )
 
 
-def compile_together(programs: Sequence[tuple[Any, tuple[Any, ...]]]) -> list[Callable[..., Any]]:
-    """Compile each jitted function for its arguments, while the next is being traced."""
+Program = tuple[Any, tuple[Any, ...]]  # a jitted function, and the shapes of its arguments
+
+# For code that runs once, compiling is the whole cost. These cut it to a third on CPU.
+_RUNS_ONCE = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 0}
+
+
+def _compile_quickly(lowered: Any) -> Any:
+    if jax.default_backend() == "cpu":
+        with contextlib.suppress(jax.errors.JaxRuntimeError):  # an XLA that has dropped an option
+            return lowered.compile(_RUNS_ONCE)
+    return lowered.compile()
+
+
+def compile_together(start: Program | None, programs: Sequence[Program]) -> tuple[Any, list[Any]]:
+    """Compile each program while the next is being traced. `start` will run only once."""
     if jax.config.jax_disable_jit:
-        return [function for function, _ in programs]
+        return start and start[0], [function for function, _ in programs]
     with ThreadPoolExecutor() as threads:
-        compiling = [threads.submit(function.lower(*arguments).compile) for function, arguments in programs]
-        return [future.result() for future in compiling]
+        compiling = [threads.submit(function.lower(*shapes).compile) for function, shapes in programs]
+        return start and _compile_quickly(start[0].lower(*start[1])), [each.result() for each in compiling]

@@ -36,26 +36,24 @@ class ScanDriver(Driver):
                 states, outcome = env.step_copies(
                     key_for(state.keys, ENV, state.iteration), state.env, state.action
                 )
-                return iteration.advance(
-                    state._replace(env=states), outcome, orders[row, 0], orders[row, 1] > 0
-                )
+                state = iteration.interact(state._replace(env=states), outcome, orders[row, 1] > 0)
+                return iteration.learn(state, orders[row, 0])
 
             return jax.lax.fori_loop(1, orders[0, 0] + 1, step, state)
 
         by_run = self.placement.by_run
-        self.start_program = jax.jit(self.placement.over_runs(start), out_shardings=by_run)
-        self.program = jax.jit(self.placement.over_runs(chunk), donate_argnums=0, out_shardings=by_run)
-        self._start_arguments = (self.placement.shapes(self._identities()), None)
-        self.shapes = self.placement.shapes(self.start_program.eval_shape(*self._start_arguments))
-        self.arguments = (self.shapes, self.placement.shapes(self._orders(0), self.placement.everywhere))
+        starting = jax.jit(self.placement.over_runs(start), out_shardings=by_run)
+        self.start_program = starting, (self.placement.shapes(self._identities()), None)
+        self.shapes = self.placement.shapes(starting.eval_shape(*self.start_program[1]))
+        shapes = (self.shapes, self.placement.shapes(self._orders(0), self.placement.everywhere))
+        self.programs = [(jax.jit(self.placement.over_runs(chunk), donate_argnums=0, out_shardings=by_run), shapes)]
         self._work_per_second = 0.0
 
     def compile(self, fresh: bool) -> None:
-        starting = [(self.start_program, self._start_arguments)] if fresh else []
-        *self._start, self._chunk = compile_together([*starting, (self.program, self.arguments)])
+        self._start, (self._chunk,) = compile_together(self.start_program if fresh else None, self.programs)
 
     def start(self) -> None:
-        self.state = self._start[0](jax.device_put(self._identities(), self.placement.by_run), None)
+        self.state = self._start(jax.device_put(self._identities(), self.placement.by_run), None)
 
     def run(self, until: int, seconds: float, interrupted: Callable[[], bool]) -> None:
         orders = self._orders(min(until - self.done, _LONGEST_CHUNK))
@@ -69,8 +67,8 @@ class ScanDriver(Driver):
         self._work_per_second = min(speed, 8 * max(work[length - 1], 1) / seconds)
         self.done += length
 
-    def read(self, part: Callable[[RunState], Tree]) -> Tree:
-        return self.placement.fetch(part(self.state))
+    def peek(self, part: Callable[[RunState], Tree]) -> Tree:
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[: self.placement.runs], part(self.state))
 
     def write(self, state: RunState) -> None:
         fields = self.placement.put(given_fields(state))

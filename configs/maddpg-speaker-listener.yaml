@@ -1,0 +1,29 @@
+# MADDPG on mpe2's simple_speaker_listener-v4: unequal agents with discrete actions.
+env:
+  id: mpe/simple_speaker_listener-v4
+  count: 8
+agent:
+  name: maddpg
+  gamma: 0.9
+  tau: 0.01
+  actor_lr: 1e-3
+  critic_lr: 1e-3
+  pre_tanh_penalty: 1e-3
+  other_actions: policy
+  lr_schedule: cosine
+  lr_schedule_updates: 18_000
+  lr_final_fraction: 0.1
+network:
+  hidden: [64, 64]
+  critic_layer_norm: true
+replay:
+  capacity: 150_000
+train:
+  steps: 150_000
+  warmup: 5_000
+  updates_per_step: 0.125
+eval:
+  every: 25_000
+  episodes: 20
+log:
+  every: 5_000
