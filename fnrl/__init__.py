@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from fnrl.agents.build import ddpg, maddpg, masac, matd3, ppo, sac, td3
     from fnrl.agents.minibatches import fit_value
     from fnrl.core.types import Transition
+    from fnrl.interop.torch_import import import_torch
     from fnrl.replay.ring import replay_buffer
     from fnrl.runs.api import Result, evaluate, train
     from fnrl.runs.policy import Policy, load_policy
@@ -27,6 +28,7 @@ __all__ = [
     "ddpg",
     "evaluate",
     "fit_value",
+    "import_torch",
     "load_policy",
     "maddpg",
     "masac",
@@ -44,6 +46,7 @@ _HOMES = {
     "agents.build": ("ddpg", "maddpg", "masac", "matd3", "ppo", "sac", "td3"),
     "agents.minibatches": ("fit_value",),
     "core.types": ("Transition",),
+    "interop.torch_import": ("import_torch",),
     "replay.ring": ("replay_buffer",),
     "runs.api": ("Result", "evaluate", "train"),
     "runs.policy": ("Policy", "load_policy"),

@@ -10,6 +10,8 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
     def command(name: str, help: str, *positionals: str) -> argparse.ArgumentParser:
         own = commands.add_parser(name, help=help, description=help, allow_abbrev=False)
+        if "file" in positionals:
+            own.add_argument("file", metavar="FILE", help="a torch file, or a folder of agent_<i>_* files")
         if "config" in positionals:
             own.add_argument("config", metavar="CONFIG", help="a preset's name, a YAML file or a run folder")
         if "folder" in positionals:
@@ -37,6 +39,10 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     picks_a_policy(evaluate, "all")
 
     command("list", "List the presets.")
+
+    imports = command("import-torch", "Turn torch weights into a run folder.", "file", "config", "overrides")
+    imports.add_argument("--out", metavar="DIR", required=True, help="the run folder to make")
+    imports.add_argument("--layers", metavar="FILE", help="a YAML map of layer names, for any state dict")
 
     arguments, rest = parser.parse_known_args(argv)
     if any(word.startswith("-") or not hasattr(arguments, "overrides") for word in rest):

@@ -12,6 +12,7 @@ from fnrl.config.yaml_text import dump_yaml
 from fnrl.core.tasks import Solo
 from fnrl.envs.inspection import inspect_env
 from fnrl.errors import ConfigError, EnvError
+from fnrl.interop.torch_import import import_torch
 from fnrl.runs.api import evaluate, train
 from fnrl.runs.files import to_json
 from fnrl.runs.plan import Plan, in_units
@@ -77,6 +78,14 @@ def eval_command(arguments: Namespace) -> str:
         f"seed {run['seed']}: {run['return']:,.2f}" for run in result["runs"] if len(result["runs"]) > 1
     ]
     return "\n".join(lines + [f"seed {seed}: failed" for seed in result["failed_seeds"]])
+
+
+def import_torch_command(arguments: Namespace) -> str:
+    overrides = parse_overrides(arguments.overrides)
+    out = import_torch(
+        arguments.file, arguments.config, overrides, out=arguments.out, layers=arguments.layers
+    ).out
+    return f"{out}: score it with `fnrl eval {out}`, or train it further with `fnrl train {out}`"
 
 
 def list_command(arguments: Namespace) -> str:

@@ -78,6 +78,7 @@ class Team:
                     break
             else:
                 alike.append((solo, [name]))
+        self.given_order = tuple(observation_spaces)
         self.names: tuple[str, ...] = ()
         self.groups: list[Group] = []
         for solo, names in alike:

@@ -20,7 +20,9 @@ class Packer:
     no reshape, and XLA would copy the whole of replay around one.
     """
 
-    def __init__(self, example: Tree, largest: float = math.inf, fold: bool = False, kinds: Sequence[Any] = ()) -> None:
+    def __init__(
+        self, example: Tree, largest: float = math.inf, fold: bool = False, kinds: Sequence[Any] = ()
+    ) -> None:
         self.leaves, self.structure = jax.tree.flatten(example)
         self.fold = fold
         self.widths: dict[str, int] = {}
@@ -41,7 +43,9 @@ class Packer:
         parts: dict[str, list[Tree]] = {name: [] for name in self.widths}
         for leaf, (name, columns) in zip(self.structure.flatten_up_to(tree), self.places, strict=True):
             if columns is not None:
-                parts[name].append(leaf.reshape(len(leaf), columns.stop - columns.start).astype(name.split()[0]))
+                parts[name].append(
+                    leaf.reshape(len(leaf), columns.stop - columns.start).astype(name.split()[0])
+                )
             elif leaf is not None:
                 packed[name] = leaf.reshape(-1, *leaf.shape[2:]) if self.fold else leaf
         return packed | {name: xp.concatenate(leaves, 1) for name, leaves in parts.items()}

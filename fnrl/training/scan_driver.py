@@ -46,7 +46,9 @@ class ScanDriver(Driver):
         self.start_program = starting, (self.placement.shapes(self._identities()), None)
         self.shapes = self.placement.shapes(starting.eval_shape(*self.start_program[1]))
         shapes = (self.shapes, self.placement.shapes(self._orders(0), self.placement.everywhere))
-        self.programs = [(jax.jit(self.placement.over_runs(chunk), donate_argnums=0, out_shardings=by_run), shapes)]
+        self.programs = [
+            (jax.jit(self.placement.over_runs(chunk), donate_argnums=0, out_shardings=by_run), shapes)
+        ]
         self._work_per_second = 0.0
 
     def compile(self, fresh: bool) -> None:

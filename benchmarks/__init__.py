@@ -1,0 +1,1 @@
+"""Scores, speeds and stress runs that take too long to be tests."""

@@ -1,0 +1,120 @@
+"""Times contenders in turn, each in a process of its own.
+
+A contender stays alive between its turns, so a slow spell of the machine falls on all of them alike.
+"""
+
+import json
+import os
+import platform
+import resource
+import statistics
+import subprocess
+import sys
+import time
+import venv
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "benchmarks" / "results"
+_MARK = "RESULT "
+
+
+def peer_python(folder: Path, packages: Sequence[str]) -> str:
+    """The Python of an environment that holds the peers, apart from fnrl's."""
+    python, stamp = folder / "bin" / "python", folder / "installed.txt"
+    if not stamp.exists() or stamp.read_text() != " ".join(packages):
+        venv.create(folder, with_pip=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
+        stamp.write_text(" ".join(packages))
+    return str(python)
+
+
+class Contender:
+    """The parent's end of a process that runs `function(**settings)` from a benchmarks module."""
+
+    def __init__(self, python: str, target: str, **settings: Any) -> None:
+        module, function = target.split(":")
+        code = f"from benchmarks.{module} import {function}; {function}(**{settings!r})"
+        environment = {key: value for key, value in os.environ.items() if key != "JAX_COMPILATION_CACHE_DIR"}
+        environment["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # several processes share one GPU
+        began = time.perf_counter()
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(
+            [python, "-c", code], stdin=pipe, stdout=pipe, text=True, cwd=ROOT, env=environment
+        )
+        self.facts = self._receive()
+        self.facts["launch_seconds"] = time.perf_counter() - began
+
+    def turn(self) -> float:
+        return float(self._ask("turn")["rate"])
+
+    def finish(self) -> dict[str, Any]:
+        self.facts |= self._ask("finish")
+        self.process.communicate()
+        return self.facts
+
+    def _ask(self, word: str) -> dict[str, Any]:
+        print(word, file=self.process.stdin, flush=True)
+        return self._receive()
+
+    def _receive(self) -> dict[str, Any]:
+        for line in self.process.stdout or ():
+            if line.startswith(_MARK):
+                return json.loads(line.removeprefix(_MARK))
+        raise RuntimeError(f"a contender failed: {self.process.args!r}")
+
+
+def race(contenders: Mapping[str, Contender], rounds: int = 3) -> dict[str, dict[str, Any]]:
+    """Each contender's facts, with `rate` the median of its turns. A first turn only warms it up."""
+    turns = [{name: each.turn() for name, each in contenders.items()} for _ in range(rounds + 1)][1:]
+    rates = {name: [round(turn[name], 1) for turn in turns] for name in contenders}
+    return {
+        n: each.finish() | {"rate": statistics.median(rates[n]), "rates": rates[n]}
+        for n, each in contenders.items()
+    }
+
+
+def send(**facts: Any) -> None:
+    print(_MARK + json.dumps(facts), flush=True)
+
+
+def wants_turn() -> bool:
+    return sys.stdin.readline().strip() == "turn"
+
+
+def send_peak_memory(**facts: Any) -> None:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    send(peak_mib=round(peak / (2**20 if sys.platform == "darwin" else 2**10)), **facts)
+
+
+def serve(turn: Callable[[], int], **facts: Any) -> None:
+    """The contender's end. `turn` does some work, waits for it, and says how many steps that was."""
+    send(**facts)
+    while wants_turn():
+        began = time.perf_counter()
+        send(rate=turn() / (time.perf_counter() - began))
+    send_peak_memory()
+
+
+def machine() -> str:
+    import jax
+
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    cpu = next(
+        (line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.processor()
+    )
+    return f"{cpu}, {os.cpu_count()} cores, device {jax.devices()[0].device_kind}, JAX {jax.__version__}"
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |")
+    print(flush=True)
+
+
+def record(name: str, result: dict[str, Any]) -> None:
+    RESULTS.mkdir(exist_ok=True)
+    (RESULTS / f"{name}.json").write_text(json.dumps({"machine": machine(), **result}) + "\n")

@@ -1,0 +1,119 @@
+"""Trains presets through the command line, and scores their final policies.
+
+    python -m benchmarks.scores [NAME ...] [--jobs 2]
+
+Each result is written to benchmarks/results/scores/. Finished runs under --runs are not repeated.
+"""
+
+import argparse
+import json
+import os
+import queue
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+RESULTS = Path(__file__).parent / "results" / "scores"
+MPE2 = ("env.suite=pettingzoo",)
+
+
+class Entry(NamedTuple):
+    preset: str
+    seeds: int
+    episodes: int = 100
+    train: tuple[str, ...] = ()
+    evaluate: tuple[str, ...] = ()
+
+
+ENTRIES = {
+    **{f"{agent}-pendulum": Entry(f"{agent}-pendulum", 5) for agent in ("sac", "td3", "ddpg")},
+    **{f"{a}-spread": Entry(f"{a}-spread", 3, 500, evaluate=MPE2) for a in ("maddpg", "matd3", "masac")},
+    "maddpg-spread-mpe2": Entry("maddpg-spread", 1, 500, MPE2),
+    "maddpg-speaker-listener": Entry("maddpg-speaker-listener", 3, 500),
+    **{name: Entry(name, 3) for name in ("sac-gru-pendulum-v", "td3-lstm-pendulum-v")},
+    "sac-no-memory-pendulum-v": Entry(
+        "sac-gru-pendulum-v", 3, train=("network.memory=none", "replay.batch_size=384")
+    ),
+    "td3-no-memory-pendulum-v": Entry(
+        "td3-lstm-pendulum-v", 3, train=("network.memory=none", "replay.batch_size=384")
+    ),
+    **{
+        f"{agent}-{memory}-cue": Entry(
+            "sac-gru-cue", 3, 1000, (f"agent.name={agent}", f"network.memory={memory}")
+        )
+        for agent in ("ddpg", "td3", "sac")
+        for memory in ("gru", "none")
+    },
+    **{name: Entry(name, 3) for name in ("sac-cartpole", "ppo-cartpole", "ppo-pendulum")},
+    **{
+        f"classic-{name}": Entry(f"classic-{name}", 1) for name in ("ddpg", "sac", "ddpg-rnn", "actor-critic")
+    },
+    "classic-maddpg": Entry("classic-maddpg", 1, 500),
+    "sac-halfcheetah": Entry("sac-halfcheetah", 3, 20),
+    **{name: Entry(name, 1) for name in ("td3-mountaincar", "sac-lunarlander")},
+}
+
+
+def fnrl(core: int | None, *words: str) -> str:
+    pinned = ["taskset", "-c", str(core)] if core is not None and shutil.which("taskset") else []
+    done = subprocess.run([*pinned, sys.executable, "-m", "fnrl", *words], capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"fnrl {' '.join(words)}:\n{done.stderr[-2000:]}")
+    return done.stdout
+
+
+def score(name: str, seed: int, runs: Path, core: int | None) -> dict[str, Any]:
+    entry, out = ENTRIES[name], runs / name / f"seed{seed}"
+    if not (out / "score.json").exists():
+        fnrl(core, "train", entry.preset, *entry.train, f"seed={seed}", "--out", str(out))
+        scored = fnrl(core, "eval", str(out), *entry.evaluate, "--episodes", str(entry.episodes), "--json")
+        (out / "score.json").write_text(scored)
+    scored, summary = (json.loads((out / file).read_text()) for file in ("score.json", "summary.json"))
+    rows = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
+    print(f"{name} seed {seed}: {scored['return']:.2f} in {summary['seconds']:.0f} s", flush=True)
+    return {
+        "seed": seed,
+        "return": round(scored["return"], 3),
+        "steps": summary["steps"],
+        "seconds": round(summary["seconds"]),
+        "device": summary["device"],
+        "curve": [
+            [r["step"], round(r["seconds"]), round(r["eval_return"], 2)] for r in rows if "eval_return" in r
+        ],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {', '.join(ENTRIES)}")
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time, each pinned to a core")
+    parser.add_argument("--runs", type=Path, default=Path("runs/scores"))
+    parser.add_argument("--results", type=Path, default=RESULTS)
+    arguments = parser.parse_args()
+    cores: queue.Queue[int | None] = queue.Queue()
+    for core in sorted(os.sched_getaffinity(0))[: arguments.jobs] if arguments.jobs > 1 else [None]:
+        cores.put(core)
+
+    def job(name: str, seed: int) -> dict[str, Any]:
+        core = cores.get()
+        try:
+            return score(name, seed, arguments.runs, core)
+        finally:
+            cores.put(core)
+
+    arguments.results.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        jobs = {
+            name: [pool.submit(job, name, s) for s in range(ENTRIES[name].seeds)]
+            for name in arguments.names or ENTRIES
+        }
+        for name, futures in jobs.items():
+            result = ENTRIES[name]._asdict() | {"runs": [future.result() for future in futures]}
+            (arguments.results / f"{name}.json").write_text(json.dumps(result) + "\n")
+
+
+if __name__ == "__main__":
+    main()

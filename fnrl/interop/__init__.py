@@ -1,0 +1,1 @@
+"""Weights in from PyTorch, and policies out to other runtimes."""

@@ -1,0 +1,74 @@
+"""Reads the tensors of a torch file without running any code that it names."""
+
+import collections
+import io
+import pickle
+import types
+import zipfile
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fnrl.errors import ConfigError, missing_extra
+from fnrl.interop.torch_layers import as_numpy
+
+
+class _Inert:
+    """Stands in for every class and function but the few that rebuild tensors. It swallows whatever it is given."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        pass
+
+    def _ignore(self, *arguments: Any, **keywords: Any) -> "_Inert":
+        return self
+
+    __call__ = __setstate__ = __setitem__ = append = extend = add = _ignore
+
+
+def _safe_pickle(torch: Any) -> Any:
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            # Fresh objects each time, so that a file cannot alter one that lives on.
+            if (module, name) == ("collections", "OrderedDict"):
+                return lambda *items: collections.OrderedDict(*items)
+            if (module, name) == ("torch._utils", "_rebuild_tensor_v2"):
+                return lambda *parts: torch._utils._rebuild_tensor_v2(*parts[:4], False, {})
+            if module == "torch._utils" and name in ("_rebuild_parameter", "_rebuild_parameter_with_state"):
+                return lambda tensor, *_: tensor
+            return type("Placeholder", (_Inert,), {})
+
+    module = types.ModuleType("safe_pickle")
+    vars(module).update(Unpickler=Unpickler, load=lambda file, **options: Unpickler(file, **options).load())
+    return module
+
+
+def read_tensors(data: bytes, source: str) -> dict[str, np.ndarray]:
+    """Every tensor in the file, by its dotted path through the file's dicts."""
+    try:
+        import torch
+    except ImportError:
+        raise missing_extra("Reading torch files", "torch") from None
+    if zipfile.is_zipfile(io.BytesIO(data)):
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            if any(name.lower().endswith("constants.pkl") for name in archive.namelist()):
+                raise ConfigError(
+                    f"{source} is TorchScript, which is code. Save the `state_dict()` in its place."
+                )
+    try:
+        content = torch.load(io.BytesIO(data), "cpu", _safe_pickle(torch), weights_only=False)
+    except Exception as error:
+        raise ConfigError(f"{source} is not a readable torch file: {type(error).__name__}: {error}") from None
+    tensors, waiting, visits = {}, [("", content)], 0
+    while waiting and visits < 1_000_000:  # a pickle can hold a dict that contains itself
+        path, value = waiting.pop()
+        visits += 1
+        if isinstance(value, torch.Tensor):
+            tensors[path] = as_numpy(value)
+        elif isinstance(value, Mapping) and path.count(".") < 16:
+            waiting += [(f"{path}.{key}".lstrip("."), item) for key, item in dict.items(value)]  # type: ignore[arg-type]
+    if not tensors:
+        raise ConfigError(
+            f"{source} holds no dict of tensors. For a whole pickled model, save its `state_dict()`."
+        )
+    return tensors

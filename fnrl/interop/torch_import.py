@@ -1,0 +1,188 @@
+"""`fnrl.import_torch`: torch weights become a run folder."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from fnrl.config.sources import Source, load_config
+from fnrl.config.yaml_text import read_yaml
+from fnrl.core.tasks import Solo, Task
+from fnrl.core.trees import named_leaves, take
+from fnrl.core.types import Tree
+from fnrl.errors import ConfigError
+from fnrl.interop.torch_layers import LayerMap, links, params_of
+from fnrl.interop.torch_layouts import Layout, read_layout
+from fnrl.runs.api import Result
+from fnrl.runs.plan import Plan
+from fnrl.runs.record import Record
+
+log = logging.getLogger("fnrl")
+
+
+def _widths(params: Tree, kind: str) -> list[int]:
+    count = sum(name.startswith(f"{kind}_") and "norm" not in name for name in params)
+    for index in (i for i in range(count) if f"{kind}_{i}" not in params):
+        raise ConfigError(f"the layer map has no `{kind}_{index}`")
+    return [len(params[f"{kind}_{index}"]["bias"]) for index in range(count)]
+
+
+def _sizes(layout: Layout) -> dict[str, Any]:
+    """The settings that the shapes in the file decide."""
+    maps = layout.agents[0]
+    actor = params_of(layout.tensors, maps["actor"][0])
+    found: dict[str, Any] = {
+        "hidden": _widths(actor, "hidden"),
+        "layer_norm": any("norm" in n for n in actor),
+    }
+    found["memory"] = "none"
+    if "cell" in actor:
+        size, gates = actor["cell"]["kernel"].shape
+        kind = {1: "rnn", 3: "gru", 4: "lstm"}.get(gates // size, "rnn")
+        found |= {"memory": kind, "memory_size": size, "encoder": _widths(actor, "encoder")}
+    if "critic" in maps:
+        critic = params_of(layout.tensors, maps["critic"][0])
+        found |= {
+            "critic_hidden": _widths(critic, "hidden"),
+            "critic_layer_norm": any("norm" in n for n in critic),
+        }
+        stage = "encoder" if "cell" in critic else "hidden"
+        chain = [f"{stage}_{i}" for i in range(len(_widths(critic, stage)))] + ["head"] * (stage == "hidden")
+        kernels = [critic[name]["kernel"] for name in chain if name in critic]
+        wider = [i for i in range(1, len(kernels)) if len(kernels[i]) > kernels[i - 1].shape[1]]
+        if wider or stage == "hidden":
+            found["action_layer"] = wider[0] if wider else None
+    return {f"network.{key}": value for key, value in found.items()}
+
+
+def _checked(layout: Layout, layers: LayerMap, wanted: dict[str, Any]) -> Tree:
+    params, sources = params_of(layout.tensors, layers), dict(links(layers, layout.tensors))
+    for name in sorted(wanted.keys() ^ sources.keys()):
+        raise ConfigError(
+            f"`{name}` is {'missing from the file' if name in wanted else 'left over'} for this config"
+        )
+    for name, array in named_leaves(params).items():
+        if array.shape != wanted[name]:
+            raise ConfigError(
+                f"`{'` with `'.join(sources[name])}` has shape {array.T.shape}, "
+                f"but this env and agent need {wanted[name][::-1]}"
+            )
+    return params
+
+
+def _for_fnrl_inputs(critic: Tree, layer: str, task: Task, env_units: bool) -> Tree:
+    """Rewrites the layer that takes actions: for a team's order of agents, and for normalised units."""
+    kernel, bias = critic[layer]["kernel"].astype(np.float64), critic[layer]["bias"]
+    holders = {"": task} if isinstance(task, Solo) else {name: g for g in task.groups for name in g.names}
+    if not isinstance(task, Solo):
+        widths = {(0, n): len(h.observations.continuous) for n, h in holders.items()}
+        widths |= {(1, n): h.actions.size for n, h in holders.items()}
+        theirs = [(part, name) for part in (0, 1) for name in task.given_order]
+        blocks = dict(
+            zip(theirs, np.split(kernel, np.cumsum([widths[key] for key in theirs])[:-1]), strict=True)
+        )
+        kernel = np.concatenate([blocks[key] for key in widths])
+    if env_units:
+        actions: list[Any] = [holder.actions for holder in holders.values()]
+        center = np.concatenate([np.zeros(a.size) if a.discrete else a.center for a in actions])
+        radius = np.concatenate([np.ones(a.size) if a.discrete else a.radius for a in actions])
+        bias = bias + center @ kernel[-len(center) :]
+        kernel[-len(center) :] *= radius[:, None]
+    return critic | {layer: {"kernel": kernel, "bias": bias}}
+
+
+def _action_layer(plan: Plan) -> str:
+    network = plan.config.network.for_critic()
+    encoder = [f"encoder_{i}" for i in range(len(network.encoder))] if network.recurrent else []
+    names = [*encoder, *(f"hidden_{i}" for i in range(len(network.hidden))), "head"]
+    return names[len(encoder) if network.action_layer is None else network.action_layer]
+
+
+def _stack(trees: list[Tree]) -> Tree:
+    return jax.tree.map(lambda *each: np.stack(each), *trees)
+
+
+def _with_weights(plan: Plan, layout: Layout, state: Any) -> Any:
+    task = plan.task
+    takes_actions = not plan.config.on_policy and not (
+        plan.config.agent.name == "sac" and task.actions.discrete
+    )  # type: ignore[union-attr]
+
+    def network(maps: dict[str, list[LayerMap]], role: str, fresh: Tree, lead: int) -> Tree:
+        own = maps.get(role, maps.get(role.removeprefix("target_"), []))
+        stacked = "critic" in role and not plan.config.on_policy
+        shapes = {name: leaf.shape[lead + stacked :] for name, leaf in named_leaves(fresh).items()}
+        each = [_checked(layout, layers, shapes) for layers in own]
+        if "critic" in role and takes_actions:
+            each = [
+                _for_fnrl_inputs(one, _action_layer(plan), task, layout.critic_sees_env_units) for one in each
+            ]
+        return _stack(each) if stacked else each[0]
+
+    for role in ("actor", "critic", "target_actor", "target_critic"):
+        fresh = getattr(state, role)
+        if fresh is None or role.removeprefix("target_") not in layout.agents[0]:
+            continue
+        if isinstance(task, Solo):
+            loaded = network(layout.agents[0], role, fresh, 0)
+        else:
+            by_name = dict(zip(task.given_order, layout.agents, strict=True))
+            groups = zip(task.groups, fresh, strict=True)
+            loaded = tuple(_stack([network(by_name[n], role, own, 1) for n in g.names]) for g, own in groups)
+        state = state._replace(**{role: jax.tree.map(lambda new, old: new.astype(old.dtype), loaded, fresh)})
+    return state
+
+
+def import_torch(
+    file: str | os.PathLike[str],
+    config: Source,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    out: str | os.PathLike[str],
+    layers: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+) -> Result:
+    """Make a run folder at step 0 that holds a torch file's networks. No pickled code is run.
+
+    The layout and the layer sizes come from the file; the env and all else from `config`.
+    `layers` is a layer map, or a YAML file of one, for a layout that fnrl does not know.
+    """
+    layer_map = read_yaml(Path(layers)) if isinstance(layers, str | os.PathLike) else layers
+    layout, given = read_layout(Path(file).expanduser(), layer_map), load_config(config, overrides)
+    if layout.algorithms and given.agent.name not in layout.algorithms:
+        raise ConfigError(
+            f"{file} is {layout.name}, so `agent.name` should be {' or '.join(layout.algorithms)}"
+        )
+    decided = (
+        _sizes(layout) | layout.settings | {"agent.normalize_observations": False, "train.init_from": None}
+    )
+    if "critic" not in layout.agents[0]:
+        log.warning("The layer map has no critic, so further training starts with new ones.")
+    elif not given.on_policy:
+        decided["agent.critics"] = len(layout.agents[0]["critic"])
+    plan = Plan(load_config(config, {**(overrides or {}), **decided}))
+    plan.env.close()
+    if len(layout.agents) != (len(plan.task.names) or 1):
+        raise ConfigError(
+            f"{file} holds {len(layout.agents)} agent(s), but the env has {len(plan.task.names) or 1}"
+        )
+    actions: Any = getattr(plan.task, "actions", None)
+    if layout.actor_is_unscaled and (actions.discrete or (actions.radius != 1).any() or actions.center.any()):
+        log.warning(
+            "That system never rescaled its actions. fnrl maps the actor's [-1, 1] onto %s.", actions.space
+        )
+    state = jax.device_get(jax.jit(plan.agent.init)(jax.random.key(given.seed)))
+    states = _stack([_with_weights(plan, layout, state)] * given.seeds)
+    path = Path(out).expanduser()
+    with contextlib.closing(Record(path, plan.config)) as record:
+        if record.checkpoint:
+            raise ConfigError(f"{path} already holds a run. Choose another folder.")
+        record.begin()
+        policies = [plan.agent.policy_state(take(states, index)) for index in range(given.seeds)]
+        record.save(named_leaves({"agent": states}), plan.task, policies)
+        log.info("Read %s as %s.", file, layout.name)
+        return Result(path, record.write_summary("imported"))

@@ -1,0 +1,1 @@
+"""Ordinary PyTorch implementations, written from the papers. Nothing here imports fnrl."""

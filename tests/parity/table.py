@@ -1,0 +1,37 @@
+"""Prints the parity table of docs/porting.md: python -m tests.parity.table"""
+
+from tests.parity.cases import CASES
+from tests.parity.pair import first_step, long_run
+from tests.parity.stable_baselines import against_stable_baselines
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def main():
+    row("Algorithm", "Reference", "dtype", "Updates", "Largest error")
+    row(*["---"] * 5)
+    for name, case in CASES.items():
+        errors = f"{first_step(case).largest_error:.0e} / {long_run(case).largest_error:.0e}"
+        row(name, "torch", "float32 / float64", "1 / 100", errors)
+    variants = [
+        ("ddpg", {}),
+        ("td3", {}),
+        ("sac", {}),
+        ("sac", {"tanh_epsilon": 0}),
+        ("sac", {"critic_loss_weight": 1}),
+    ]
+    for algorithm, changes in variants:
+        name = f"sb3-{algorithm}" + "".join(f" with fnrl's default `{key}`" for key in changes)
+        row(
+            name,
+            "Stable-Baselines3",
+            "float64",
+            50,
+            f"{against_stable_baselines(algorithm, **changes).largest_error:.0e}",
+        )
+
+
+if __name__ == "__main__":
+    main()

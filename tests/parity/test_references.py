@@ -1,0 +1,28 @@
+import ast
+from pathlib import Path
+
+import pytest
+
+from tests.parity.cases import CASES
+from tests.parity.pair import first_step, long_run
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_losses_and_raw_gradients_of_one_step_in_float32(name):
+    first_step(CASES[name]).check()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_everything_after_100_updates_in_float64(name):
+    long_run(CASES[name]).check()
+
+
+def test_the_references_share_no_code_with_fnrl():
+    imported = set()
+    for path in (Path(__file__).parent / "reference").glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name.partition(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and node.level != 1:
+                imported.add(node.module.partition(".")[0])
+    assert imported == {"copy", "math", "torch"}
