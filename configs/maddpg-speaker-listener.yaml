@@ -11,19 +11,19 @@ agent:
   pre_tanh_penalty: 1e-3
   other_actions: policy
   lr_schedule: cosine
-  lr_schedule_updates: 18_000
+  lr_schedule_updates: 9_000
   lr_final_fraction: 0.1
 network:
   hidden: [64, 64]
   critic_layer_norm: true
 replay:
-  capacity: 150_000
+  capacity: 75_000
 train:
-  steps: 150_000
+  steps: 75_000
   warmup: 5_000
   updates_per_step: 0.125
 eval:
-  every: 25_000
+  every: 15_000
   episodes: 20
 log:
   every: 5_000

@@ -11,7 +11,7 @@ agent:
   alpha: 0.1
   tune_alpha: false
   lr_schedule: linear
-  lr_schedule_updates: 15_000
+  lr_schedule_updates: 25_000
   lr_final_fraction: 0.05
 network:
   hidden: [64, 64]
@@ -20,5 +20,5 @@ replay:
   capacity: 100_000
   batch_size: 128
 train:
-  steps: 60_000
+  steps: 100_000
   updates_per_step: 0.25

@@ -7,4 +7,4 @@ agent:
 network:
   memory: gru
 train:
-  steps: 3_000
+  steps: 1_800

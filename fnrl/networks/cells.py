@@ -17,6 +17,10 @@ def memory_width(kind: str, size: int) -> int:
     return 2 * size if kind == "lstm" else size
 
 
+def _sigmoid(x: Array) -> Array:
+    return 0.5 * jnp.tanh(0.5 * x) + 0.5  # cheaper than an exponential and a division
+
+
 def _advance(kind: str, memory: Array, from_input: Array, kernel: Array, bias: Array) -> Array:
     h = memory[..., : kernel.shape[0]]
     from_memory = h @ kernel + bias
@@ -25,11 +29,11 @@ def _advance(kind: str, memory: Array, from_input: Array, kernel: Array, bias: A
     if kind == "gru":
         input_r, input_z, input_n = jnp.split(from_input, 3, -1)
         memory_r, memory_z, memory_n = jnp.split(from_memory, 3, -1)
-        reset, keep = nn.sigmoid(input_r + memory_r), nn.sigmoid(input_z + memory_z)
+        reset, keep = _sigmoid(input_r + memory_r), _sigmoid(input_z + memory_z)
         return (1 - keep) * jnp.tanh(input_n + reset * memory_n) + keep * h
     i, f, g, o = jnp.split(from_input + from_memory, 4, -1)
-    c = nn.sigmoid(f) * memory[..., kernel.shape[0] :] + nn.sigmoid(i) * jnp.tanh(g)
-    return jnp.concatenate([nn.sigmoid(o) * jnp.tanh(c), c], -1)
+    c = _sigmoid(f) * memory[..., kernel.shape[0] :] + _sigmoid(i) * jnp.tanh(g)
+    return jnp.concatenate([_sigmoid(o) * jnp.tanh(c), c], -1)
 
 
 class Cell(nn.Module):

@@ -77,14 +77,16 @@ class Placement:
 
 Program = tuple[Any, tuple[Any, ...]]  # a jitted function, and the shapes of its arguments
 
-# For code that runs once, compiling is the whole cost. These cut it to a third on CPU.
+# On CPU. For code that runs once, compiling is the whole cost, and these cut it to a third.
 _RUNS_ONCE = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 0}
+# YNNPACK's matrix products are XLA's fastest, but its reductions slow LayerNorm several times over.
+_RUNS_OFTEN = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 
 
-def _compile_quickly(lowered: Any) -> Any:
+def _compile(lowered: Any, cpu_options: dict[str, Any]) -> Any:
     if jax.default_backend() == "cpu":
         with contextlib.suppress(jax.errors.JaxRuntimeError):  # an XLA that has dropped an option
-            return lowered.compile(_RUNS_ONCE)
+            return lowered.compile(cpu_options)
     return lowered.compile()
 
 
@@ -93,5 +95,9 @@ def compile_together(start: Program | None, programs: Sequence[Program]) -> tupl
     if jax.config.jax_disable_jit:
         return start and start[0], [function for function, _ in programs]
     with ThreadPoolExecutor() as threads:
-        compiling = [threads.submit(function.lower(*shapes).compile) for function, shapes in programs]
-        return start and _compile_quickly(start[0].lower(*start[1])), [each.result() for each in compiling]
+        compiling = [
+            threads.submit(_compile, function.lower(*shapes), _RUNS_OFTEN) for function, shapes in programs
+        ]
+        return start and _compile(start[0].lower(*start[1]), _RUNS_ONCE), [
+            each.result() for each in compiling
+        ]

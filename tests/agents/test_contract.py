@@ -1,0 +1,104 @@
+"""What every agent promises."""
+
+import chex
+import jax
+import numpy as np
+import pytest
+
+import fnrl
+from tests.batches import ACTIONS, CHOICES, MIXED_ACTIONS, OBSERVATIONS, TEAM_OBSERVATIONS, batch_for
+
+MEMORY = {"memory_size": 4, "encoder": [4], "sequence_length": 2, "burn_in": 1, "previous_reward": True}
+SOLO, TEAM = (OBSERVATIONS, ACTIONS), (TEAM_OBSERVATIONS, MIXED_ACTIONS)
+AGENTS = {
+    "ddpg": (fnrl.ddpg, SOLO, {"noise": "ou", "normalize_observations": True}),
+    "td3": (fnrl.td3, SOLO, {"memory": "lstm", **MEMORY}),
+    "sac": (fnrl.sac, SOLO, {"n_step": 2}),
+    "discrete sac": (fnrl.sac, (OBSERVATIONS, CHOICES), {"memory": "gru", **MEMORY}),
+    "ppo": (fnrl.ppo, SOLO, {"rollout_length": 3, "normalize_observations": True}),
+    "maddpg": (fnrl.maddpg, TEAM, {"memory": "rnn", "share_parameters": True, "noise": "ou", **MEMORY}),
+    "matd3": (fnrl.matd3, TEAM, {"critic_input": "own", "normalize_observations": True}),
+    "masac": (fnrl.masac, TEAM, {"other_actions": "policy"}),
+}
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_the_contract(name):
+    make, spaces, settings = AGENTS[name]
+    agent = make(*spaces, hidden=[4], **settings)
+    batch = batch_for(agent, *spaces, 5)
+    row = batch if agent.window is None else jax.tree.map(lambda x: x[0], batch)
+    traces = []
+
+    def step(state, carry, key):
+        traces.append(1)
+        act_key, update_key = jax.random.split(key)
+        action, carry = agent.act(state, row.observation, carry, act_key, reward=row.reward)
+        state, metrics = agent.update(agent.observe(state, row.observation), batch, update_key)
+        return state, agent.reset_carry(carry, row.terminated), action, metrics
+
+    with jax.checking_leaks(), jax.debug_key_reuse(True):
+        state = jax.jit(agent.init)(jax.random.key(0))
+        carry, step = agent.initial_carry(5), jax.jit(step)
+        before = jax.tree.map(np.array, (state, carry, batch))
+        first, again = step(state, carry, jax.random.key(1)), step(state, carry, jax.random.key(1))
+        second = step(*first[:2], jax.random.key(2))
+
+    chex.assert_trees_all_equal((state, carry, batch), before)
+    chex.assert_trees_all_equal(first, again)
+    assert len(traces) == 1
+    assert jax.tree.map(jax.typeof, second[:2]) == jax.tree.map(jax.typeof, (state, carry))
+    chex.assert_tree_all_finite(second)
+    assert second[0].updates == 2
+    for role in ("actor", "critic"):
+        moved = jax.tree.map(
+            lambda a, b: bool((a != b).any()), getattr(state, role), getattr(second[0], role)
+        )
+        assert any(jax.tree.leaves(moved))
+    buffers = [leaf.unsafe_buffer_pointer() for leaf in jax.tree.leaves(state) if leaf.size]
+    assert len(set(buffers)) == len(buffers)
+
+
+def test_an_eager_init_can_be_donated():
+    agent = fnrl.td3(*SOLO, hidden=[])
+    update = jax.jit(agent.update, donate_argnums=0)
+    assert update(agent.init(jax.random.key(0)), batch_for(agent, *SOLO), jax.random.key(1))[0].updates == 1
+
+
+def test_a_sweep_over_a_number_is_a_vmap():
+    agent = fnrl.sac(*SOLO, hidden=[4])
+    key, batch = jax.random.key(0), batch_for(agent, *SOLO)
+
+    def change(rate):
+        state = agent.init(key, actor_lr=rate)
+        return abs(
+            agent.update(state, batch, key)[0].actor["head"]["bias"] - state.actor["head"]["bias"]
+        ).max()
+
+    np.testing.assert_allclose(jax.jit(jax.vmap(change))(np.float32([0, 0.1, 0.3])), [0, 0.1, 0.3], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("make", "settings", "message"),
+    [
+        (fnrl.sac, {"gama": 0.9}, "Did you mean `gamma`"),
+        (fnrl.sac, {"noise_scale": 0.1}, "does not apply to sac"),
+        (fnrl.td3, {"tau": 0}, "above 0 and at most 1"),
+        (fnrl.ddpg, {"lr_schedule": "linear"}, "lr_schedule_updates"),
+        (fnrl.ddpg, {"action_layer": 3}, "at most 2"),
+        (fnrl.ppo, {"memory": "gru"}, "ppo does not support `network.memory`"),
+        (fnrl.maddpg, {}, "dict of spaces"),
+    ],
+)
+def test_bad_settings_are_named(make, settings, message):
+    with pytest.raises(fnrl.ConfigError, match=message):
+        make(*SOLO, **settings)
+
+
+def test_a_flat_batch_for_an_agent_that_needs_windows_is_refused():
+    agent = fnrl.sac(*SOLO, n_step=3)
+    with pytest.raises(fnrl.ConfigError, match=r"agent\.window"):
+        jax.eval_shape(
+            lambda key: agent.update(agent.init(key), batch_for(fnrl.sac(*SOLO), *SOLO), key),
+            jax.random.key(0),
+        )

@@ -1,0 +1,52 @@
+import jax
+import numpy as np
+import pytest
+from gymnasium.spaces import Box
+from numpy.testing import assert_allclose
+
+import fnrl
+from fnrl.core.types import Features
+from fnrl.networks.network import Inputs, View
+from tests.agents.tools import KEY, learner_of, start
+from tests.batches import ACTIONS, CHOICES, OBSERVATIONS
+
+ZEROS = np.zeros((4000, 3), np.float32)
+
+
+def with_zero_actor(state):
+    zeros = jax.tree.map(np.zeros_like, state.actor)
+    return state._replace(actor=zeros, target_actor=zeros)
+
+
+def test_target_noise_is_independent_for_each_row_and_dimension_in_normalised_units():
+    spaces = OBSERVATIONS, Box(np.float32([0, 0]), np.float32([1, 100]))
+    learner, inputs = learner_of("td3", *spaces, hidden=[], target_noise=0.1), Inputs(Features(ZEROS))
+    state = with_zero_actor(start(fnrl.td3(*spaces, hidden=[], target_noise=0.1)))
+    actions = learner.target_action(state, View(inputs, inputs), learner.draw_noise(KEY, len(ZEROS)).target)
+    assert_allclose(np.cov(actions.T), 0.01 * np.eye(2), atol=1e-3)
+
+
+def test_large_noise_is_clipped_and_the_memory_reads_what_was_executed():
+    agent = fnrl.ddpg(OBSERVATIONS, ACTIONS, hidden=[], noise_scale=10, memory="rnn")
+    action, carry = jax.jit(agent.act)(start(agent), ZEROS, agent.initial_carry(len(ZEROS)), KEY)
+    assert (action.min(0).tolist(), action.max(0).tolist()) == (ACTIONS.low.tolist(), ACTIONS.high.tolist())
+    assert_allclose(carry["action"], 2 * (action - ACTIONS.low) / (ACTIONS.high - ACTIONS.low) - 1, atol=1e-6)
+
+
+def test_ornstein_uhlenbeck_noise_has_its_correlation_and_spread():
+    agent = fnrl.ddpg(OBSERVATIONS, Box(-1, 1, (1,)), hidden=[], noise="ou", noise_scale=0.05, ou_theta=0.2)
+    state = with_zero_actor(start(agent))
+    step = lambda carry, key: agent.act(state, ZEROS, carry, key)[::-1]  # noqa: E731
+    actions = jax.lax.scan(step, agent.initial_carry(len(ZEROS)), jax.random.split(KEY, 30))[1][..., 0]
+    assert actions[-1].std() == pytest.approx(0.05 / 0.6, rel=0.05)
+    assert np.corrcoef(actions[-2], actions[-1])[0, 1] == pytest.approx(0.8, abs=0.02)
+
+
+@pytest.mark.parametrize("space", [ACTIONS, CHOICES], ids=["box", "discrete"])
+def test_warm_up_actions_are_uniform(space):
+    agent = fnrl.sac(OBSERVATIONS, space, hidden=[])
+    action = jax.jit(agent.act)(start(agent), ZEROS + 9, {}, KEY, random=True)[0]
+    bins = (
+        np.histogram(action[:, 0], 4, (-1, 3)) if space is ACTIONS else np.histogram(action, 4, (-1.5, 2.5))
+    )
+    assert_allclose(bins[0], 1000, atol=100)

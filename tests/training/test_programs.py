@@ -1,0 +1,93 @@
+"""Properties of the compiled programs."""
+
+import chex
+import jax
+import numpy as np
+import pytest
+
+from fnrl.config.sources import load_config
+from fnrl.core.trees import take
+from fnrl.runs.plan import Plan
+from fnrl.training.driver import Member
+from tests.running import tiny
+
+PENDULUM = {"suite": "builtin", "id": "Pendulum-v1"}
+SPREAD = {"suite": "builtin", "id": "simple_spread-v4"}
+
+
+def driver_for(config, overrides=None):
+    config = load_config(config, overrides)
+    return Plan(config).make_driver([Member(seed, config.agent.numbers()) for seed in config.run_seeds])
+
+
+def lowered(driver):
+    return [function.lower(*shapes) for function, shapes in driver.programs]
+
+
+def advance(driver, iterations):
+    driver.compile(fresh=True)
+    driver.start()
+    while driver.done < iterations:
+        driver.run(iterations, 1, lambda: False)
+    return driver.read(lambda state: state)
+
+
+@pytest.mark.parametrize("seeds", [1, 2])
+@pytest.mark.parametrize("suite", ["gymnasium", "builtin"])
+def test_replay_is_updated_in_place(suite, seeds):
+    driver = driver_for(tiny(PENDULUM | {"suite": suite}, "td3", seeds=seeds), {"replay.capacity": 999_983})
+    driver.compile(fresh=False)
+    for program in [driver._chunk] if suite == "builtin" else [driver._interact.call, driver._learn.call]:
+        assert program.memory_analysis().temp_size_in_bytes < 999_983
+        assert not [line for line in program.as_text().splitlines() if "999983" in line and " copy(" in line]
+
+
+def test_the_program_does_not_grow_with_the_update_count():
+    texts = [
+        lowered(driver_for(tiny(PENDULUM), {"train.updates_per_step": n}))[0].as_text() for n in (1, 1000)
+    ]
+    assert texts[0] == texts[1]
+
+
+def test_a_delayed_actor_is_really_skipped_with_many_seeds():
+    text = lowered(driver_for(tiny("Walk", "td3", seeds=2)))[1].as_text()
+    assert text.count("stablehlo.case") + text.count("stablehlo.if") == 2
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        tiny(PENDULUM, "sac", network={"memory": "lstm"}),
+        tiny(PENDULUM, "ppo", seeds=2),
+        tiny(SPREAD, "matd3"),
+        tiny("Picture", "ddpg"),
+    ],
+    ids=["recurrent", "ppo", "team", "host"],
+)
+def test_programs_lower_for_cuda_and_tpu_and_hold_no_callback(config):
+    for function, shapes in driver_for(config).programs:
+        text = jax.export.export(function, platforms=["cuda", "tpu"])(*shapes).mlir_module()
+        assert "stablehlo.while" in text
+        assert "callback" not in text
+
+
+def test_four_updates_in_one_call_equal_four_single_updates():
+    driver = driver_for(tiny(PENDULUM, {"name": "td3", "policy_delay": 3}))
+    with jax.transfer_guard("disallow"):
+        state = take(advance(driver, 10), 0)
+    learn = jax.jit(driver.iteration.learn)
+    single = state
+    for _ in range(4):
+        single = learn(single, 1)
+    chex.assert_trees_all_equal(learn(state, 4), single)
+    assert (single.agent.critic_optimizer.count, single.agent.actor_optimizer.count) == (4, 1)
+
+
+@pytest.mark.usefixtures("float64")
+@pytest.mark.parametrize("env", ["Walk", PENDULUM], ids=["host", "scan"])
+def test_a_seed_among_others_equals_that_seed_alone(env):
+    together = advance(driver_for(tiny(env, "sac", seed=3, seeds=3)), 110)
+    alone = advance(driver_for(tiny(env, "sac", seed=4)), 110)
+    assert together.updates[1] == 100
+    chex.assert_trees_all_close(take(together.agent, 1), take(alone.agent, 0), rtol=1e-9, atol=1e-12)
+    assert not np.allclose(*together.agent.actor["head"]["kernel"][:2])
