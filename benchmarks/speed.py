@@ -47,9 +47,7 @@ def steady(python: str, algorithm: str, width: int, batch: int, steps: int) -> d
         }
     )
     limit = results["limit"]["rate"] / (PRODUCTS[algorithm] * 2 * batch * width**2)
-    print(
-        f"{algorithm.upper()}, {width}x{width}, batch {batch}; products at {results['limit']['rate'] / 1e9:.0f} GFLOP/s"
-    )
+    print(f"{algorithm}, {width}x{width}, batch {batch}; {results['limit']['rate'] / 1e9:.0f} GFLOP/s")
     rows = [
         (
             name,
@@ -75,9 +73,7 @@ def launch(python: str) -> dict[str, float]:
         theirs = Contender(python, "contenders:baselines", **job, steps=1, package="sbx").finish()
         times.append((ours.facts["launch_seconds"], theirs["launch_seconds"]))
     fnrl, sbx = map(statistics.median, zip(*times, strict=True))
-    print(
-        f"From launch to SAC's first finished update: fnrl {fnrl:.1f} s, SBX {sbx:.1f} s, ratio {fnrl / sbx:.2f}\n"
-    )
+    print(f"Launch to first update: fnrl {fnrl:.1f} s, SBX {sbx:.1f} s, ratio {fnrl / sbx:.2f}\n")
     return {"fnrl": fnrl, "SBX": sbx}
 
 

@@ -90,7 +90,7 @@ def fnrl_gru_sac(updates: int) -> None:
 
 
 def torch_gru_sac(updates: int) -> None:
-    """The same networks around `nn.GRU`. It does less than fnrl: no episode starts, so no resets or branches."""
+    """The same networks around `nn.GRU`. It does less than fnrl: no resets, and no branches."""
     import torch
     from torch import nn
 

@@ -9,7 +9,7 @@ agent:
   gamma: 0.85
   tau: 0.02
   n_step: 3
-  actor_lr: 2e-3
+  actor_lr: 3e-3
   critic_lr: 2e-3
   noise_scale: 0.8
   target_noise: 0.1
@@ -17,16 +17,16 @@ agent:
   other_actions: policy
   share_parameters: true
   lr_schedule: cosine
-  lr_schedule_updates: 22_000
+  lr_schedule_updates: 29_500
   lr_final_fraction: 0.3
 network:
   hidden: [64, 64]
   critic_layer_norm: true
 replay:
-  capacity: 360_000
+  capacity: 480_000
   batch_size: 64
 train:
-  steps: 360_000
+  steps: 480_000
   warmup: 8_000
   updates_per_step: 0.0625
 eval:

@@ -72,7 +72,9 @@ def build_agent(task: Task, config: AgentConfig, network: NetworkConfig) -> Agen
 
 
 def _from_keywords(name: str, task: Task, settings: dict[str, Any]) -> Agent:
-    known = {key for kind in (NetworkConfig, *AGENT_CONFIGS.values()) for key in kind.model_fields}
+    known = {key for kind in AGENT_CONFIGS.values() for key in kind.model_fields} | set(
+        NetworkConfig.model_fields
+    )
     for key in settings.keys() - (known - {"name"}):
         raise ConfigError(f"`{key}` is not a setting of {name}.{suggestion(key, known)}")
     network = {key: value for key, value in settings.items() if key in NetworkConfig.model_fields}

@@ -111,8 +111,8 @@ class Windows(NamedTuple):
         cut = terminated | truncated if present is None else ((terminated | truncated) & present).any(-1)
         if batch.valid is not None:
             cut |= ~jnp.roll(jnp.asarray(batch.valid, bool), -1, 0)
-        after_burn_in = take((reward, terminated, cut), slice(self.burn_in, None))
-        total, discount, row = n_step_returns(*after_burn_in, hyper["gamma"], self.n_step)
+        reward, terminated, cut = take((reward, terminated, cut), slice(self.burn_in, None))
+        total, discount, row = n_step_returns(reward, terminated, cut, hyper["gamma"], self.n_step)
         if self.length is not None:
             return batch, Returns(total, discount, self.stored(weight), row)
         last = take(batch.next_observation, (row[0], jnp.arange(row.shape[1])))

@@ -3,13 +3,14 @@
 import contextlib
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from fnrl.cli.devices import use_every_core
 from fnrl.config.sources import load_config, parse_overrides, presets
 from fnrl.config.yaml_text import dump_yaml
-from fnrl.core.tasks import Solo
+from fnrl.core.tasks import Team
 from fnrl.envs.inspection import inspect_env
 from fnrl.errors import ConfigError, EnvError
 from fnrl.interop.torch_import import import_torch
@@ -45,17 +46,16 @@ def check_command(arguments: Namespace) -> str:
     if not plan.updates:
         warnings.append("`train.steps` ends before the first update, so nothing will be learnt")
     task = plan.task
-    holders = (
-        [("", task)]
-        if isinstance(task, Solo)
-        else [(f" of {', '.join(map(str, g.names))}", g) for g in task.groups]
-    )
+    holders: dict[str, Any] = {"": task}
+    if isinstance(task, Team):
+        holders = {f" of {', '.join(map(str, group.names))}": group for group in task.groups}
+    memory, replay = (in_units(size * config.seeds) for size in (plan.run_bytes, plan.replay_bytes))
     facts = [
-        *(f"observations{whose}: {holder.observations.space}" for whose, holder in holders),  # type: ignore[attr-defined]
-        *(f"actions{whose}: {holder.actions.space}" for whose, holder in holders),  # type: ignore[attr-defined]
+        *(f"observations{whose}: {holder.observations.space}" for whose, holder in holders.items()),
+        *(f"actions{whose}: {holder.actions.space}" for whose, holder in holders.items()),
         f"driver: {'host' if config.env.on_host else 'scan'}",
         f"updates: {plan.updates:,} for each seed",
-        f"memory: {in_units(plan.run_bytes * config.seeds)}, of which replay {in_units(plan.replay_bytes * config.seeds)}",
+        f"memory: {memory}, of which replay {replay}",
         *(f"warning: {warning}" for warning in warnings),
     ]
     # As comments, so that the whole output is a config file.
@@ -70,9 +70,7 @@ def eval_command(arguments: Namespace) -> str:
     if arguments.json:
         return to_json(result)
     returns = result["returns"]
-    lines = [
-        f"return {result['return']:,.2f} over {len(returns)} episodes (standard deviation {np.std(returns):,.2f})"
-    ]
+    lines = [f"return {result['return']:,.2f} over {len(returns)} episodes (std {np.std(returns):,.2f})"]
     lines += [f"{name}: {own:,.2f}" for name, own in result.get("agent_returns", {}).items()]
     lines += [
         f"seed {run['seed']}: {run['return']:,.2f}" for run in result["runs"] if len(result["runs"]) > 1

@@ -31,7 +31,7 @@ def locate(source: str | os.PathLike[str]) -> Path:
     if str(source) in presets():
         return presets()[str(source)]
     raise ConfigError(
-        f"`{source}` is neither a config file nor a preset; see `fnrl list`.{suggestion(path.stem, presets())}"
+        f"`{source}` is not a config file, or a preset in `fnrl list`.{suggestion(path.stem, presets())}"
     )
 
 
@@ -91,7 +91,7 @@ def load_config(source: Source, overrides: Mapping[str, Any] | None = None) -> C
 
 def label(overrides: Mapping[str, Any]) -> str:
     """A folder name that differs whenever the overrides do."""
-    words = [f"{key}={value}".replace(" ", "") for key, value in sorted(overrides.items())]
+    words = [f"{key}={value}" for key, value in sorted(overrides.items())]
     text = re.sub(r"[^\w.=+-]+", "_", "_".join(words)).strip("_")
     if text == "_".join(words) and len(text) <= 80:
         return text

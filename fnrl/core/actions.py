@@ -10,7 +10,10 @@ from gymnasium import spaces
 from fnrl.core.types import Array, float_dtype
 from fnrl.errors import ConfigError
 
-_LARGEST_BOUND = 1e18  # squares of anything larger overflow float32
+
+def unbounded_from(space: Any) -> float:
+    """A bound this large stands for infinity: the dtype's maximum, or one whose square overflows float32."""
+    return min(1e18, float(np.finfo(space.dtype).max))
 
 
 class BoxActions:
@@ -21,7 +24,7 @@ class BoxActions:
             raise ConfigError(f"the action space {space} is not supported: use a Box of floats, or Discrete")
         self.space = space
         self.low, self.high = (bound.astype(np.float64).ravel() for bound in (space.low, space.high))
-        if np.abs([self.low, self.high]).max() >= min(_LARGEST_BOUND, float(np.finfo(space.dtype).max)):
+        if np.abs([self.low, self.high]).max() >= unbounded_from(space):
             raise ConfigError(
                 f"the action space {space} has no usable bounds. Give it finite ones in the env, "
                 "or set `env.action_bounds`, such as env.action_bounds=[-1,1]."

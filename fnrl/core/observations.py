@@ -37,6 +37,7 @@ def image_layout(part: spaces.Space) -> str | None:
     """`hwc`, `chw` or `hw` for a uint8 Box that is large enough to be a picture."""
     if not isinstance(part, spaces.Box) or part.dtype != np.uint8 or len(part.shape) not in (2, 3):
         return None
+    sides: tuple[int, ...]
     if len(part.shape) == 2:
         layout, sides = "hw", part.shape
     elif part.shape[0] < part.shape[2]:
@@ -58,7 +59,7 @@ def _check(space: spaces.Space) -> None:
             f"{type(space).__name__} observations are not supported. Use Box, Discrete, MultiDiscrete, "
             "MultiBinary, or a Dict or Tuple of them."
         )
-    elif 0 in space.shape:
+    elif 0 in (space.shape or ()):
         raise ConfigError(f"the observation space {space} is empty")
     elif (found := categories(space)) and (found[1].sum() > _MOST_CATEGORIES or abs(found[0]).max() > 2**30):
         raise ConfigError(f"the observation space {space} is too large to encode one-hot")

@@ -28,7 +28,7 @@ def n_step_returns(
     rewards = jnp.where(widen(counted, reward[rows]), reward[rows], 0)
     total = (widen(discounts, rewards) * rewards).sum(0)
     length = counted.sum(0)
-    last_row = starts[:, None] + length - 1
+    last_row = length - 1 + starts[:, None]
     ended = jnp.take_along_axis(terminated, widen(last_row, terminated), 0)
     return total, jnp.where(ended, 0, widen(gamma * discounts[length - 1], total)), last_row
 

@@ -123,7 +123,7 @@ class Team:
 
     def unpack(self, action: tuple[Tree, ...], observation: TeamObservation) -> dict[str, Any]:
         """PettingZoo's dict of actions, for the agents present in `observation`."""
-        present = np.reshape(observation.present, (-1, len(self.names))).any(0)
+        present: Any = np.reshape(observation.present, (-1, len(self.names))).any(0)
         each = self.unstack(tuple(map(np.asarray, action)))
         return {
             name: group.actions.to_env(each[name])

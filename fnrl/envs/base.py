@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from fnrl.core.actions import unbounded_from
 from fnrl.core.types import Tree
 
 TRAINING, EVALUATION, HELD_OUT = range(3)
@@ -31,7 +32,7 @@ def bounded(space: Any, bounds: tuple[float, float] | None) -> Any:
     """`space` with `bounds` on its unbounded dimensions."""
     if bounds is None or not isinstance(space, spaces.Box) or not np.issubdtype(space.dtype, np.floating):
         return space
-    limit = min(1e18, float(np.finfo(space.dtype).max))
+    limit = unbounded_from(space)
     low = np.where(space.low.astype(float) <= -limit, np.minimum(bounds[0], space.high), space.low)
     high = np.where(space.high.astype(float) >= limit, np.maximum(bounds[1], low), space.high)
     return spaces.Box(low.astype(space.dtype), high.astype(space.dtype), space.shape, space.dtype.type)

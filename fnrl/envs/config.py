@@ -15,7 +15,7 @@ class WrapperConfig(Settings):
 
 
 class EnvConfig(Settings):
-    suite: Literal["gymnasium", "pettingzoo", "builtin", "gymnax", "jaxmarl", "playground", "jax"] = setting(
+    suite: Literal["gymnasium", "pettingzoo", "builtin", "jax"] = setting(
         "gymnasium",
         "Where the env comes from; `pettingzoo` by default for a team. `jax` is your own JAX env.",
     )

@@ -66,7 +66,7 @@ class Episodes:
 
     def restore(self, copies: range, record: Mapping[str, np.ndarray], observations: Tree) -> dict[int, Tree]:
         """Bring `copies` back to `observations`. Returns a new episode's start for each that would not."""
-        structure = jax.tree.structure(self.task.example_action)
+        structure: Any = jax.tree.structure(self.task.example_action)
         columns = [record.get(f"actions_{index}") for index in range(structure.num_leaves)]
         logged, lost, offset = jax.tree.unflatten(structure, columns), {}, 0
         for index, copy in enumerate(copies):

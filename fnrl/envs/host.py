@@ -14,8 +14,8 @@ from fnrl.envs.base import Outcome, bounded
 from fnrl.errors import ConfigError, EnvError
 
 _OLD_API = (
-    "the env has the old Gym interface. `step` must return (observation, reward, terminated, truncated, info), "
-    "and `reset(seed=...)` must return (observation, info)."
+    "the env has the old Gym interface. `step` must return (observation, reward, terminated, truncated, "
+    "info), and `reset(seed=...)` must return (observation, info)."
 )
 
 
@@ -30,8 +30,7 @@ def _call(method: Callable[..., Any], values: int, *arguments: Any, **keywords: 
         )
         if any(sign in str(error) for sign in signs):
             raise ConfigError(f"{_OLD_API} ({error})") from None
-        assert error.__traceback__ is not None
-        theirs = traceback.format_exception(type(error), error, error.__traceback__.tb_next)
+        theirs = traceback.format_exception(type(error), error, getattr(error.__traceback__, "tb_next", None))
         raise EnvError("the env raised an exception:\n" + "".join(theirs).rstrip()) from error
     if values and (not isinstance(result, tuple | list) or len(result) != values):
         raise ConfigError(_OLD_API)
@@ -47,7 +46,6 @@ def _scalar(kind: type, value: Any, name: str) -> Any:
 
 class HostEnv(ABC):
     task: Task
-    raw_observation: Any = None
 
     def __init__(self, env: Any) -> None:
         self.env = env
@@ -77,7 +75,7 @@ class HostEnv(ABC):
         self.reset(seed)
         _call(self._hook("fnrl_restore"), 0, snapshot)
         for layer in self._layers():
-            if isinstance(layer, gymnasium.wrappers.TimeLimit):
+            if "_elapsed_steps" in vars(layer):  # Gymnasium's TimeLimit
                 layer._elapsed_steps = steps
 
     def close(self) -> None:
@@ -95,16 +93,14 @@ class GymnasiumEnv(HostEnv):
         self.task = Solo(env.observation_space, bounded(env.action_space, action_bounds))
 
     def reset(self, seed: int) -> Tree:
-        self.raw_observation, info = _call(self.env.reset, 2, seed=seed)
+        raw, info = _call(self.env.reset, 2, seed=seed)
         if not isinstance(info, dict):
             raise ConfigError(_OLD_API)
-        return self.task.pack(self.raw_observation)
+        return self.task.pack(raw)
 
     def step(self, action: Tree) -> Outcome:
-        self.raw_observation, reward, terminated, truncated, _ = _call(
-            self.env.step, 5, self.task.unpack(action)
-        )
-        observation = self.task.pack(self.raw_observation)
+        raw, reward, terminated, truncated, _ = _call(self.env.step, 5, self.task.unpack(action))
+        observation = self.task.pack(raw)
         terminated, truncated = (
             _scalar(bool, terminated, "`terminated`"),
             _scalar(bool, truncated, "`truncated`"),
@@ -121,7 +117,7 @@ class PettingZooEnv(HostEnv):
         names = env.possible_agents
         state_space = getattr(env, "state_space", None) if with_state else None
         if with_state and state_space is None:
-            self._first_step(0)
+            _call(env.reset, 2, seed=0)
             try:
                 state_space = gymnasium.spaces.Box(-np.inf, np.inf, np.shape(env.state()))
             except (NotImplementedError, AttributeError):
@@ -134,13 +130,13 @@ class PettingZooEnv(HostEnv):
         self.current = self.task.example_observation
 
     def reset(self, seed: int) -> TeamObservation:
-        self._first_step(seed)
-        self.current = self._observe(self.env.agents)
+        raw, _ = _call(self.env.reset, 2, seed=seed)
+        self.current = self._observe(raw, self.env.agents)
         return self.current
 
     def step(self, action: Tree) -> Outcome:
         actions = self.task.unpack(action, self.current)
-        self.raw_observation, *results, _ = _call(self.env.step, 5, actions)
+        raw, *results, _ = _call(self.env.step, 5, actions)
         reward, terminated, truncated = (
             np.array(
                 [
@@ -159,19 +155,16 @@ class PettingZooEnv(HostEnv):
             name in actions and name not in ended and name not in staying for name in self.task.names
         ]
         cut_short = [n for n, flag in zip(self.task.names, truncated & ~terminated, strict=True) if flag]
-        following = self._observe(staying + cut_short)
-        self.current = self._observe(staying) if cut_short and staying else following
+        following = self._observe(raw, staying + cut_short)
+        self.current = self._observe(raw, staying) if cut_short and staying else following
         return Outcome(following, reward, terminated, truncated, not staying, self.current)
 
     def restore(self, seed: int, snapshot: bytes, steps: int, observation: Tree) -> None:
         super().restore(seed, snapshot, steps, observation)
         self.current = observation
 
-    def _first_step(self, seed: int) -> None:
-        self.raw_observation, _ = _call(self.env.reset, 2, seed=seed)
-
-    def _observe(self, names: list[Any]) -> TeamObservation:
-        seen = {name: self._of(name, self.raw_observation, "observation") for name in names}
+    def _observe(self, raw: Any, names: list[Any]) -> TeamObservation:
+        seen = {name: self._of(name, raw, "observation") for name in names}
         return self.task.pack(seen, state=None if self.task.state is None else _call(self.env.state, 0))
 
     @staticmethod

@@ -72,9 +72,9 @@ class PackedJaxEnv:
         if isinstance(task, Team):
             results = [jnp.stack([jnp.reshape(each[name], ()) for name in task.names]) for each in results]
         reward, terminated, truncated = (
-            jnp.where(present, jnp.reshape(value, task.reward_shape), 0).astype(dtype)
-            for value, dtype in zip(results, (float_dtype(), bool, bool), strict=True)
+            jnp.where(present, jnp.reshape(x, task.reward_shape), 0) for x in results
         )
+        reward, terminated, truncated = reward.astype(float_dtype()), terminated > 0, truncated > 0
         staying = present & ~terminated & ~truncated
         following, current = (
             self._pack(inner, observation, here) for here in (present & ~terminated, staying)

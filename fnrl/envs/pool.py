@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 
+from fnrl.core.types import float_dtype
 from fnrl.envs.config import EnvConfig
 from fnrl.envs.make import make_env
 from fnrl.errors import ConfigError, EnvError
@@ -62,7 +63,7 @@ class WorkerPool:
         self.workers: list[tuple[Any, Any]] = []
         for index in range(count):
             ours, theirs = context.Pipe()
-            arguments = (theirs, config, with_state, copies[index::count], jax.config.jax_enable_x64)
+            arguments = (theirs, config, with_state, copies[index::count], float_dtype().itemsize == 8)
             process = context.Process(target=_serve, args=arguments, daemon=True)
             process.start()
             theirs.close()

@@ -5,7 +5,6 @@ import io
 import pickle
 import types
 import zipfile
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from fnrl.interop.torch_layers import as_numpy
 
 
 class _Inert:
-    """Stands in for every class and function but the few that rebuild tensors. It swallows whatever it is given."""
+    """Stands in for every class and function but the few that rebuild tensors."""
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         pass
@@ -65,8 +64,8 @@ def read_tensors(data: bytes, source: str) -> dict[str, np.ndarray]:
         visits += 1
         if isinstance(value, torch.Tensor):
             tensors[path] = as_numpy(value)
-        elif isinstance(value, Mapping) and path.count(".") < 16:
-            waiting += [(f"{path}.{key}".lstrip("."), item) for key, item in dict.items(value)]  # type: ignore[arg-type]
+        elif isinstance(value, dict) and path.count(".") < 16:
+            waiting += [(f"{path}.{key}".lstrip("."), item) for key, item in value.items()]
     if not tensors:
         raise ConfigError(
             f"{source} holds no dict of tensors. For a whole pickled model, save its `state_dict()`."

@@ -109,9 +109,8 @@ def _stack(trees: list[Tree]) -> Tree:
 
 def _with_weights(plan: Plan, layout: Layout, state: Any) -> Any:
     task = plan.task
-    takes_actions = not plan.config.on_policy and not (
-        plan.config.agent.name == "sac" and task.actions.discrete
-    )  # type: ignore[union-attr]
+    lists_actions = plan.config.agent.name == "sac" and isinstance(task, Solo) and task.actions.discrete
+    takes_actions = not plan.config.on_policy and not lists_actions
 
     def network(maps: dict[str, list[LayerMap]], role: str, fresh: Tree, lead: int) -> Tree:
         own = maps.get(role, maps.get(role.removeprefix("target_"), []))

@@ -119,7 +119,8 @@ def _maddpg_files(folder: Path) -> Layout:
     numbers = [int(found[1]) for path in folder.iterdir() if (found := _TEAM_FILE.fullmatch(path.name))]
     if not numbers:
         raise ConfigError(f"{folder} holds no files named like agent_0_actor")
-    tensors, agents = {}, []
+    tensors: dict[str, np.ndarray] = {}
+    agents = []
     for index in range(max(numbers) + 1):
         networks: dict[str, list[LayerMap]] = {}
         for role in ("actor", "target_actor", "critic", "target_critic"):

@@ -1,5 +1,6 @@
 """Checkpoints: Orbax arrays beside a manifest, in a folder that takes its name only once it is whole."""
 
+import glob
 import logging
 import shutil
 import zlib
@@ -77,7 +78,9 @@ class Checkpoints:
         self.clear_leftovers()
         try:
             partial.mkdir(parents=True)
-            with ocp.PyTreeCheckpointer() as checkpointer:
+            # Orbax finds its database's parts by globbing, and silently finds none under such a path.
+            one_database = not glob.has_magic(str(partial.resolve()))
+            with ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_ocdbt=one_database)) as checkpointer:
                 checkpointer.save(partial.resolve() / "arrays", arrays)
             files = {
                 p.relative_to(partial).as_posix(): _checksum(p) for p in partial.rglob("*") if p.is_file()

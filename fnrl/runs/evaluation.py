@@ -88,6 +88,13 @@ class Evaluator:
             )
 
         zero = jnp.zeros(env.task.reward_shape, float_dtype())
-        start = (zero, 0, False, *env.reset(jax.random.fold_in(key, 0)), self.agent.initial_carry(), zero)
+        start: Any = (
+            zero,
+            0,
+            False,
+            *env.reset(jax.random.fold_in(key, 0)),
+            self.agent.initial_carry(),
+            zero,
+        )
         limit = min(self.max_steps, 2**31 - 1)
         return jax.lax.while_loop(lambda played: ~played[2] & (played[1] < limit), step, start)[:3]

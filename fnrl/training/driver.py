@@ -76,7 +76,7 @@ class Driver(ABC):
 
 def only(**fields: Tree) -> RunState:
     """A state in which every other field is `None`."""
-    return RunState(**dict.fromkeys(RunState._fields) | fields)
+    return RunState._make(fields.get(name) for name in RunState._fields)
 
 
 def given_fields(state: RunState) -> dict[str, Tree]:

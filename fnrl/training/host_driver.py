@@ -181,7 +181,9 @@ class HostDriver(Driver):
             rows = [starts.get(index, take(observations, copy)) for index, copy in enumerate(self._copies)]
             lost = self._stack([np.array(index in starts) for index in range(len(rows))])
             own = self.placement.put((self.read(lambda state: state), lost, self._stack(rows)))
-            restart = self.placement.over_runs(lambda own, random: self.iteration.restart(*own, random))
+            restart = self.placement.over_runs(
+                lambda own, random: self.iteration.restart(own[0], own[1], own[2], random)
+            )
             self.write(self.placement.fetch(jax.jit(restart)(own, self.schedule.is_random(self.done))))
         return [self._copies[index][0] for index in starts]
 
@@ -197,7 +199,9 @@ class HostDriver(Driver):
     def _hold(self, action: Tree) -> None:
         leaves, structure = jax.tree.flatten(action)
         leaves = [np.array(leaf) for leaf in leaves]
-        self._actions = [structure.unflatten([leaf[copy] for leaf in leaves]) for copy in self._copies]
+        self._actions = [
+            jax.tree.unflatten(structure, [leaf[copy] for leaf in leaves]) for copy in self._copies
+        ]
 
     def _stack(self, rows: Sequence[Tree]) -> Tree:
         lead = (self.placement.runs, self.iteration.copies)

@@ -23,7 +23,8 @@ class Packer:
     def __init__(
         self, example: Tree, largest: float = math.inf, fold: bool = False, kinds: Sequence[Any] = ()
     ) -> None:
-        self.leaves, self.structure = jax.tree.flatten(example)
+        self.leaves = jax.tree.leaves(example)
+        self.structure: Any = jax.tree.structure(example)
         self.fold = fold
         self.widths: dict[str, int] = {}
         self.places: list[tuple[str, slice | None]] = []

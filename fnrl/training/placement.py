@@ -92,7 +92,7 @@ def _compile(lowered: Any, cpu_options: dict[str, Any]) -> Any:
 
 def compile_together(start: Program | None, programs: Sequence[Program]) -> tuple[Any, list[Any]]:
     """Compile each program while the next is being traced. `start` will run only once."""
-    if jax.config.jax_disable_jit:
+    if jax.config.values["jax_disable_jit"]:
         return start and start[0], [function for function, _ in programs]
     with ThreadPoolExecutor() as threads:
         compiling = [

@@ -4,7 +4,16 @@ import fnrl
 from fnrl.config.sources import default_out, load_config, parse_overrides, presets
 from fnrl.config.yaml_text import dump_yaml
 
-CLEAN = "env:\n  id: Pendulum-v1\nagent:\n  name: sac\n  actor_lr: 0.0003\nnetwork:\n  hidden: [8, 16]\ntrain:\n  steps: 1000000\n"
+CLEAN = """env:
+  id: Pendulum-v1
+agent:
+  name: sac
+  actor_lr: 0.0003
+network:
+  hidden: [8, 16]
+train:
+  steps: 1000000
+"""
 
 
 def load(tmp_path, content, *words):

@@ -45,7 +45,8 @@ FAULTS = {
         "agents/td3.py",
         "        state = state._replace(actor=actor, actor_optimizer=moments)\n",
         "        own = self._squash(state.hyper, self.actor_now(state.actor, batch.actor), noise.actor)\n"
-        "        state, _ = descend(self.config, 'critic', state, lambda c: (-self.q_now(c, batch, own).mean(), {}))\n"
+        "        loss = lambda critic: (-self.q_now(critic, batch, own).mean(), {})\n"
+        "        state, _ = descend(self.config, 'critic', state, loss)\n"
         "        state = state._replace(actor=actor, actor_optimizer=moments)\n",
         "test_3_maddpg.py::test_the_actor_loss_does_not_move_the_critic",
     ),

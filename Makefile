@@ -1,0 +1,41 @@
+PYTHON ?= python3
+PRESET ?= sac-pendulum
+VENV ?= .venv
+TEST_VENV ?= .venv-test
+BIN = $(TEST_VENV)/bin
+
+.PHONY: train test test-quick test-slow lint benchmark
+
+train: $(VENV)/installed
+	$(VENV)/bin/fnrl train $(PRESET)
+
+test: lint
+	$(BIN)/pytest -n 2 --dist worksteal
+
+lint: $(TEST_VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Many processes, packaging, notebooks and planted faults.
+test-slow: $(TEST_VENV)/installed
+	$(BIN)/pytest -n 2 -m slow
+
+# Needs no torch, so it suits any Python: make test-quick PYTHON=python3.13 VENV=.venv-3.13
+test-quick: $(VENV)/installed
+	$(VENV)/bin/pip install --quiet pytest pytest-xdist pettingzoo
+	$(VENV)/bin/pytest -n 2 tests/core tests/cli tests/runs/test_stored_runs.py
+
+benchmark: $(VENV)/installed
+	$(VENV)/bin/python -m benchmarks.speed
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --editable .
+	touch $@
+
+$(TEST_VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(TEST_VENV)
+	$(BIN)/pip install --quiet --editable '.[test]'
+	touch $@

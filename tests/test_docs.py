@@ -1,0 +1,55 @@
+"""The code in the README and the docs runs, and the config reference is the types' own."""
+
+import re
+import warnings
+
+import pytest
+
+from fnrl.config.reference import reference_page
+from fnrl.config.sources import presets
+from tests.running import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Only how long an example trains is changed.
+SHORTER = {"range(6_000)": "range(1_020)", '"train.steps": 5_000': '"train.steps": 1_010'}
+
+
+def run_page(page, shorter):
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    for long, short in shorter.items():
+        code = code.replace(long, short)
+    names = {"__name__": "example"}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Some donated buffers were not usable")
+        exec(compile(code, str(page), "exec"), names)
+    return names
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES[1:] if "```python" in page.read_text()], ids=lambda p: p.name
+)
+def test_a_pages_examples_run(page):
+    assert "fnrl" in run_page(page, SHORTER)
+
+
+def test_the_readmes_loop_learns_and_never_copies_replay():
+    names = run_page(PAGES[0], {})
+    assert names["returns"][-1] > max(names["returns"][:5])
+    arguments = [names[name] for name in ("state", "replay", "row", "key", "step")]
+    memory = names["learn"].lower(*arguments).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < 1e6 < memory.alias_size_in_bytes
+
+
+def test_the_config_reference_is_current():
+    assert (ROOT / "docs" / "config.md").read_text() == reference_page(), (
+        "python -m fnrl.config.reference > docs/config.md"
+    )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_presets_exist(page):
+    text = page.read_text()
+    assert [
+        link for link in re.findall(r"\]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()
+    ] == []
+    assert set(re.findall(r"fnrl (?:train|check|sweep) ([a-z0-9]+-[a-z0-9-]+)\s", text)) <= presets().keys()
