@@ -10,6 +10,7 @@ agent:
   tau: 0.001
   noise: ou
   noise_scale: 0.2
+  pre_tanh_penalty: 0
   # Our choice: the system trains on single transitions, which is one of its faults.
   sequence_length: 4
   burn_in: 0

@@ -7,4 +7,4 @@ agent:
 network:
   memory: gru
 train:
-  steps: 1_800
+  steps: 3_000

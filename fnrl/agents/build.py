@@ -7,7 +7,7 @@ from typing import Any
 from gymnasium import Space
 
 from fnrl.agents.base import Agent
-from fnrl.agents.config import AGENT_CONFIGS, AgentConfig, PPOConfig, SACConfig, TeamConfig
+from fnrl.agents.config import AGENT_CONFIGS, AgentConfig, PPOConfig, SACConfig, TD3Config, TeamConfig
 from fnrl.agents.learner import Learner, Sight
 from fnrl.agents.named_team import by_name
 from fnrl.agents.ppo import ppo_agent
@@ -37,9 +37,12 @@ def parse_settings(agent: Mapping[str, Any], network: Mapping[str, Any]) -> tupl
         users = [other for other, kind in AGENT_CONFIGS.items() if key in kind.model_fields]
         if users and name not in users:
             raise ConfigError(f"`agent.{key}` does not apply to {name}, only to {', '.join(users)}")
-    config = AGENT_CONFIGS[name].parse({**agent, "name": name}, "agent.")
-    on_policy = isinstance(config, PPOConfig)
+    kind = AGENT_CONFIGS[name]
+    on_policy = issubclass(kind, PPOConfig)
     layers = NetworkConfig.parse({**(_PPO_NETWORK if on_policy else {}), **network}, "network.")
+    # Until its memory has formed, an actor follows the critic's noise, and can saturate for good.
+    defaults = {"pre_tanh_penalty": 1e-3} if layers.recurrent and issubclass(kind, TD3Config) else {}
+    config = kind.parse({**defaults, **agent, "name": name}, "agent.")
     if on_policy and layers.recurrent:
         raise ConfigError("ppo does not support `network.memory`. Every off-policy agent does.")
     if on_policy and layers.action_layer is not None:

@@ -115,7 +115,8 @@ class Windows(NamedTuple):
         total, discount, row = n_step_returns(reward, terminated, cut, hyper["gamma"], self.n_step)
         if self.length is not None:
             return batch, Returns(total, discount, self.stored(weight), row)
-        last = take(batch.next_observation, (row[0], jnp.arange(row.shape[1])))
+        following = jax.tree.map(jnp.asarray, batch.next_observation)
+        last = take(following, (row[0], jnp.arange(row.shape[1])))
         return take(batch, 0)._replace(next_observation=last), take(Returns(total, discount, weight, None), 0)
 
 

@@ -3,10 +3,13 @@
 Shapes are asserted, because `[B]` against `[B, 1]` would broadcast silently.
 """
 
+import functools
+
 import chex
 import jax
 import jax.numpy as jnp
 
+from fnrl.core.distributions import clamp
 from fnrl.core.types import Array
 
 
@@ -16,6 +19,12 @@ def weighted_mean(values: Array, weight: Array | None = None) -> Array:
         return values.mean()
     chex.assert_equal_shape([values, weight])
     return jnp.where(weight > 0, values, 0).sum() / jnp.maximum(weight.sum(), 1)
+
+
+def _lower(a: Array, b: Array) -> Array:
+    """The minimum. `min`'s own gradient looks for the input that equals the result, and is 0 / 0 when
+    XLA has worked the inputs out twice with different rounding."""
+    return jnp.where(a < b, a, jnp.where(b < a, b, (a + b) / 2))
 
 
 def td_error(q: Array, reward: Array, discount: Array, next_value: Array) -> Array:
@@ -32,7 +41,7 @@ def squared_error(error: Array, weight: Array | None = None) -> Array:
 def soft_value(q: Array, log_prob: Array, alpha: Array) -> Array:
     """`min_k Q_k(s, a) - alpha * log pi(a | s)` for a sampled action (Haarnoja et al., 2018)."""
     chex.assert_equal_shape([q[0], log_prob])
-    return q.min(0) - alpha * log_prob
+    return functools.reduce(_lower, q) - alpha * log_prob
 
 
 def expected_soft_value(q: Array, log_probs: Array, alpha: Array) -> Array:
@@ -52,4 +61,4 @@ def clipped_surrogate(log_ratio: Array, advantage: Array, clip_range: Array | No
     ratio = jnp.exp(log_ratio)
     if clip_range is None:
         return -ratio * advantage
-    return -jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip_range, 1 + clip_range) * advantage)
+    return -_lower(ratio * advantage, clamp(ratio, 1 - clip_range, 1 + clip_range) * advantage)

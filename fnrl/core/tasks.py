@@ -172,7 +172,7 @@ def restore_space(saved: dict[str, Any]) -> spaces.Space:
         return spaces.Discrete(saved["n"], start=saved["start"], dtype=dtype.type)
     if saved["type"] == "MultiDiscrete":
         return spaces.MultiDiscrete(saved["n"], dtype.type, start=saved["start"])
-    return spaces.MultiBinary(shape)
+    return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
 
 
 def describe_task(task: Task) -> dict[str, Any]:

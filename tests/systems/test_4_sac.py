@@ -54,7 +54,7 @@ def test_alpha_does_not_depend_on_the_scale_of_the_bounds():
         alphas.append(
             repeat_updates(agent, start(agent), batch_for(agent, OBSERVATIONS, space), 50)[1]["alpha"]
         )
-    assert alphas[0] == pytest.approx(alphas[1], rel=1e-4)
+    assert alphas[0] == pytest.approx(float(alphas[1]), rel=1e-4)
     assert alphas[0] < 0.15
 
 
@@ -77,4 +77,4 @@ def test_termination_wins_on_the_last_allowed_step():
     expected = jnp.square(
         mlp(take(state.critic, 0), batch.observation, batch.action)[:, 0] - batch.reward
     ).mean()
-    assert jax.jit(agent.update)(state, batch, KEY)[1]["critic_loss"] == pytest.approx(expected, rel=1e-5)
+    assert jax.jit(agent.update)(state, batch, KEY)[1]["critic_loss"] == pytest.approx(float(expected), rel=1e-5)

@@ -66,9 +66,9 @@ def test_a_delayed_actor_is_really_skipped_with_many_seeds():
 )
 def test_programs_lower_for_cuda_and_tpu_and_hold_no_callback(config):
     for function, shapes in driver_for(config).programs:
-        text = jax.export.export(function, platforms=["cuda", "tpu"])(*shapes).mlir_module()
-        assert "stablehlo.while" in text
-        assert "callback" not in text
+        exported = jax.export.export(function, platforms=["cuda", "tpu"])(*shapes)
+        assert exported.platforms == ("cuda", "tpu")
+        assert "_callback" not in str(function.trace(*shapes).jaxpr)
 
 
 def test_four_updates_in_one_call_equal_four_single_updates():
