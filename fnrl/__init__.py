@@ -9,12 +9,16 @@ if TYPE_CHECKING:
     from fnrl.agents.base import Agent, AgentState
     from fnrl.agents.build import ddpg, maddpg, masac, matd3, ppo, sac, td3
     from fnrl.agents.minibatches import fit_value
+    from fnrl.analysis.comparison import compare
+    from fnrl.analysis.plots import plot
+    from fnrl.analysis.reading import load_runs
     from fnrl.core.types import Transition
     from fnrl.interop.torch_import import import_torch
     from fnrl.replay.ring import replay_buffer
     from fnrl.runs.api import Result, evaluate, train
     from fnrl.runs.policy import Policy, load_policy
     from fnrl.runs.session import Report
+    from fnrl.runs.sweep import sweep
 
 __all__ = [
     "Agent",
@@ -25,17 +29,21 @@ __all__ = [
     "Result",
     "TrainingError",
     "Transition",
+    "compare",
     "ddpg",
     "evaluate",
     "fit_value",
     "import_torch",
     "load_policy",
+    "load_runs",
     "maddpg",
     "masac",
     "matd3",
+    "plot",
     "ppo",
     "replay_buffer",
     "sac",
+    "sweep",
     "td3",
     "train",
 ]
@@ -45,12 +53,16 @@ _HOMES = {
     "agents.base": ("Agent", "AgentState"),
     "agents.build": ("ddpg", "maddpg", "masac", "matd3", "ppo", "sac", "td3"),
     "agents.minibatches": ("fit_value",),
+    "analysis.comparison": ("compare",),
+    "analysis.plots": ("plot",),
+    "analysis.reading": ("load_runs",),
     "core.types": ("Transition",),
     "interop.torch_import": ("import_torch",),
     "replay.ring": ("replay_buffer",),
     "runs.api": ("Result", "evaluate", "train"),
     "runs.policy": ("Policy", "load_policy"),
     "runs.session": ("Report",),
+    "runs.sweep": ("sweep",),
 }
 
 

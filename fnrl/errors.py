@@ -19,6 +19,10 @@ class EnvError(TrainingError):
     """An exception inside a user's env. The message holds their traceback."""
 
 
+class Diverged(TrainingError):
+    """Every run of a program met NaN or infinity."""
+
+
 def check_format(found: object, newest: int, what: str) -> None:
     if not isinstance(found, int) or isinstance(found, bool) or found < 1:
         raise ConfigError(f"{what} has no valid format version")

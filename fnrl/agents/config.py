@@ -53,8 +53,9 @@ class OffPolicyConfig(AgentConfig):
     sequence_length: Count = setting(16, "With memory: steps of each sequence that are trained on.")
     burn_in: Natural = setting(4, "With memory: steps before those, which only warm the memory up.")
     pre_tanh_penalty: Annotated[NonNegative, TRACED] = setting(
-        0.0, "Weight in the actor's loss of its mean squared output, before tanh or softmax. "
-        "With memory, the DDPG family's default is 0.001."
+        0.0,
+        "Weight in the actor's loss of its mean squared output, before tanh or softmax. "
+        "With memory, the DDPG family's default is 0.001.",
     )
 
 

@@ -16,6 +16,10 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
             own.add_argument("config", metavar="CONFIG", help="a preset's name, a YAML file or a run folder")
         if "folder" in positionals:
             own.add_argument("folder", metavar="DIR", help="a run folder")
+        if "folders" in positionals:
+            own.add_argument(
+                "folders", nargs="+", metavar="DIR", help="a method: a run folder, or a folder of them"
+            )
         if "overrides" in positionals:
             own.add_argument("overrides", nargs="*", default=[], metavar="key=value", help="such as seed=1")
         return own
@@ -39,6 +43,26 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     picks_a_policy(evaluate, "all")
 
     command("list", "List the presets.")
+
+    sweep = command(
+        "sweep", "Train a grid, given as key=a,b,c. The same command again resumes.", "config", "overrides"
+    )
+    sweep.add_argument("--out", metavar="DIR", required=True, help="gets a run folder for each point")
+    sweep.add_argument(
+        "--shard", metavar="I/N", default="0/1", help="train only share I of N, counted from 0"
+    )
+
+    compare = command("compare", "Compare methods' scores, with intervals over seeds.", "folders")
+    formats = compare.add_mutually_exclusive_group()
+    formats.add_argument("--json", action="store_true", help="print JSON in place of Markdown")
+    formats.add_argument("--csv", action="store_true", help="print CSV in place of Markdown")
+
+    plot = command("plot", "Draw learning curves.", "folders")
+    plot.add_argument("--out", metavar="FILE", required=True, help="a .png, .svg or .pdf")
+    plot.add_argument(
+        "--metric", default="eval_return", help="any key of metrics.jsonl (default: eval_return)"
+    )
+    plot.add_argument("--x", default="step", choices=["step", "seconds"], help="the horizontal axis")
 
     imports = command("import-torch", "Turn torch weights into a run folder.", "file", "config", "overrides")
     imports.add_argument("--out", metavar="DIR", required=True, help="the run folder to make")

@@ -1,15 +1,17 @@
 """What each command does. Each returns the text of its result."""
 
 import contextlib
+import re
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fnrl.analysis.plots import plot
 from fnrl.cli.devices import use_every_core
-from fnrl.config.sources import load_config, parse_overrides, presets
-from fnrl.config.yaml_text import dump_yaml
+from fnrl.config.sources import load_config, parse_overrides, presets, split_overrides
+from fnrl.config.yaml_text import dump_yaml, parse_yaml
 from fnrl.core.tasks import Team
 from fnrl.envs.inspection import inspect_env
 from fnrl.errors import ConfigError, EnvError
@@ -18,6 +20,7 @@ from fnrl.runs.api import evaluate, train
 from fnrl.runs.files import to_json
 from fnrl.runs.plan import Plan, in_units
 from fnrl.runs.stored_state import with_networks_of
+from fnrl.runs.sweep import grid_points, sweep
 
 
 def train_command(arguments: Namespace) -> str:
@@ -29,6 +32,37 @@ def train_command(arguments: Namespace) -> str:
         score = "not evaluated" if run["return"] is None else f"return {run['return']:,.2f}"
         lines.append(f"seed {run['seed']}: " + (f"failed: {run['error']}" if run["failed"] else score))
     return "\n".join(lines)
+
+
+def sweep_command(arguments: Namespace) -> str:
+    texts = split_overrides(arguments.overrides)
+    grid = {key: parse_yaml(f"[{text}]", f"the values of `{key}`") for key, text in texts.items()}
+    if not (shard := re.fullmatch(r"([0-9]+)/([0-9]+)", arguments.shard)):
+        raise ConfigError(f"`--shard` should be I/N, such as 0/4, but is {arguments.shard}")
+    use_every_core(sum(load_config(arguments.config, point).seeds for point in grid_points(grid).values()))
+    results = sweep(arguments.config, grid, out=arguments.out, shard=(int(shard[1]), int(shard[2])))
+    rows = []
+    for result in results:
+        scores = [score for score in result.returns.values() if score is not None]
+        failed = sum(run["failed"] for run in result.summary["runs"])
+        shown = f"{np.mean(scores):,.2f}" if scores else "-"
+        rank = (failed, -np.mean(scores) if scores else np.inf)  # a point that diverges is not the best
+        rows.append((rank, f"| {result.out.name} | {shown} | {len(result.returns)} | {failed} |"))
+    header = ["| point | final return | seeds | failed |", "| --- | --- | --- | --- |"]
+    return "\n".join(header + [line for _, line in sorted(rows)])
+
+
+def compare_command(arguments: Namespace) -> str:
+    from fnrl.analysis.comparison import as_csv, as_markdown, compare  # scipy.stats is slow to import
+
+    return (to_json if arguments.json else as_csv if arguments.csv else as_markdown)(
+        compare(*arguments.folders)
+    )
+
+
+def plot_command(arguments: Namespace) -> str:
+    plot(*arguments.folders, out=arguments.out, metric=arguments.metric, x=arguments.x)
+    return arguments.out
 
 
 def check_command(arguments: Namespace) -> str:

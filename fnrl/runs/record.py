@@ -57,6 +57,19 @@ class Record:
     def finished(self) -> bool:
         return self.progress["step"] == self.last_step and read_summary(self.path).get("status") == "finished"
 
+    @property
+    def position(self) -> Any:
+        """Records can train in one program only if these are equal."""
+        progress, arrays = self.progress, self.progress["arrays"]
+        imported = self.path if self.checkpoint and "iteration" not in arrays else None
+        return (
+            progress["step"],
+            progress["reported_step"],
+            progress["paused_until"],
+            "replay.size" in arrays,
+            imported,
+        )
+
     def begin(self) -> None:
         self.write_summary("running")  # first, because it marks the folder as a run's
         self.folder.write_config()

@@ -15,7 +15,7 @@ import numpy as np
 
 from fnrl.core.trees import take
 from fnrl.core.types import Tree
-from fnrl.errors import EnvError, TrainingError
+from fnrl.errors import Diverged, EnvError, TrainingError
 from fnrl.runs.evaluation import Evaluator
 from fnrl.runs.metrics_log import Row, summarize
 from fnrl.runs.plan import Plan
@@ -166,7 +166,7 @@ class Session:
             kept = (
                 "" if self._saved_step is None else f" The checkpoint of step {self._saved_step:,} is kept."
             )
-            raise TrainingError(
+            raise Diverged(
                 f"{'every run failed; the first: ' * (len(self.runs) > 1)}{self.runs[0][1]['error']}.{kept}"
             )
 

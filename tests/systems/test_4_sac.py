@@ -77,4 +77,6 @@ def test_termination_wins_on_the_last_allowed_step():
     expected = jnp.square(
         mlp(take(state.critic, 0), batch.observation, batch.action)[:, 0] - batch.reward
     ).mean()
-    assert jax.jit(agent.update)(state, batch, KEY)[1]["critic_loss"] == pytest.approx(float(expected), rel=1e-5)
+    assert jax.jit(agent.update)(state, batch, KEY)[1]["critic_loss"] == pytest.approx(
+        float(expected), rel=1e-5
+    )

@@ -1,0 +1,99 @@
+"""A grid of runs. Points that differ only in numbers and seeds train together, in one program."""
+
+import contextlib
+import itertools
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fnrl.config.schema import Config
+from fnrl.config.sources import Source, label, load_config
+from fnrl.errors import ConfigError, Diverged
+from fnrl.runs.api import Result
+from fnrl.runs.folder import read_summary
+from fnrl.runs.plan import Plan, memory_limit
+from fnrl.runs.record import Record
+from fnrl.runs.session import Session
+
+log = logging.getLogger("fnrl")
+_MOST_POINTS, _MOST_FOLDERS_AT_ONCE = 10_000, 64
+
+
+def grid_points(grid: Mapping[str, Sequence[Any]]) -> dict[str, dict[str, Any]]:
+    """Each point's overrides, by its folder's name. Only the keys that vary are in the name."""
+    for key, values in grid.items():
+        if isinstance(values, str) or not hasattr(values, "__len__") or not len(values):
+            raise ConfigError(f"`{key}` needs a list of values")
+    combinations = list(itertools.islice(itertools.product(*grid.values()), _MOST_POINTS + 1))
+    if len(combinations) > _MOST_POINTS:
+        raise ConfigError(f"the grid has more than the limit of {_MOST_POINTS:,} points")
+    points = [dict(zip(grid, values, strict=True)) for values in combinations]
+    named = {label({k: v for k, v in point.items() if len(grid[k]) > 1}): point for point in points}
+    if len(named) < len(points) or "" in named:
+        raise ConfigError(
+            "a sweep needs a key with several values, such as agent.gamma=0.9,0.99, and no repeats"
+        )
+    return named
+
+
+def _program_of(config: Config) -> str:
+    """Equal for configs that one compiled program can train."""
+    free = {"seed", "seeds", *(f"agent.{name}" for name in config.agent.numbers())}
+    return repr({key: value for key, value in config.flat().items() if key not in free})
+
+
+def _batches(paths: list[Path], configs: Mapping[Path, Config], run_bytes: int) -> Iterator[list[Path]]:
+    batch: list[Path] = []
+    for path in paths:
+        # Half is left for the update's own arrays, and for saving.
+        too_large = sum(configs[each].seeds for each in (*batch, path)) * run_bytes > memory_limit() / 2
+        if batch and (too_large or len(batch) == _MOST_FOLDERS_AT_ONCE):
+            yield batch
+            batch = []
+        batch.append(path)
+    yield batch
+
+
+def sweep(
+    config: Source,
+    grid: Mapping[str, Sequence[Any]],
+    *,
+    out: str | os.PathLike[str],
+    shard: tuple[int, int] = (0, 1),
+    progress: bool = True,
+) -> list[Result]:
+    """Train every combination of `grid`'s values, each into a run folder under `out`. It resumes.
+
+    With `shard=(i, n)`, this call trains only the `i`th of `n` shares, counted from 0.
+    """
+    if not 0 <= shard[0] < shard[1]:
+        raise ConfigError(f"a shard is I/N with I from 0 to N - 1, but is {shard[0]}/{shard[1]}")
+    folder = Path(out).expanduser()
+    if (folder / "summary.json").exists():
+        raise ConfigError(f"{folder} holds a single run. Choose another folder for the sweep.")
+    configs = {folder / name: load_config(config, point) for name, point in grid_points(grid).items()}
+    programs = {path: _program_of(own) for path, own in configs.items()}
+    paths = sorted(configs, key=programs.__getitem__)  # so that a shard holds few programs
+    paths = paths[len(paths) * shard[0] // shard[1] : len(paths) * (shard[0] + 1) // shard[1]]
+    for path in {programs[path]: path for path in paths}.values():
+        Plan(configs[path]).env.close()  # a mistake in any point is named before the first one trains
+
+    groups: dict[Any, list[Path]] = {}
+    for path in paths:
+        with contextlib.closing(Record(path, configs[path])) as record:
+            if not record.finished:
+                groups.setdefault((programs[path], record.position), []).append(path)
+    for group in groups.values():
+        plan = Plan(configs[group[0]])
+        with contextlib.closing(plan.env):
+            for batch in _batches(group, configs, plan.run_bytes):
+                log.info("Training %s point(s) in one program, from %s.", len(batch), batch[0].name)
+                with contextlib.ExitStack() as stack:
+                    records = [stack.enter_context(contextlib.closing(Record(p, configs[p]))) for p in batch]
+                    try:
+                        Session(plan, records, (), progress).run()
+                    except Diverged as error:
+                        log.warning("%s", error)
+    return [Result(path, read_summary(path)) for path in paths]

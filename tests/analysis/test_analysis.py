@@ -1,0 +1,110 @@
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fnrl
+from fnrl.analysis import statistics
+from fnrl.cli import main
+from fnrl.config.sources import load_config
+from fnrl.runs.folder import RunFolder
+
+
+def write_run(path, finals, task="Pendulum-v1", status="finished", gamma=0.99):
+    """A run folder with chosen scores. `None` is a seed that failed."""
+    folder = RunFolder(
+        Path(path), load_config({"env": {"id": task}, "agent": {"name": "sac", "gamma": gamma}})
+    )
+    runs = [
+        {"seed": i, "return": x, "best_return": (x or 0) + 10, "failed": x is None}
+        for i, x in enumerate(finals)
+    ]
+    folder.write_summary({"status": status, "runs": runs})
+    folder.write_config()
+    folder.close()
+    rows = [
+        {"step": 100 * k, "seed": i, "seconds": k, "eval_return": k * (x or 0) / 2}
+        for k in (1, 2)
+        for i, x in enumerate(finals)
+    ]
+    Path(path, "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows) + '{"step": 3')
+
+
+def test_estimates_by_hand():
+    assert statistics.interquartile_mean(np.array([0, 1]), np.array([3, 100])) == 2
+    assert statistics.mean(np.array([0, 2]), np.array([4, 5, 6])) == 3
+    assert statistics.probability_of_improvement(np.array([1, 3]), np.array([1, 2])) == 2.5 / 4
+
+
+def test_the_interval_has_the_width_of_a_standard_error_and_resamples_within_tasks():
+    scores = np.random.default_rng(0).normal(size=100)
+    low, high = statistics.estimate(statistics.mean, [scores])["interval"]
+    assert high - low == pytest.approx(2 * 1.96 * scores.std() / 10, rel=0.05)
+    assert statistics.estimate(statistics.mean, [np.zeros(3), np.ones(3)])["interval"] == [0.5, 0.5]
+    assert statistics.estimate(statistics.mean, [np.ones(1)])["interval"] is None
+
+
+def test_compare_counts_failures_and_keeps_final_and_best_apart(capsys):
+    write_run("base", [1, 2, 3, None])
+    write_run("=ours|$x$", [2, 4])
+    write_run("going", [9], status="running")
+    base, ours, going = fnrl.compare("base", "=ours|$x$", "going")
+    assert (base["seeds"], base["failed"], base["final_mean"]["value"], base["best_mean"]["value"]) == (
+        4,
+        1,
+        2,
+        12,
+    )
+    assert (ours["improvement"]["value"], going["unscored"], going["final_mean"]) == (0.75, 1, None)
+    assert main(["compare", "base", "=ours|$x$", "--csv"]) == 0
+    assert [row["method"] for row in csv.DictReader(capsys.readouterr().out.splitlines())] == [
+        "base",
+        "'=ours|$x$",
+    ]
+    assert main(["compare", "base", "=ours|$x$"]) == 0
+    assert r"| =ours\|$x$ | Pendulum-v1 | 2 | 0 | 0 | 3.00 [2.00, 4.00]" in capsys.readouterr().out
+
+
+def test_a_folder_of_tasks_is_one_method_and_a_sweep_is_several():
+    write_run("a/one", [0, 0])
+    write_run("a/two", [1000, 1000], task="Other-v0")
+    write_run("b/one", [1, 1])
+    write_run("b/two", [0, 500], task="Other-v0")
+    assert [(row["method"], row["final_mean"]["value"]) for row in fnrl.compare("a", "b")] == [
+        ("a", 0.5),
+        ("b", 0.625),
+    ]
+    write_run("a/three", [0], gamma=0.5)
+    assert len(fnrl.compare("a")) == 3
+
+
+def test_stable_baselines_own_logs_stand_beside_ours():
+    import gymnasium
+    from stable_baselines3 import DDPG
+    from stable_baselines3.common.callbacks import EvalCallback
+    from stable_baselines3.common.monitor import Monitor
+
+    Path("sb3").mkdir()
+    env, judge = (
+        Monitor(gymnasium.make("Pendulum-v1", max_episode_steps=10), path) for path in ("sb3", None)
+    )
+    callback = EvalCallback(judge, n_eval_episodes=2, eval_freq=20, log_path="sb3", verbose=0)
+    DDPG("MlpPolicy", env, buffer_size=100, policy_kwargs={"net_arch": [4]}).learn(40, callback)
+    write_run("ours", [0])
+    theirs = fnrl.compare("ours", "sb3")[1]
+    assert (theirs["final_mean"]["value"], theirs["improvement"]["value"]) == (
+        pytest.approx(callback.last_mean_reward),
+        0,
+    )
+    assert [row["step"] for row in fnrl.load_runs("sb3") if "episode_return" in row] == [10, 20, 30, 40]
+
+
+def test_plot_draws_the_mean_of_a_run_that_is_still_going_and_names_stay_text():
+    write_run(r"_$\bad$", [2, 4, None], status="running")
+    figure = fnrl.plot(r"_$\bad$", out="figures/curve.svg", x="seconds")
+    assert figure.axes[0].lines[0].get_xydata().tolist() == [[1, 1.5], [2, 3]]
+    assert r"_$\bad$ (2 seeds, 1 failed)" in Path("figures/curve.svg").read_text()
+    with pytest.raises(fnrl.ConfigError, match="Did you mean `eval_return`"):
+        fnrl.plot(r"_$\bad$", metric="eval_retrun")
