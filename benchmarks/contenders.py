@@ -63,7 +63,13 @@ def fnrl_launch(algorithm: str, width: int, batch: int, out: str) -> None:
         os._exit(0)
 
     config = _fnrl_config(algorithm, width, batch, "gymnasium", 10**6, WARMUP)
-    fnrl.train(config, {"log.every": WARMUP + 1}, out, callbacks=[first_update_is_done], progress=False)
+    fnrl.train(
+        config,
+        {"log": {"every": WARMUP + 1, "tensorboard": False}},
+        out,
+        callbacks=[first_update_is_done],
+        progress=False,
+    )
 
 
 def baselines(package: str, algorithm: str, width: int, batch: int, steps: int) -> None:
@@ -93,10 +99,11 @@ def rejax(algorithm: str, width: int, batch: int, steps: int, seeds: int = 1) ->
     import jax
     import rejax
 
+    # Its steps slow down as its buffer grows, so it gets a small one. The others get 1,000,000.
     common = {
         "env": "Pendulum-v1",
         "batch_size": batch,
-        "buffer_size": 10**6,
+        "buffer_size": 10**4,
         "fill_buffer": WARMUP,
         "num_envs": 1,
     }
@@ -104,9 +111,8 @@ def rejax(algorithm: str, width: int, batch: int, steps: int, seeds: int = 1) ->
     common |= {"total_timesteps": steps, "eval_freq": steps}
     if algorithm == "sac":
         trainer = rejax.SAC.create(hidden_layer_sizes=(width, width), **common)
-    else:  # Rejax has no DDPG, and fixes the sizes of TD3's networks
-        ddpg = {"num_critics": 1, "policy_delay": 1, "target_noise": 0.0} if algorithm == "ddpg" else {}
-        trainer = rejax.TD3.create(**common, **ddpg)
+    else:  # Rejax fixes the sizes of TD3's networks, so they are replaced
+        trainer = rejax.TD3.create(**common)
         layers = {"hidden_layer_sizes": (width, width), "activation": jax.nn.relu}
         trainer = trainer.replace(actor=trainer.actor.clone(**layers), critic=trainer.critic.clone(**layers))
     trainer = trainer.replace(eval_callback=lambda *_: ())

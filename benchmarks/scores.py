@@ -35,17 +35,17 @@ ENTRIES = {
     "maddpg-speaker-listener": Entry("maddpg-speaker-listener", 3, 500),
     **{name: Entry(name, 3) for name in ("sac-gru-pendulum-v", "td3-lstm-pendulum-v")},
     "sac-no-memory-pendulum-v": Entry(
-        "sac-gru-pendulum-v", 3, train=("network.memory=none", "replay.batch_size=384")
+        "sac-gru-pendulum-v", 1, train=("network.memory=none", "replay.batch_size=384")
     ),
     "td3-no-memory-pendulum-v": Entry(
-        "td3-lstm-pendulum-v", 3, train=("network.memory=none", "replay.batch_size=384")
+        "td3-lstm-pendulum-v", 1, train=("network.memory=none", "replay.batch_size=384")
     ),
     **{
         f"{agent}-{memory}-cue": Entry(
-            "sac-gru-cue", 3, 1000, (f"agent.name={agent}", f"network.memory={memory}")
+            "sac-gru-cue", seeds, 1000, (f"agent.name={agent}", f"network.memory={memory}")
         )
         for agent in ("ddpg", "td3", "sac")
-        for memory in ("gru", "none")
+        for memory, seeds in (("gru", 3), ("none", 1))
     },
     **{name: Entry(name, 3) for name in ("sac-cartpole", "ppo-cartpole", "ppo-pendulum")},
     **{

@@ -14,7 +14,7 @@ import jax
 
 from benchmarks.harness import ROOT, Contender, machine, peer_python, print_table, race, record
 
-SIZES = [(256, 256, 400), (64, 128, 2000)]  # width, batch, and steps in a turn
+SIZES = [(256, 256, 300), (64, 128, 2000)]  # width, batch, and steps in a turn
 # Products of [batch, width] by [width, width] in one update, forward and backward.
 PRODUCTS = {"sac": 16, "td3": 11.5, "ddpg": 10}
 RIVALS = {"SBX": "fnrl host", "Stable-Baselines3": "fnrl host", "Rejax": "fnrl scan"}
@@ -34,18 +34,18 @@ def peers(folder: Path) -> str:
 
 def steady(python: str, algorithm: str, width: int, batch: int, steps: int) -> dict[str, Any]:
     job = {"algorithm": algorithm, "width": width, "batch": batch}
-    results = race(
-        {
-            "fnrl host": Contender(sys.executable, "contenders:fnrl", **job, steps=steps, suite="gymnasium"),
-            "SBX": Contender(python, "contenders:baselines", **job, steps=steps // 2, package="sbx"),
-            "Stable-Baselines3": Contender(
-                python, "contenders:baselines", **job, steps=steps // 5, package="stable_baselines3"
-            ),
-            "fnrl scan": Contender(sys.executable, "contenders:fnrl", **job, steps=steps, suite="builtin"),
-            "Rejax": Contender(python, "contenders:rejax", **job, steps=steps // 2),
-            "limit": Contender(sys.executable, "contenders:matrix_products"),
-        }
-    )
+    ours, slower = sys.executable, {"steps": steps // 2, **job}
+    contenders = {
+        "fnrl host": Contender(ours, "contenders:fnrl", **job, steps=steps, suite="gymnasium"),
+        "SBX": Contender(python, "contenders:baselines", **slower, package="sbx"),
+        "Stable-Baselines3": Contender(
+            python, "contenders:baselines", **job, steps=steps // 5, package="stable_baselines3"
+        ),
+        "fnrl scan": Contender(ours, "contenders:fnrl", **job, steps=steps, suite="builtin"),
+    }
+    if algorithm != "ddpg":  # Rejax has none, and its TD3 needs two critics
+        contenders["Rejax"] = Contender(python, "contenders:rejax", **slower)
+    results = race(contenders | {"limit": Contender(ours, "contenders:matrix_products")})
     limit = results["limit"]["rate"] / (PRODUCTS[algorithm] * 2 * batch * width**2)
     print(f"{algorithm}, {width}x{width}, batch {batch}; {results['limit']['rate'] / 1e9:.0f} GFLOP/s")
     rows = [

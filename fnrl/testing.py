@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.flatten_util import ravel_pytree
 
+from fnrl.core.optimizer import bundle
 from fnrl.core.trees import named_leaves, take
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError
@@ -96,8 +96,8 @@ def to_torch(params: Tree, module: Any, layers: Any) -> None:
 
 def adam_moments(state: Any, network: str) -> tuple[Tree, Tree]:
     """The first and second moments for an agent's `actor` or `critic`, shaped like its parameters."""
-    optimizer, unravel = getattr(state, f"{network}_optimizer"), ravel_pytree(getattr(state, network))[1]
-    return unravel(optimizer.mu), unravel(optimizer.nu)
+    optimizer, unbundle = getattr(state, f"{network}_optimizer"), bundle(getattr(state, network))[1]
+    return unbundle(optimizer.mu), unbundle(optimizer.nu)
 
 
 def first_gradient(state: Any, network: str) -> Tree:

@@ -4,9 +4,12 @@ import os
 import signal
 
 import gymnasium
+import jax
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 from pettingzoo import ParallelEnv
+
+from fnrl.envs.builtin.cue import Cue
 
 
 class Counting(gymnasium.Env):
@@ -67,6 +70,36 @@ class Walk(gymnasium.Env):
 class Unseeded(Walk):
     def reset(self, *, seed=None, options=None):
         return super().reset(seed=int.from_bytes(os.urandom(4)))
+
+
+class GlobalWalk(Walk):
+    """Uses NumPy's global generator."""
+
+    def reset(self, *, seed=None, options=None):
+        np.random.seed(seed)
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        return super().step(action + np.random.normal())
+
+
+class KeyKeeper:
+    """A JAX env that keeps a key in its state."""
+
+    observation_space, action_space = Box(0, 1, (1,)), Box(-1, 1, (1,))
+
+    def reset(self, key):
+        return {"key": key, "time": 0}, np.zeros(1)
+
+    def step(self, key, state, action):
+        following, own = jax.random.split(state["key"])
+        return (
+            {"key": following, "time": state["time"] + 1},
+            jax.random.uniform(own, (1,)),
+            1,
+            0,
+            state["time"] > 6,
+        )
 
 
 class Snapshotting(gymnasium.Env):
@@ -175,15 +208,11 @@ class TeamCue:
     """A JAX env: each of two agents has a cue of its own to remember."""
 
     def __init__(self, delay):
-        from fnrl.envs.builtin.cue import Cue
-
         self.cue, names = Cue(delay), ("left", "right")
         self.observation_space = dict.fromkeys(names, self.cue.observation_space)
         self.action_space = dict.fromkeys(names, self.cue.action_space)
 
     def reset(self, key):
-        import jax
-
         return self._by_field([self.cue.reset(own) for own in jax.random.split(key)])
 
     def step(self, key, state, actions):

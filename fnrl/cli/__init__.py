@@ -12,7 +12,8 @@ from fnrl.errors import ConfigError, TrainingError
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # `sys.stderr` is looked up each time, because the progress bar replaces it.
-        print(printable(record.getMessage()), file=sys.stderr)
+        with contextlib.suppress(OSError):
+            print(printable(record.getMessage()), file=sys.stderr)
 
 
 def printable(text: str) -> str:

@@ -13,8 +13,8 @@ from fnrl.cli.devices import use_every_core
 from fnrl.config.sources import load_config, parse_overrides, presets, split_overrides
 from fnrl.config.yaml_text import dump_yaml, parse_yaml
 from fnrl.core.tasks import Team
-from fnrl.envs.inspection import inspect_env
-from fnrl.errors import ConfigError, EnvError
+from fnrl.envs.inspection import as_mistake, inspect_env
+from fnrl.errors import ConfigError
 from fnrl.interop.torch_import import import_torch
 from fnrl.runs.api import evaluate, train
 from fnrl.runs.files import to_json
@@ -67,12 +67,9 @@ def plot_command(arguments: Namespace) -> str:
 
 def check_command(arguments: Namespace) -> str:
     config = load_config(arguments.config, parse_overrides(arguments.overrides))
-    try:
-        plan = Plan(config)
-        with contextlib.closing(plan.env):
-            warnings = inspect_env(plan.env)
-    except EnvError as error:
-        raise ConfigError(str(error)) from None
+    plan = Plan(config)
+    with contextlib.closing(plan.env), as_mistake():
+        warnings = inspect_env(plan.env)
     if config.train.init_from:
         with_networks_of(
             Path(config.train.init_from).expanduser(), plan.iteration.agent_shapes, config.run_seeds

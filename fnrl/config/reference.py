@@ -19,8 +19,8 @@ fnrl train sac-pendulum agent.gamma=0.95 network.hidden=256,256 env.kwargs.g=9.8
 
 A misspelt key, a value out of range, a repeated key, and a key of another agent are refused with
 exit status 2. `3e-4`, `1e6`, `1_000_000` and `010` are the decimal numbers that they look like, in
-`env.kwargs` too. Files may be UTF-8 or UTF-16. A config may have {MOST_BYTES:,} bytes, {MOST_DEPTH} levels, and
-{MOST_VALUES:,} values once its aliases are expanded.
+`env.kwargs` too. Files may be UTF-8 or UTF-16. A config may have {MOST_BYTES:,} bytes,
+{MOST_DEPTH} levels, and {MOST_VALUES:,} values once its aliases are expanded.
 
 Keys marked * are numbers in the agent's state: runs that differ only in them share one compilation.
 `ppo` refuses `replay.*`, `train.warmup`, `train.updates_per_step` and `train.update_every`, and its

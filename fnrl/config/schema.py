@@ -65,10 +65,8 @@ class Config(Settings):
 
     def flat(self) -> dict[str, Any]:
         """Every key that applies, by its dotted name."""
-        try:
-            plain = self.plain()
-        except ValueError as error:
-            raise ConfigError(f"`env.kwargs` can hold only what a YAML file can: {error}") from None
+        plain = self.plain()
+        plain["env"] |= self.env.verbatim()
         keys = {
             f"{section}.{key}": value for section in SECTIONS for key, value in plain.pop(section).items()
         }
@@ -85,7 +83,13 @@ class Config(Settings):
         """The keys that would make `other` learn something else, `train.steps` aside."""
         ours, theirs = self.flat(), other.flat()
         keys = [key for key in ours | theirs if key != "train.steps" and not key.startswith(_INCIDENTAL)]
-        return {key: (ours.get(key), theirs.get(key)) for key in keys if ours.get(key) != theirs.get(key)}
+        return {
+            key: (ours.get(key), theirs.get(key)) for key in keys if not _same(ours.get(key), theirs.get(key))
+        }
+
+
+def _same(first: Any, second: Any) -> bool:
+    return first == second or repr(first) == repr(second)  # NaN is not equal to itself
 
 
 def _home_of(name: str) -> str:

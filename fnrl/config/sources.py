@@ -91,11 +91,12 @@ def load_config(source: Source, overrides: Mapping[str, Any] | None = None) -> C
 
 def label(overrides: Mapping[str, Any]) -> str:
     """A folder name that differs whenever the overrides do."""
-    words = [f"{key}={value}" for key, value in sorted(overrides.items())]
+    # Without a callable's address, which is another one in each process.
+    words = [re.sub(r" at 0x[0-9a-fA-F]+", "", f"{key}={value}") for key, value in sorted(overrides.items())]
     text = re.sub(r"[^\w.=+-]+", "_", "_".join(words)).strip("_")
     if text == "_".join(words) and len(text) <= 80:
         return text
-    digest = hashlib.sha256(repr(sorted(overrides.items())).encode()).hexdigest()[:8]
+    digest = hashlib.sha256(repr(words).encode()).hexdigest()[:8]
     return f"{text[:70]}-{digest}"
 
 

@@ -34,17 +34,13 @@ def categories(part: spaces.Space) -> tuple[np.ndarray, np.ndarray] | None:
 
 
 def image_layout(part: spaces.Space) -> str | None:
-    """`hwc`, `chw` or `hw` for a uint8 Box that is large enough to be a picture."""
-    if not isinstance(part, spaces.Box) or part.dtype != np.uint8 or len(part.shape) not in (2, 3):
+    """The axes of a uint8 Box that is large enough to be a picture: s is a stack of frames."""
+    if not isinstance(part, spaces.Box) or part.dtype != np.uint8 or len(part.shape) not in (2, 3, 4):
         return None
-    sides: tuple[int, ...]
-    if len(part.shape) == 2:
-        layout, sides = "hw", part.shape
-    elif part.shape[0] < part.shape[2]:
-        layout, sides = "chw", part.shape[1:]
-    else:
-        layout, sides = "hwc", part.shape[:2]
-    return layout if min(sides) >= _SMALLEST_IMAGE else None
+    shape = part.shape
+    channels_first = len(shape) > 2 and shape[-3] < shape[-1] and shape[-3] != shape[-2]
+    layout = "hw" if len(shape) == 2 else "s" * (len(shape) - 3) + ("chw" if channels_first else "hwc")
+    return layout if min(shape[layout.index(side)] for side in "hw") >= _SMALLEST_IMAGE else None
 
 
 def _check(space: spaces.Space) -> None:
@@ -97,6 +93,12 @@ class Observations:
             if value is None:
                 raise ValueError("got None")
             array = np.array(value, example.dtype)
+            if (
+                array.dtype.kind != "f"
+                and getattr(value, "dtype", None) != array.dtype
+                and (array != value).any()
+            ):
+                raise ValueError(f"got values that {part.dtype} cannot hold")
             if array.shape == batch + example.shape:
                 return array
             if array.size == example.size == 1 and not batch:
@@ -122,8 +124,9 @@ class Observations:
             flat = value.reshape(*batch, -1)
             if layout := image_layout(part):
                 image = value.astype(dtype) / max(int(part.high.max()), 1)
-                image = image[..., None] if layout == "hw" else image
-                images.append(jnp.moveaxis(image, -3, -1) if layout == "chw" else image)
+                sides = [len(batch) + layout.index(side) for side in "hw"]
+                image = jnp.moveaxis(image, sides, (len(batch), len(batch) + 1))
+                images.append(image.reshape(*image.shape[: len(batch) + 2], -1))
                 vectors.append(jnp.zeros((*batch, 0), dtype))
             elif found := categories(part):
                 entry = np.repeat(np.arange(len(found[1])), found[1])

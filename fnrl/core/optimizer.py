@@ -1,13 +1,18 @@
 """One optimiser step, with torch's conventions for clipping and weight decay."""
 
+from collections.abc import Callable, Sequence
 from typing import Annotated, Literal
 
+import jax
 import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 
 from fnrl.core.settings import TRACED, Count, Fraction, NonNegative, Positive, Settings, setting
 from fnrl.core.types import Array, Hyper, Tree
+
+
+_SMALL_LEAF = 2048  # entries. It decides how moments are stored, so it is part of the format.
 
 
 class OptimizerConfig(Settings):
@@ -42,23 +47,40 @@ def lr_factor(config: OptimizerConfig, hyper: Hyper, updates: Array) -> Array | 
     return final + (1 - final) * left
 
 
+def bundle(params: Tree) -> tuple[tuple[Array, ...], Callable[[Sequence[Array]], Tree]]:
+    """The small leaves joined into one vector, then each large leaf; and the way back.
+
+    Adam is one kernel for each array, and joining is worth its copy only for small ones.
+    """
+    leaves, structure = jax.tree.flatten(params)
+    small = [leaf.size <= _SMALL_LEAF for leaf in leaves]
+    vector, unravel = ravel_pytree([leaf for leaf, joined in zip(leaves, small, strict=True) if joined])
+
+    def unbundle(arrays: Sequence[Array]) -> Tree:
+        sources = {True: iter(unravel(arrays[0])), False: iter(arrays[1:])}
+        return jax.tree.unflatten(structure, [next(sources[joined]) for joined in small])
+
+    large = [leaf for leaf, joined in zip(leaves, small, strict=True) if not joined]
+    return (vector.astype(leaves[0].dtype), *large), unbundle
+
+
 def init_optimizer(params: Tree) -> Tree:
-    """Adam's moments as one vector each, in `ravel_pytree` order: one kernel, not one for each layer."""
-    return optax.scale_by_adam().init(ravel_pytree(params)[0])
+    return optax.scale_by_adam().init(bundle(params)[0])
 
 
 def optimizer_step(
     config: OptimizerConfig, role: str, hyper: Hyper, updates: Array, params: Tree, grads: Tree, moments: Tree
 ) -> tuple[Tree, Tree, Array]:
     """Step the `actor`, `critic` or `alpha`. Returns parameters, moments and the unclipped norm."""
-    weights, unravel = ravel_pytree(params)
-    gradient = ravel_pytree(grads)[0]
-    norm = jnp.sqrt(jnp.vdot(gradient, gradient))
+    (weights, unbundle), gradient = bundle(params), bundle(grads)[0]
+    norm = jnp.sqrt(sum(jnp.vdot(part, part) for part in gradient))
     if "max_grad_norm" in hyper and role != "alpha":
-        gradient = gradient * jnp.minimum(1, hyper["max_grad_norm"] / (norm + 1e-6))
-    decay = hyper.get(f"{role}_weight_decay", 0.0) * weights
-    coupled = config.weight_decay_mode == "coupled"
-    adam = optax.scale_by_adam(eps=hyper["adam_epsilon"])
-    direction, moments = adam.update(gradient + decay if coupled else gradient, moments)
+        gradient = optax.tree.scale(jnp.minimum(1, hyper["max_grad_norm"] / (norm + 1e-6)), gradient)
+    decay, coupled = hyper.get(f"{role}_weight_decay", 0.0), config.weight_decay_mode == "coupled"
+    if coupled:
+        gradient = optax.tree.add_scale(gradient, decay, weights)
+    direction, moments = optax.scale_by_adam(eps=hyper["adam_epsilon"]).update(gradient, moments)
+    if not coupled:
+        direction = optax.tree.add_scale(direction, decay, weights)
     rate = hyper[f"{role}_lr"] * lr_factor(config, hyper, updates)
-    return unravel(weights - rate * (direction if coupled else direction + decay)), moments, norm
+    return unbundle(optax.tree.add_scale(weights, -rate, direction)), moments, norm

@@ -1,17 +1,34 @@
 """Which env to train on."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import field_validator, model_validator
+import numpy as np
+from pydantic import BeforeValidator, field_validator, model_validator
 
-from fnrl.core.settings import Count, Natural, Real, Reference, Settings, setting
+from fnrl.core.settings import Count, Natural, Real, Reference, Settings, reference_name, setting
 
 HOST_SUITES = ("gymnasium", "pettingzoo")
 
 
+def _storable(value: Any) -> Any:
+    """`value` as a YAML file will give it back."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, dict):
+        return {_storable(key): _storable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_storable(item) for item in value]
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    raise ValueError(f"cannot hold a {type(value).__name__}: config.yaml must store it. Use `env.factory`")
+
+
+Keywords = Annotated[dict[str, Any], BeforeValidator(lambda kwargs: _storable(kwargs or {}))]
+
+
 class WrapperConfig(Settings):
     name: Reference
-    kwargs: dict[str, Any] = setting({}, "")
+    kwargs: Keywords = setting({}, "")
 
 
 class EnvConfig(Settings):
@@ -24,7 +41,7 @@ class EnvConfig(Settings):
         None,
         "`module:callable` that returns one env, also found in the working directory. It wins over `id`.",
     )
-    kwargs: dict[str, Any] = setting({}, "Passed to the env's constructor.")
+    kwargs: Keywords = setting({}, "Passed to the env's constructor.")
     wrappers: tuple[WrapperConfig, ...] = setting(
         (), "Each is `module:callable`, or `{name: module:callable, kwargs: {...}}`. The first is innermost."
     )
@@ -40,11 +57,6 @@ class EnvConfig(Settings):
         wrappers = wrappers if isinstance(wrappers, list | tuple) else [wrappers] if wrappers else []
         return [each if isinstance(each, dict | WrapperConfig) else {"name": each} for each in wrappers]
 
-    @field_validator("kwargs", mode="before")
-    @classmethod
-    def _empty_section(cls, kwargs: Any) -> Any:
-        return {} if kwargs is None else kwargs
-
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         if not self.id and not self.factory:
@@ -54,6 +66,11 @@ class EnvConfig(Settings):
         if self.action_bounds and self.action_bounds[0] >= self.action_bounds[1]:
             raise ValueError("`env.action_bounds` should be [low, high], with low below high")
         return self
+
+    def verbatim(self) -> dict[str, Any]:
+        """The keys that JSON would alter: it has no infinity, and only text for keys."""
+        wrappers = [{"name": reference_name(each.name), "kwargs": each.kwargs} for each in self.wrappers]
+        return {"kwargs": self.kwargs, "wrappers": wrappers}
 
     @property
     def on_host(self) -> bool:

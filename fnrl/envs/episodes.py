@@ -4,6 +4,7 @@ Pickling loses the state of many envs. So every episode starts from a seed of it
 restored by replaying its actions, or from the env's own snapshot.
 """
 
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from fnrl.core.trees import take
 from fnrl.core.types import Tree
 from fnrl.envs.base import TRAINING, Outcome, episode_seed
 from fnrl.envs.pool import LocalPool, WorkerPool
+from fnrl.errors import EnvError
 
 LONGEST_REPLAY = 100_000  # steps of one episode; an endless one must not fill the memory
 
@@ -28,6 +30,7 @@ class Episodes:
         self.numbers = [0] * len(self.streams)
         self.steps = [0] * len(self.streams)
         self.actions: list[list[Tree]] = [[] for _ in self.streams]
+        self.returns = np.zeros((len(self.streams), *task.reward_shape))
         self.consistent = True  # false while some copies may be a step ahead of the record
 
     def start(self) -> list[Tree]:
@@ -43,6 +46,7 @@ class Episodes:
                 outcomes[copy] = outcomes[copy]._replace(observation=observation)
         for copy, action in enumerate(actions):
             self.steps[copy] += 1
+            self.returns[copy] += outcomes[copy].reward
             if self.steps[copy] <= LONGEST_REPLAY:
                 self.actions[copy].append(action)
         for copy in over:
@@ -61,6 +65,7 @@ class Episodes:
                 arrays[f"snapshot_{index}"] = np.frombuffer(snapshot + b"\0", np.uint8)
         return arrays | {
             "numbers": np.array([self.numbers[copy] for copy in copies]),
+            "returns": self.returns[copies].copy(),
             "steps": np.array([self.steps[copy] for copy in copies]),
         }
 
@@ -74,29 +79,37 @@ class Episodes:
             length, wanted = min(self.steps[copy], LONGEST_REPLAY), take(observations, index)
             self.actions[copy] = [take(logged, offset + step) for step in range(length)]
             offset += length
-            if f"snapshot_{index}" in record:
-                snapshot = record[f"snapshot_{index}"].tobytes()[:-1]
-                self._one(copy, "restore", self._seed(copy), snapshot, self.steps[copy], wanted)
-            elif length < self.steps[copy] or not self._replays_to(copy, wanted):
+            self.returns[copy] = record["returns"][index]
+            if not self._comes_back(copy, wanted, record.get(f"snapshot_{index}")):
                 self._next_episode(copy)
                 lost[copy] = self._one(copy, "reset", self._seed(copy))
         return lost
 
+    def _comes_back(self, copy: int, wanted: Tree, snapshot: np.ndarray | None) -> bool:
+        try:
+            if snapshot is None:
+                return self.steps[copy] <= LONGEST_REPLAY and self._replays_to(copy, wanted)
+            self._one(copy, "restore", self._seed(copy), snapshot.tobytes()[:-1], self.steps[copy], wanted)
+        except EnvError as error:
+            logging.getLogger("fnrl").warning("While restoring it, %s", error)
+            return False
+        return True
+
     def _replays_to(self, copy: int, wanted: Tree) -> bool:
-        observation = self._one(copy, "reset", self._seed(copy))
+        observation, total = self._one(copy, "reset", self._seed(copy)), np.zeros_like(self.returns[copy])
         for action in self.actions[copy]:
             outcome = self._one(copy, "step", action)
             if outcome.over:
                 return False
-            observation = outcome.observation
-        return jax.tree.all(jax.tree.map(np.array_equal, observation, wanted))
+            observation, total = outcome.observation, total + outcome.reward
+        return jax.tree.all(jax.tree.map(np.array_equal, (observation, total), (wanted, self.returns[copy])))
 
     def _one(self, copy: int, method: str, *arguments: Any) -> Any:
         return self.pool.call(method, [(copy, arguments)])[0]
 
     def _next_episode(self, copy: int) -> None:
         self.numbers[copy] += 1
-        self.steps[copy], self.actions[copy] = 0, []
+        self.steps[copy], self.returns[copy], self.actions[copy] = 0, 0, []
 
     def _seed(self, copy: int, ahead: int = 0) -> int:
         seed, index = self.streams[copy]

@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium import wrappers
 
 from fnrl.core.tasks import Solo, Task, Team, TeamObservation
 from fnrl.core.types import Tree
@@ -17,6 +18,9 @@ _OLD_API = (
     "the env has the old Gym interface. `step` must return (observation, reward, terminated, truncated, "
     "info), and `reset(seed=...)` must return (observation, info)."
 )
+
+
+_TRANSPARENT = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
 
 
 def _call(method: Callable[..., Any], values: int, *arguments: Any, **keywords: Any) -> Any:
@@ -61,10 +65,16 @@ class HostEnv(ABC):
         layer = self.env
         while layer is not None:
             yield layer
-            layer = vars(layer).get("env", vars(layer).get("aec_env"))
+            layer = vars(layer).get("env")
 
     def _hook(self, name: str) -> Any:
-        return next((getattr(layer, name) for layer in self._layers() if hasattr(type(layer), name)), None)
+        """A method of the env, unless it lies under a wrapper whose own state it would miss."""
+        for layer in self._layers():
+            if hasattr(type(layer), name):
+                return getattr(layer, name)
+            if type(layer) not in _TRANSPARENT:
+                return None
+        return None
 
     def snapshot(self) -> bytes | None:
         """The env's own snapshot, if it has `fnrl_snapshot` and `fnrl_restore` methods."""

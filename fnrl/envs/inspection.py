@@ -1,5 +1,7 @@
 """Steps an env with random actions, to find its mistakes before anything compiles."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -10,7 +12,7 @@ from fnrl.core.types import Tree
 from fnrl.envs.host import HostEnv
 from fnrl.envs.jax_env import PackedJaxEnv
 from fnrl.envs.make import Env
-from fnrl.errors import ConfigError
+from fnrl.errors import ConfigError, EnvError
 
 
 def random_action(task: Task, generator: np.random.Generator) -> Tree:
@@ -24,6 +26,15 @@ def random_action(task: Task, generator: np.random.Generator) -> Tree:
         )
 
     return draw(task.actions) if isinstance(task, Solo) else task.stack(lambda group, _: draw(group.actions))
+
+
+@contextlib.contextmanager
+def as_mistake() -> Iterator[None]:
+    """An env that raises before training starts is a mistake in it, not a run that failed."""
+    try:
+        yield
+    except EnvError as error:
+        raise ConfigError(str(error)) from error
 
 
 def try_one_step(env: Env) -> None:

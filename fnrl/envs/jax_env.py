@@ -1,5 +1,6 @@
 """Envs written in JAX: the protocol, and the adapter that steps copies of one."""
 
+from functools import cached_property
 from typing import Any, Protocol
 
 import jax
@@ -35,9 +36,8 @@ def _cast(codec: Observations, observation: Tree) -> Tree:
     return map_parts(cast, codec.space, codec.example, observation)
 
 
-def _strong(state: Tree) -> Tree:
-    """Without weak types, which would differ between `reset` and `step`."""
-    return jax.tree.map(lambda leaf: jax.lax.convert_element_type(leaf, jnp.asarray(leaf).dtype), state)
+def _is_key(leaf: Any) -> bool:
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 class PackedJaxEnv:
@@ -61,14 +61,13 @@ class PackedJaxEnv:
     def reset(self, key: Key) -> tuple[Tree, Tree]:
         inner, observation = self.env.reset(key)
         present = jnp.ones(self.task.reward_shape, bool)
-        return {"inner": _strong(inner), "present": present}, self._pack(inner, observation, present)
+        return {"inner": self._to_arrays(inner), "present": present}, self._pack(inner, observation, present)
 
     def step(self, key: Key, state: Tree, action: Tree) -> tuple[Tree, Outcome]:
         """Never resets."""
         task, present = self.task, state["present"]
         action = task.unstack(action) if isinstance(task, Team) else action
-        inner, observation, *results = self.env.step(key, state["inner"], action)
-        inner = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), _strong(inner), state["inner"])
+        inner, observation, *results = self.env.step(key, self._from_arrays(state["inner"]), action)
         if isinstance(task, Team):
             results = [jnp.stack([jnp.reshape(each[name], ()) for name in task.names]) for each in results]
         reward, terminated, truncated = (
@@ -80,7 +79,7 @@ class PackedJaxEnv:
             self._pack(inner, observation, here) for here in (present & ~terminated, staying)
         )
         outcome = Outcome(following, reward, terminated, truncated, ~staying.any(), current)
-        return {"inner": inner, "present": staying}, outcome
+        return {"inner": self._to_arrays(inner), "present": staying}, outcome
 
     def reset_copies(self, key: Key, count: int) -> tuple[Tree, Tree]:
         return jax.vmap(self.reset)(jax.random.split(key, count))
@@ -100,6 +99,24 @@ class PackedJaxEnv:
 
     def close(self) -> None:
         pass
+
+    @cached_property
+    def _state_types(self) -> Tree:
+        return jax.eval_shape(lambda: self.env.reset(jax.random.key(0))[0])
+
+    def _to_arrays(self, inner: Tree) -> Tree:
+        """Plain arrays that a checkpoint can hold, in the same dtypes after `reset` and `step`."""
+
+        def plain(leaf: Any, like: Any) -> Any:
+            return jax.random.key_data(leaf) if _is_key(like) else jnp.array(leaf, like.dtype)
+
+        return jax.tree.map(plain, inner, self._state_types)
+
+    def _from_arrays(self, arrays: Tree) -> Tree:
+        def typed(leaf: Any, like: Any) -> Any:
+            return jax.random.wrap_key_data(leaf, dtype=like.dtype) if _is_key(like) else leaf
+
+        return jax.tree.map(typed, arrays, self._state_types)
 
     def _pack(self, inner: Tree, observation: Tree, present: Any) -> Tree:
         task = self.task

@@ -91,7 +91,7 @@ def evaluate(
     seeds = [each for each in saved_seeds(folder, best) if each not in failed] if seed is None else []
     policies = {each: load_policy(folder, seed=each, best=best) for each in seeds or [first]}
     example = next(iter(policies.values()))
-    with contextlib.closing(make_env(config.env)) as env:
+    with contextlib.closing(make_env(config.env, config.needs_env_state)) as env:
         check_same_spaces(example._task, env.task)
         evaluator, purpose = (
             Evaluator(env, example._agent, config.eval.max_steps),

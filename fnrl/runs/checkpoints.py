@@ -54,10 +54,7 @@ class Checkpoints:
         steps = self.steps()
         for step in reversed(steps):
             path = self.folder / str(step)
-            try:
-                manifest = read_json(path / "manifest.json")
-            except ConfigError:
-                manifest = {}
+            manifest = self._manifest(path)
             if isinstance(manifest.get("format_version"), int):
                 check_format(manifest["format_version"], FORMAT_VERSION, str(path))
             if not (damage := next(self._damage(path, manifest), None)):
@@ -82,6 +79,8 @@ class Checkpoints:
             one_database = not glob.has_magic(str(partial.resolve()))
             with ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_ocdbt=one_database)) as checkpointer:
                 checkpointer.save(partial.resolve() / "arrays", arrays)
+            for note in partial.glob("arrays/commit_success.txt"):
+                note.write_bytes(b"")  # it holds the absolute path, and folders get shared
             files = {
                 p.relative_to(partial).as_posix(): _checksum(p) for p in partial.rglob("*") if p.is_file()
             }
@@ -99,6 +98,14 @@ class Checkpoints:
         for old in [each for each in self.steps() if each <= step][:-keep]:
             self._remove(old)
 
+    def finish_interrupted_save(self) -> None:
+        """A save that was whole, but killed before it took its name, may have replaced an older one."""
+        for partial in self.folder.glob(f"*[0-9]{PARTIAL}"):
+            if not partial.with_suffix("").exists() and not any(
+                self._damage(partial, self._manifest(partial))
+            ):
+                partial.rename(partial.with_suffix(""))
+
     def remove_after(self, step: int) -> None:
         for later in self.steps():
             if later > step:
@@ -111,6 +118,13 @@ class Checkpoints:
     def _remove(self, step: int) -> None:
         if (self.folder / str(step)).exists():  # renamed first, so that half of it is never found
             shutil.rmtree((self.folder / str(step)).rename(self.folder / f"{step}.old{PARTIAL}"))
+
+    @staticmethod
+    def _manifest(path: Path) -> dict[str, Any]:
+        try:
+            return read_json(path / "manifest.json")
+        except ConfigError:
+            return {}
 
     @staticmethod
     def _damage(path: Path, manifest: dict[str, Any]) -> Iterator[str]:

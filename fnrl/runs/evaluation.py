@@ -1,6 +1,8 @@
 """Plays a policy deterministically, on an env and seeds that training never uses."""
 
-from collections.abc import Callable
+import contextlib
+import random
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -31,6 +33,17 @@ class Score(NamedTuple):
         return {str(name): float(own) for name, own in zip(self.names, self.returns.mean(0), strict=False)}
 
 
+@contextlib.contextmanager
+def _global_generators_kept() -> Iterator[None]:
+    """An env that seeds or draws from them would otherwise change its training copies' episodes."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+
+
 class Evaluator:
     """Every episode has a seed of its own and is played to its end, so short ones are not favoured."""
 
@@ -45,7 +58,8 @@ class Evaluator:
         seeds = [episode_seed(seed, purpose, 0, episode) for episode in range(episodes)]
         if isinstance(self.env, HostEnv):
             params, carry = jax.device_put((params, jax.jit(self.agent.initial_carry)()))
-            played = [self._play_on_host(self.env, params, carry, own) for own in seeds]
+            with _global_generators_kept():
+                played = [self._play_on_host(self.env, params, carry, own) for own in seeds]
             returns, lengths, over = map(np.array, zip(*played, strict=True))
         else:
             returns, lengths, over = jax.device_get(self._play_all(params, np.array(seeds, np.uint32)))

@@ -12,7 +12,7 @@ from fnrl.agents.build import build_agent
 from fnrl.config.schema import Config
 from fnrl.core.trees import byte_size
 from fnrl.envs.episodes import Episodes
-from fnrl.envs.inspection import try_one_step
+from fnrl.envs.inspection import as_mistake, try_one_step
 from fnrl.envs.jax_env import PackedJaxEnv
 from fnrl.envs.make import make_env
 from fnrl.envs.pool import make_pool
@@ -66,7 +66,8 @@ class Plan:
         self.updates = self.schedule.updates_by(self.iterations)
         self.replay_bytes = byte_size(example) * buffer.length * copies
         self._check_limits()
-        try_one_step(self.env)
+        with as_mistake():
+            try_one_step(self.env)
 
     @property
     def run_bytes(self) -> int:
@@ -79,7 +80,11 @@ class Plan:
         env = self.config.env
         pool = make_pool(env, self.config.needs_env_state, len(members) * env.count)
         episodes = Episodes(pool, self.task, [member.seed for member in members], env.count)
-        return HostDriver(self.iteration, self.schedule, members, episodes)
+        try:
+            return HostDriver(self.iteration, self.schedule, members, episodes)
+        except BaseException:
+            pool.close()  # workers ignore SIGTERM, so Python would wait for them at exit
+            raise
 
     def _check_limits(self) -> None:
         config, schedule = self.config, self.schedule

@@ -1,5 +1,6 @@
 """Progress on standard error: a bar on a terminal, plain lines anywhere else."""
 
+import contextlib
 import datetime
 import sys
 import time
@@ -33,7 +34,8 @@ class Progress:
         if self._bar is not None:
             self._bar.update(self._task, completed=step, description=text, refresh=True)
         elif self._shown and (now - self._last_line > _SECONDS_BETWEEN_LINES or step == self._total):
-            print(text, file=sys.stderr, flush=True)
+            with contextlib.suppress(OSError):  # a closed pipe must not end a run
+                print(text, file=sys.stderr, flush=True)
             self._last_line = now
 
     def close(self) -> None:

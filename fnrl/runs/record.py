@@ -1,5 +1,6 @@
 """What one run folder is told as training goes on: rows, policies, checkpoints and the summary."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from fnrl.runs.checkpoints import Checkpoint
 from fnrl.runs.evaluation import Score
 from fnrl.runs.folder import RunFolder, read_summary
 from fnrl.runs.metrics_log import MetricsLog
-from fnrl.runs.policy import policy_path, save_policy
+from fnrl.runs.policy import policy_path, read_policy_file, save_policy, saved_seeds
 
 
 def new_progress(config: Config) -> dict[str, Any]:
@@ -38,12 +39,17 @@ class Record:
         self.folder = RunFolder(path, config)
         self.log: MetricsLog | None = None
         try:
+            self.folder.checkpoints.finish_interrupted_save()
             self.folder.check_same_run()
             self.checkpoint: Checkpoint | None = self.folder.checkpoints.newest()
             self.progress = self.checkpoint.progress if self.checkpoint else new_progress(config)
             self.progress.setdefault("arrays", [])
             copies = config.env.count
             self.last_step = -(-config.train.steps // copies) * copies
+            if not self.checkpoint and saved_seeds(path) and not self.finished:
+                raise ConfigError(
+                    f"{path} has policies but no checkpoint to go on from. Choose another folder."
+                )
             if self.progress["step"] > self.last_step:
                 raise ConfigError(
                     f"{path} is already at step {self.progress['step']:,}, past `train.steps`. "
@@ -55,7 +61,9 @@ class Record:
 
     @property
     def finished(self) -> bool:
-        return self.progress["step"] == self.last_step and read_summary(self.path).get("status") == "finished"
+        summary = read_summary(self.path) if (self.path / "summary.json").exists() else {}
+        reached = self.progress["step"] if self.checkpoint else summary.get("steps")
+        return reached == summary.get("steps") == self.last_step and summary["status"] == "finished"
 
     @property
     def position(self) -> Any:
@@ -71,6 +79,11 @@ class Record:
         )
 
     def begin(self) -> None:
+        for run in self.progress["runs"]:  # the best policy may be from steps that came after the checkpoint
+            with contextlib.suppress(ConfigError):
+                run["best_return"] = read_policy_file(policy_path(self.path, run["seed"], best=True))[0][
+                    "return"
+                ]
         self.write_summary("running")  # first, because it marks the folder as a run's
         self.folder.write_config()
         self.folder.checkpoints.clear_leftovers()

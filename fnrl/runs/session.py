@@ -15,7 +15,7 @@ import numpy as np
 
 from fnrl.core.trees import take
 from fnrl.core.types import Tree
-from fnrl.errors import Diverged, EnvError, TrainingError
+from fnrl.errors import Diverged, TrainingError
 from fnrl.runs.evaluation import Evaluator
 from fnrl.runs.metrics_log import Row, summarize
 from fnrl.runs.plan import Plan
@@ -26,6 +26,7 @@ from fnrl.runs.signals import Interrupted, StopRequest
 from fnrl.runs.stored_state import arrays_of, filled_part, join_runs, restore_state, with_networks_of
 from fnrl.training.driver import Member, only
 from fnrl.training.iteration import FAULTS
+from fnrl.training.placement import release_memory
 
 log = logging.getLogger("fnrl")
 _CHUNK_SECONDS = 0.5
@@ -65,6 +66,7 @@ class Session:
         self._saved_step = records[0].progress["step"] if records[0].checkpoint else None
         self._recent_return: float | None = None
         self._stopped_by_callback = self._warned_of_cap = False
+        self._writing = False  # true while the folder is ahead of the records' progress
 
     def run(self) -> None:
         self._clock = began = time.perf_counter()
@@ -75,6 +77,7 @@ class Session:
             resuming = "iteration" in self.records[0].progress["arrays"]  # an import holds only networks
             initial = None if resuming else self._initial_networks()
             self.driver.compile(fresh=not resuming)
+            release_memory()
             for record in self.records:
                 record.progress["compile_seconds"] += time.perf_counter() - began
             with self.stop:
@@ -108,13 +111,11 @@ class Session:
     def _fail(self, error: Exception) -> None:
         """After an error in an env or a callback the state is still good, so it is saved."""
         try:
-            if isinstance(error, EnvError) or not isinstance(
-                error, TrainingError | OSError | jax.errors.JaxRuntimeError
-            ):
+            if not self._writing and not isinstance(error, Diverged | jax.errors.JaxRuntimeError):
                 self._check_faults()
                 self._save()
                 log.warning("Saved what was learnt, at step %s.", f"{self.step:,}")
-        except TrainingError as second:
+        except (TrainingError, OSError) as second:
             log.warning("Nothing more was saved: %s", second)
         with contextlib.suppress(OSError):
             for record in self.records:
@@ -126,7 +127,9 @@ class Session:
         while True:
             final = driver.done == self.plan.iterations
             log_due, eval_due = (final or schedule.reaches_multiple(driver.done, each) for each in intervals)
-            if (log_due or eval_due) and self.records[0].progress["reported_step"] < self.step:
+            unscored = any(run.get("evaluated_step") != self.step for _, _, run in self._healthy())
+            unreported = self.records[0].progress["reported_step"] < self.step
+            if ((log_due or eval_due) and unreported) or (final and unscored and config.eval.episodes):
                 self._report(eval_due and config.eval.episodes > 0)
             progress.show(self.step, self._recent_return)
             if final or self._stopped_by_callback:
@@ -187,6 +190,7 @@ class Session:
             for i, _, run in self._healthy()
             if evaluate
         }
+        self._writing = True
         tally, rows = self.driver.read(lambda state: state.tally), {}
         for index, record, run in self._healthy():
             row = {"step": self.step, "seed": run["seed"], "updates": record.progress["updates"]}
@@ -207,6 +211,7 @@ class Session:
         self.driver.write(only(tally=jax.tree.map(np.zeros_like, tally)))
         for record in self.records:
             record.progress["reported_step"] = self.step
+        self._writing = False
         if returns := [row["episode_return"] for row in rows.values() if "episode_return" in row]:
             self._recent_return = float(np.mean(returns))
         self._saved_step = None if self._saved_step == self.step else self._saved_step
@@ -219,13 +224,14 @@ class Session:
     def _save(self) -> None:
         if self._saved_step == self.step:
             return
+        self._writing = True
         state = self.driver.peek(lambda state: state)
         state = state if self.config.on_policy else filled_part(state, self.config.replay.save)
         policies = self._policies()
         for record, span in zip(self.records, self.spans, strict=True):
             episodes = {_EPISODES + name: array for name, array in self.driver.env_record(span).items()}
             record.save(arrays_of(state, span) | episodes, self.plan.task, policies[span])
-        self._saved_step = self.step
+        self._saved_step, self._writing = self.step, False
 
     def _initial_networks(self) -> Callable[[Tree], Tree] | None:
         """Checked before compiling; applied to the agents once they are initialised."""
@@ -241,6 +247,9 @@ class Session:
         self._saved_step = None
         if initial is not None:
             self.driver.write(only(agent=initial(self.driver.read(lambda state: state.agent))))
+            if not self.plan.schedule.is_random(0):  # the first actions came from the networks just replaced
+                observation = self.driver.read(lambda state: state.observation)
+                self.driver.restart(np.ones((len(self.runs), self.config.env.count), bool), observation)
 
     def _restore(self) -> None:
         driver, parts, envs = self.driver, [], []
@@ -264,9 +273,7 @@ class Session:
             )
         driver.schedule = dataclasses.replace(driver.schedule, paused_until=progress["paused_until"])
         if lost := driver.restore_envs(envs):
-            reason = (
-                f"{len(lost)} env copies did not return to their saved observation, and start a new episode"
-            )
+            reason = f"{len(lost)} env copies could not be restored, and start a new episode"
             self._note_inexact(list(dict.fromkeys(self.runs[index][0] for index in lost)), reason)
 
     def _note_inexact(self, records: Sequence[Record], reason: str) -> None:

@@ -55,6 +55,14 @@ class Driver(ABC):
     def write(self, state: RunState) -> None:
         """Replace the state by NumPy arrays. A field that is `None` stays as it is."""
 
+    def restart(self, copies: np.ndarray, observation: Tree) -> None:
+        """The `copies` (`[runs, copies]` flags) begin an episode at `observation`, and choose again."""
+        restart = self.placement.over_runs(
+            lambda own, random: self.iteration.restart(own[0], own[1], own[2], random)
+        )
+        own = self.placement.put((self.peek(lambda state: state), copies, observation))
+        self.write(self.placement.fetch(jax.jit(restart)(own, self.schedule.is_random(self.done))))
+
     def env_record(self, runs: slice) -> dict[str, np.ndarray]:
         """What restores the envs of `runs`, beyond the state."""
         return {}

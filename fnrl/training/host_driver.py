@@ -180,11 +180,7 @@ class HostDriver(Driver):
         if starts:
             rows = [starts.get(index, take(observations, copy)) for index, copy in enumerate(self._copies)]
             lost = self._stack([np.array(index in starts) for index in range(len(rows))])
-            own = self.placement.put((self.read(lambda state: state), lost, self._stack(rows)))
-            restart = self.placement.over_runs(
-                lambda own, random: self.iteration.restart(own[0], own[1], own[2], random)
-            )
-            self.write(self.placement.fetch(jax.jit(restart)(own, self.schedule.is_random(self.done))))
+            self.restart(lost, self._stack(rows))
         return [self._copies[index][0] for index in starts]
 
     def close(self) -> None:

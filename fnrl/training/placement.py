@@ -1,6 +1,7 @@
 """Several runs in one program: vmapped on a device, and shared out among devices."""
 
 import contextlib
+import ctypes
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -88,6 +89,12 @@ def _compile(lowered: Any, cpu_options: dict[str, Any]) -> Any:
         with contextlib.suppress(jax.errors.JaxRuntimeError):  # an XLA that has dropped an option
             return lowered.compile(cpu_options)
     return lowered.compile()
+
+
+def release_memory() -> None:
+    """glibc keeps the hundreds of megabytes that the compiler has freed, unless it is asked."""
+    with contextlib.suppress(AttributeError, OSError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def compile_together(start: Program | None, programs: Sequence[Program]) -> tuple[Any, list[Any]]:

@@ -119,7 +119,7 @@ def test_sharing_parameters_averages_the_agents_gradients():
     roles = ("actor", "critic", "target_actor", "target_critic")
     apart = start(separate)._replace(**{role: copies(getattr(state, role)) for role in roles})
     ours, theirs = jax.jit(shared.update)(state, batch, KEY), jax.jit(separate.update)(apart, batch, KEY)
-    assert_close(ours[0].actor_optimizer[0].mu, theirs[0].actor_optimizer[0].mu.mean(0))
+    assert_close(ours[0].actor_optimizer[0].mu[0], theirs[0].actor_optimizer[0].mu[0].mean(0))
     assert_close(ours[1]["critic_loss"], theirs[1]["critic_loss"])
 
 

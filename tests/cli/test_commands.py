@@ -79,18 +79,10 @@ def test_a_mistake_exits_with_2_and_no_traceback(words, message, capsys):
     assert not printed.out
 
 
-def test_an_envs_exception_exits_with_1_and_shows_its_traceback(capsys):
-    assert (
-        main(
-            [
-                "train",
-                "ddpg-pendulum",
-                "env.factory=tests.toy_envs:Walk",
-                "env.kwargs={trouble: raise, at: 1}",
-            ]
-        )
-        == 1
-    )
+@pytest.mark.parametrize(("step", "status"), [(1, 2), (5, 1)])
+def test_an_envs_exception_shows_its_traceback_and_is_a_mistake_only_before_training(step, status, capsys):
+    env = ["env.factory=tests.toy_envs:Walk", f"env.kwargs={{trouble: raise, at: {step}}}"]
+    assert main(["train", "ddpg-pendulum", *env, *QUICK]) == status
     assert 'toy_envs.py", line' in capsys.readouterr().err
 
 

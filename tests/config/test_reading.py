@@ -59,6 +59,15 @@ def test_overrides_as_people_type_them(tmp_path):
     assert load(tmp_path, dump_yaml(config.stored())) == config
 
 
+def test_env_kwargs_are_stored_as_they_were_given_or_refused(tmp_path):
+    config = load(tmp_path, CLEAN, "env.kwargs={z: [0.7, .inf], r: {0: 1.5}, n: .nan, s: '1e3'}")
+    again = load(tmp_path, dump_yaml(config.stored()))
+    assert repr(again.env.kwargs) == "{'z': [0.7, inf], 'r': {0: 1.5}, 'n': nan, 's': '1e3'}"
+    assert not again.differences(config)
+    with pytest.raises(fnrl.ConfigError, match="cannot hold a range"):
+        load_config("sac-pendulum", {"env.kwargs.goals": range(3)})
+
+
 BOMB = "a0: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(
     f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 8}]\n" for i in range(12)
 )
@@ -122,4 +131,5 @@ def test_default_folders_differ_whenever_the_overrides_do():
     folders = [default_out("sac-pendulum", overrides) for overrides in changes]
     assert [str(folder) for folder in folders[:2]] == ["runs/sac-pendulum", "runs/sac-pendulum-seed=1"]
     assert len(set(folders)) == len(changes)
+    assert "0x" not in str(default_out("sac-pendulum", {"env.factory": load}))
     assert all(len(folder.parts) == 2 for folder in folders)

@@ -110,6 +110,18 @@ def test_features_follow_the_spaces_order_and_scale_images_once():
     assert_allclose(image, np.full((8, 9, 3), 0.2), rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("shape", "seen"), [((9, 8), (9, 8, 1)), ((4, 9, 8, 3), (9, 8, 12)), ((10, 10, 26), (10, 10, 26))]
+)
+def test_pictures_reach_the_cnn_with_their_channels_last(shape, seen):
+    assert Observations(spaces.Box(0, 255, shape, np.uint8)).feature_shapes().images[0].shape == seen
+
+
+def test_values_that_an_integer_space_cannot_hold_are_refused():
+    with pytest.raises(ConfigError, match="uint8 cannot hold"):
+        Observations(spaces.Box(0, 255, (2,), np.uint8)).cast(np.array([0.4, 0.9]))
+
+
 def test_a_space_survives_json_with_its_key_order():
     restored = restore_space(describe_space(NESTED))
     assert restored == NESTED

@@ -136,8 +136,8 @@ class Pair:
                 adam = learner.alpha_optimizer.adam.state[learner.log_alpha]
                 ours[f"{index}.alpha"] = (
                     np.exp(state.log_alpha),
-                    state.alpha_optimizer.mu[0],
-                    state.alpha_optimizer.nu[0],
+                    state.alpha_optimizer.mu[0][0],
+                    state.alpha_optimizer.nu[0][0],
                 )
                 theirs[f"{index}.alpha"] = learner.log_alpha.exp(), adam["exp_avg"], adam["exp_avg_sq"]
         return ours, theirs

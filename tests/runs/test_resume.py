@@ -6,7 +6,7 @@ import pytest
 
 import fnrl
 from fnrl.runs.checkpoints import Checkpoints
-from tests.running import assert_same_state, rows, saved, tiny, train
+from tests.running import assert_same_state, replay, rows, saved, tiny, train
 from tests.toy_envs import Walk
 
 MEMORY = {"memory": "lstm", "memory_size": 4, "encoder": [], "previous_reward": True}
@@ -19,6 +19,7 @@ RUNS = {
     "maddpg on mpe2": tiny({"id": "mpe/simple_speaker_listener-v4"}, "maddpg"),
     "ppo in mid-rollout": tiny("Walk", {"name": "ppo", "rollout_length": 16, "epochs": 2}),
     "masac on a built-in env": tiny({"suite": "builtin", "id": "simple_spread-v4"}, "masac"),
+    "a JAX env that keeps a key": tiny({"suite": "jax", "factory": "tests.toy_envs:KeyKeeper"}),
     "an env's own snapshot": tiny(
         {
             "factory": "tests.toy_envs:Snapshotting",
@@ -176,6 +177,58 @@ def test_an_env_that_cannot_be_restored_starts_a_new_episode_and_says_so(caplog)
     assert (after["replay.rows.observation"][:, :, :30] == before["replay.rows.observation"]).all()
     assert after["replay.rows.truncated"][0, 0, 29]
     assert after["agent.updates"] == 21
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        {"factory": "tests.toy_envs:Walk", "wrappers": ["gymnasium.wrappers:NormalizeReward"]},
+        {"factory": "tests.toy_envs:Snapshotting", "wrappers": ["gymnasium.wrappers:NormalizeObservation"]},
+        {"factory": "tests.toy_envs:Snapshotting"},
+    ],
+    ids=["a wrapper's rewards", "a wrapper over a snapshot", "a restore that raises"],
+)
+def test_state_that_does_not_come_back_is_noticed(env, monkeypatch):
+    train(tiny(env), {"train.steps": 60, "eval.episodes": 0})
+    monkeypatch.delattr("tests.toy_envs.Snapshotting.fnrl_restore")
+    assert len(train(tiny(env), {"train.steps": 61, "eval.episodes": 0}).summary["inexact_resumes"]) == 1
+
+
+def test_evaluation_leaves_the_global_generators_of_a_training_env_alone():
+    for out, every in (("quiet", 0), ("busy", 7)):
+        train(tiny("GlobalWalk"), {"eval.every": every}, out)
+    assert_same_state("quiet", "busy")
+
+
+def test_a_run_whose_checkpoints_were_deleted_is_never_started_again(run):
+    shutil.rmtree(run / "checkpoints")
+    before = files(run)
+    train(tiny())
+    with pytest.raises(fnrl.ConfigError, match="no checkpoint to go on from"):
+        train(tiny(), {"train.steps": 100})
+    assert files(run) == before
+
+
+def test_a_whole_save_that_was_killed_before_taking_its_name_is_used(run):
+    (run / "checkpoints/80").rename(run / "checkpoints/80.partial")
+    assert train(tiny(), callbacks=[lambda _: pytest.fail("it trained again")]).summary["steps"] == 80
+
+
+def test_a_callbacks_exception_saves_first():
+    def upload(report):
+        raise ConnectionError
+
+    with pytest.raises(ConnectionError):
+        train(tiny(), callbacks=[upload])
+    assert Checkpoints(Path("run")).steps() == [20]
+
+
+def test_the_first_action_after_init_from_is_the_loaded_networks(run):
+    overrides = {"train.warmup": 0, "train.steps": 1, "agent.noise_scale": 0, "seed": 5}
+    train(tiny(), overrides | {"train.init_from": "run"}, "new")
+    stored = replay("new")
+    expected = fnrl.load_policy("run").act(stored["observation"][0, 0], {})[0]
+    assert stored["action"][0, 0] == pytest.approx(expected, abs=1e-6)
 
 
 def test_without_saved_replay_updates_wait_for_new_steps():

@@ -34,7 +34,9 @@ def own(params, index):
 
 
 def assert_first_gradient(optimizer, index, expected):
-    chex.assert_trees_all_close(optimizer[index].mu[0] / 0.1, ravel_pytree(expected)[0], rtol=1e-4, atol=1e-6)
+    chex.assert_trees_all_close(
+        optimizer[index].mu[0][0] / 0.1, ravel_pytree(expected)[0], rtol=1e-4, atol=1e-6
+    )
 
 
 def test_only_the_ended_agents_target_is_its_reward(case):

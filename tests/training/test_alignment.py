@@ -66,6 +66,7 @@ def test_agents_that_leave_and_join():
     assert result.summary["runs"][0]["agent_returns"] == {"a": 3, "b": 15, "c": 15}
     assert (rows("run")[-1]["episode_return/a"], rows("run")[-1]["episode_return"]) == (3, 11)
 
+    assert fnrl.evaluate("run")["return"] == 11
     policy = fnrl.load_policy("run")
     action, _ = policy.act({"b": [3], "c": [3]}, policy.initial_carry(), reward={"b": 3})
     assert action.keys() == {"b", "c"}
