@@ -95,15 +95,14 @@ def baselines(package: str, algorithm: str, width: int, batch: int, steps: int) 
     serve(lambda: learn(steps), compile_seconds=time.perf_counter() - began if package == "sbx" else 0)
 
 
-def rejax(algorithm: str, width: int, batch: int, steps: int, seeds: int = 1) -> None:
+def rejax(algorithm: str, width: int, batch: int, steps: int, capacity: int) -> None:
     import jax
     import rejax
 
-    # Its steps slow down as its buffer grows, so it gets a small one. The others get 1,000,000.
     common = {
         "env": "Pendulum-v1",
         "batch_size": batch,
-        "buffer_size": 10**4,
+        "buffer_size": capacity,
         "fill_buffer": WARMUP,
         "num_envs": 1,
     }
@@ -116,16 +115,11 @@ def rejax(algorithm: str, width: int, batch: int, steps: int, seeds: int = 1) ->
         layers = {"hidden_layer_sizes": (width, width), "activation": jax.nn.relu}
         trainer = trainer.replace(actor=trainer.actor.clone(**layers), critic=trainer.critic.clone(**layers))
     trainer = trainer.replace(eval_callback=lambda *_: ())
-    init, train, key = (
-        trainer.init_state,
-        lambda state: trainer.train(train_state=state)[0],
-        jax.random.PRNGKey(0),
-    )
-    if seeds > 1:
-        init, train, key = jax.vmap(init), jax.vmap(train), jax.random.split(key, seeds)
     began = time.perf_counter()
-    state = jax.tree.map(lambda leaf: jax.numpy.array(leaf, leaf.dtype), jax.jit(init)(key))
-    compiled = jax.jit(train, donate_argnums=0).lower(state).compile()
+    state = jax.tree.map(
+        lambda leaf: jax.numpy.array(leaf, leaf.dtype), jax.jit(trainer.init_state)(jax.random.PRNGKey(0))
+    )
+    compiled = jax.jit(lambda own: trainer.train(train_state=own)[0], donate_argnums=0).lower(state).compile()
 
     def turn() -> int:
         nonlocal state

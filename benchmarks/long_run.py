@@ -14,7 +14,7 @@ from unittest import mock
 import psutil
 
 import fnrl
-from benchmarks.harness import machine, print_table, record
+from benchmarks.harness import machine, print_table
 from fnrl.runs.session import Session
 
 TENTH = 20_000
@@ -45,7 +45,6 @@ def main() -> None:
     print(machine())
     print_table(("step", "steps/s", "resident MiB"), table)
     print(f"Saving took {sum(saving):.1f} s of {seconds:.0f} s: {sum(saving) / seconds:.1%}")
-    record(f"long_run_{suite}", {"rows": table, "saving_seconds": sum(saving), "seconds": seconds})
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from benchmarks.harness import ROOT, Contender, machine, peer_python, print_table, race, record
+from benchmarks.harness import ROOT, Contender, machine, peer_python, print_table, race
 
 
 def main() -> None:
@@ -38,7 +38,6 @@ def main() -> None:
         ("", "fnrl", "other", "ratio"),
         [(n, f"{a:.1f}", f"{b:.1f}", f"{a / b:.2f}x") for n, (a, b) in results.items()],
     )
-    record("memory_and_teams", results)
 
 
 if __name__ == "__main__":

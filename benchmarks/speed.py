@@ -8,16 +8,20 @@ import statistics
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import jax
 
-from benchmarks.harness import ROOT, Contender, machine, peer_python, print_table, race, record
+from benchmarks.harness import ROOT, Contender, machine, peer_python, print_table, race
 
 SIZES = [(256, 256, 300), (64, 128, 2000)]  # width, batch, and steps in a turn
 # Products of [batch, width] by [width, width] in one update, forward and backward.
 PRODUCTS = {"sac": 16, "td3": 11.5, "ddpg": 10}
-RIVALS = {"SBX": "fnrl host", "Stable-Baselines3": "fnrl host", "Rejax": "fnrl scan"}
+RIVALS = {
+    "SBX": "fnrl host",
+    "Stable-Baselines3": "fnrl host",
+    "Rejax": "fnrl scan",
+    "Rejax, small replay": "fnrl scan",
+}
 
 
 def peers(folder: Path) -> str:
@@ -32,7 +36,7 @@ def peers(folder: Path) -> str:
     return peer_python(folder, [same_jax, *packages])
 
 
-def steady(python: str, algorithm: str, width: int, batch: int, steps: int) -> dict[str, Any]:
+def steady(python: str, algorithm: str, width: int, batch: int, steps: int) -> None:
     job = {"algorithm": algorithm, "width": width, "batch": batch}
     ours, slower = sys.executable, {"steps": steps // 2, **job}
     contenders = {
@@ -44,7 +48,9 @@ def steady(python: str, algorithm: str, width: int, batch: int, steps: int) -> d
         "fnrl scan": Contender(ours, "contenders:fnrl", **job, steps=steps, suite="builtin"),
     }
     if algorithm != "ddpg":  # Rejax has none, and its TD3 needs two critics
-        contenders["Rejax"] = Contender(python, "contenders:rejax", **slower)
+        # Its steps slow down as its buffer grows, so it also runs with a small one.
+        for name, rows in (("Rejax", 131_072), ("Rejax, small replay", 10_000)):
+            contenders[name] = Contender(python, "contenders:rejax", **slower, capacity=rows)
     results = race(contenders | {"limit": Contender(ours, "contenders:matrix_products")})
     limit = results["limit"]["rate"] / (PRODUCTS[algorithm] * 2 * batch * width**2)
     print(f"{algorithm}, {width}x{width}, batch {batch}; {results['limit']['rate'] / 1e9:.0f} GFLOP/s")
@@ -61,10 +67,9 @@ def steady(python: str, algorithm: str, width: int, batch: int, steps: int) -> d
         if name != "limit"
     ]
     print_table(("", "steps/s", "fnrl is", "compile s", "peak MiB", "of the product rate"), rows)
-    return job | {"results": results}
 
 
-def launch(python: str) -> dict[str, float]:
+def launch(python: str) -> None:
     job, times = {"algorithm": "sac", "width": 256, "batch": 256}, []
     for _ in range(3):
         with tempfile.TemporaryDirectory() as out:
@@ -74,10 +79,9 @@ def launch(python: str) -> dict[str, float]:
         times.append((ours.facts["launch_seconds"], theirs["launch_seconds"]))
     fnrl, sbx = map(statistics.median, zip(*times, strict=True))
     print(f"Launch to first update: fnrl {fnrl:.1f} s, SBX {sbx:.1f} s, ratio {fnrl / sbx:.2f}\n")
-    return {"fnrl": fnrl, "SBX": sbx}
 
 
-def capacity(suite: str) -> float:
+def capacity(suite: str) -> None:
     """The scan driver fills the large ring first. Stepping Gymnasium that often would take minutes."""
     job = {"algorithm": "sac", "width": 64, "batch": 128, "steps": 500, "suite": suite}
     warmups = {10**4: 10**4, 10**6: 10**6 if suite == "builtin" else 10**4}
@@ -85,10 +89,9 @@ def capacity(suite: str) -> float:
         str(n): Contender(sys.executable, "contenders:fnrl", **job, capacity=n, warmup=w)
         for n, w in warmups.items()
     }
-    small, large = (own["rates"] for own in race(racers, rounds=21).values())
+    small, large = (own["rates"] for own in race(racers, rounds=15).values())
     cost = statistics.median(a / b for a, b in zip(small, large, strict=True)) - 1
     print(f"A replay of 1,000,000 against 10,000, {suite} Pendulum: {cost:+.1%} time per step", flush=True)
-    return cost
 
 
 def main() -> None:
@@ -98,12 +101,12 @@ def main() -> None:
     arguments = parser.parse_args()
     python = peers(arguments.peers)
     print(f"{machine()}. Medians of three.\n")
-    result: dict[str, Any] = {"launch_seconds": launch(python)}
-    result["steady"] = [
-        steady(python, algorithm, *size) for algorithm in arguments.algorithms for size in SIZES
-    ]
-    result["capacity_cost"] = {suite: capacity(suite) for suite in ("gymnasium", "builtin")}
-    record("speed", result)
+    launch(python)
+    for algorithm in arguments.algorithms:
+        for size in SIZES:
+            steady(python, algorithm, *size)
+    for suite in ("gymnasium", "builtin"):
+        capacity(suite)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from fnrl.analysis.plots import plot
     from fnrl.analysis.reading import load_runs
     from fnrl.core.types import Transition
+    from fnrl.interop.export import export
     from fnrl.interop.torch_import import import_torch
     from fnrl.replay.ring import replay_buffer
     from fnrl.runs.api import Result, evaluate, train
@@ -32,6 +33,7 @@ __all__ = [
     "compare",
     "ddpg",
     "evaluate",
+    "export",
     "fit_value",
     "import_torch",
     "load_policy",
@@ -57,6 +59,7 @@ _HOMES = {
     "analysis.plots": ("plot",),
     "analysis.reading": ("load_runs",),
     "core.types": ("Transition",),
+    "interop.export": ("export",),
     "interop.torch_import": ("import_torch",),
     "replay.ring": ("replay_buffer",),
     "runs.api": ("Result", "evaluate", "train"),

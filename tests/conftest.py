@@ -1,7 +1,13 @@
 import os
+from importlib.metadata import version
 
 # The tests' time goes to compiling tiny programs. Subprocesses inherit this too.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false")
+# XLA aborts on a flag that it does not know, so the second is only for the version known to have it.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0"
+    + " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10."),
+)
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import jax

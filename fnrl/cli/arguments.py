@@ -64,6 +64,11 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     plot.add_argument("--x", default="step", choices=["step", "seconds"], help="the horizontal axis")
 
+    export = command("export", "Write a policy for a program that has no fnrl.", "folder")
+    export.add_argument("--format", required=True, choices=["numpy", "onnx", "stablehlo"])
+    export.add_argument("--out", metavar="PATH", required=True, help="the file to write")
+    picks_a_policy(export, "the first")
+
     imports = command("import-torch", "Turn torch weights into a run folder.", "file", "config", "overrides")
     imports.add_argument("--out", metavar="DIR", required=True, help="the run folder to make")
     imports.add_argument("--layers", metavar="FILE", help="a YAML map of layer names, for any state dict")

@@ -15,6 +15,7 @@ from fnrl.config.yaml_text import dump_yaml, parse_yaml
 from fnrl.core.tasks import Team
 from fnrl.envs.inspection import as_mistake, inspect_env
 from fnrl.errors import ConfigError
+from fnrl.interop.export import export
 from fnrl.interop.torch_import import import_torch
 from fnrl.runs.api import evaluate, train
 from fnrl.runs.files import to_json
@@ -107,6 +108,13 @@ def eval_command(arguments: Namespace) -> str:
         f"seed {run['seed']}: {run['return']:,.2f}" for run in result["runs"] if len(result["runs"]) > 1
     ]
     return "\n".join(lines + [f"seed {seed}: failed" for seed in result["failed_seeds"]])
+
+
+def export_command(arguments: Namespace) -> str:
+    files = export(
+        arguments.folder, arguments.format, arguments.out, seed=arguments.seed, best=arguments.best
+    )
+    return "\n".join(map(str, files))
 
 
 def import_torch_command(arguments: Namespace) -> str:

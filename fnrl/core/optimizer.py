@@ -11,7 +11,6 @@ from jax.flatten_util import ravel_pytree
 from fnrl.core.settings import TRACED, Count, Fraction, NonNegative, Positive, Settings, setting
 from fnrl.core.types import Array, Hyper, Tree
 
-
 _SMALL_LEAF = 2048  # entries. It decides how moments are stored, so it is part of the format.
 
 

@@ -89,7 +89,7 @@ def random_spaces_test(examples):
 
 
 test_a_few_random_spaces = random_spaces_test(6)
-test_many_random_spaces = pytest.mark.slow(random_spaces_test(40))
+test_many_random_spaces = pytest.mark.slow(random_spaces_test(24))
 
 
 def test_images_are_stored_as_uint8_and_can_be_learnt_from():

@@ -1,5 +1,6 @@
 """Prints the parity table of docs/porting.md: python -m tests.parity.table"""
 
+import tests.conftest  # noqa: F401 (its XLA flags shorten the compiling)
 from tests.parity.cases import CASES
 from tests.parity.pair import first_step, long_run
 from tests.parity.stable_baselines import against_stable_baselines

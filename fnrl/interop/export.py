@@ -1,0 +1,201 @@
+"""`fnrl.export`: a policy for a program that has no fnrl. Each file is checked before it takes its name."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import safetensors.numpy
+
+from fnrl.agents.build import build_agent, parse_settings
+from fnrl.agents.config import TeamConfig
+from fnrl.core.tasks import Solo, describe_space
+from fnrl.core.trees import take
+from fnrl.core.types import Tree
+from fnrl.errors import ConfigError, TrainingError, missing_extra
+from fnrl.interop import fnrl_policy
+from fnrl.interop.graph import trace
+from fnrl.runs.files import PARTIAL, write_atomically
+from fnrl.runs.policy import Policy, find_policy, load_policy, read_policy_file
+
+Arrays = dict[str, Any]
+Runner = Callable[[Arrays], Arrays]
+
+
+class _Actor(NamedTuple):
+    """One actor as a function of named arrays."""
+
+    function: Runner
+    inputs: Arrays
+    description: dict[str, Any]
+
+
+def _path_of(keys: Any) -> list[Any]:
+    return [getattr(key, "key", getattr(key, "idx", None)) for key in keys]
+
+
+def _observation_inputs(observation: Tree) -> Arrays:
+    leaves = jax.tree.leaves_with_path(observation)
+    named = {".".join(map(str, ("observation", *_path_of(keys)))): leaf for keys, leaf in leaves}
+    if len(named) < len(leaves):
+        raise ConfigError("two parts of the observation have the same dotted name")
+    return named
+
+
+def _named(policy: Policy, reads_reward: bool) -> _Actor:
+    task: Any = policy._task
+    observation = _observation_inputs(task.example_observation)
+    carry = {f"carry.{name}": np.asarray(part) for name, part in policy.initial_carry().items()}
+    inputs = observation | carry | ({"reward": np.zeros((), np.float32)} if reads_reward else {})
+
+    def function(arrays: Arrays) -> Arrays:
+        seen = jax.tree.unflatten(
+            jax.tree.structure(task.example_observation), [arrays[n] for n in observation]
+        )
+        held = {name.removeprefix("carry."): arrays[name] for name in carry}
+        action, held = policy._agent.act(policy.params, seen, held, reward=arrays.get("reward"))
+        return {"action": action} | {f"next_carry.{name}": part for name, part in held.items()}
+
+    described = {name: {"shape": array.shape, "dtype": array.dtype.name} for name, array in inputs.items()}
+    for name, (keys, _) in zip(observation, jax.tree.leaves_with_path(task.example_observation), strict=True):
+        described[name]["path"] = _path_of(keys)
+    description = {"format_version": fnrl_policy.FORMAT_VERSION, "inputs": described}
+    return _Actor(function, inputs, description | {"action_space": describe_space(task.actions.space)})
+
+
+def _actors(policy: Policy, settings: dict[str, Any]) -> Iterator[tuple[Any, Policy]]:
+    """A single agent's policy, or each of a team's actors as a single agent's."""
+    if isinstance(policy._task, Solo):
+        yield None, policy
+        return
+    own = {key: value for key, value in settings["agent"].items() if key not in TeamConfig.model_fields}
+    configs = parse_settings(
+        own | {"name": own["name"].removeprefix("ma")}, settings["network"] | {"action_layer": None}
+    )
+    params = jax.device_get(policy.params)
+    for number, group in enumerate(policy._task.groups):
+        task, width = Solo(group.observations.space, group.actions.space), len(group.observations.continuous)
+        for index, name in enumerate(group.names):
+            actor = (
+                params.actor[number]
+                if settings["agent"]["share_parameters"]
+                else take(params.actor[number], index)
+            )
+            normalizer = take(params.normalizer[number], np.s_[:, index * width : (index + 1) * width])
+            yield (
+                name,
+                Policy(
+                    task, build_agent(task, *configs), params._replace(actor=actor, normalizer=normalizer)
+                ),
+            )
+
+
+def _write_numpy(actor: _Actor, path: Path) -> Runner:
+    graph = trace(actor.function, actor.inputs)
+    description = actor.description | {"nodes": graph.nodes, "outputs": list(graph.outputs)}
+    path.write_bytes(safetensors.numpy.save(graph.constants, {"fnrl": json.dumps(description)}))
+    return fnrl_policy.Policy(path).run
+
+
+def _write_onnx(actor: _Actor, path: Path) -> Runner:
+    try:
+        import onnxruntime
+        from onnx import helper, numpy_helper
+    except ImportError:
+        raise missing_extra("ONNX export", "onnx") from None
+
+    def element(dtype: Any) -> int:
+        return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+    def declared(arrays: Any) -> list[Any]:
+        return [helper.make_tensor_value_info(name, element(a.dtype), a.shape) for name, a in arrays.items()]
+
+    graph = trace(actor.function, actor.inputs)
+    nodes = [
+        helper.make_node(operator, names, [result], **({"to": element(own["to"])} if "to" in own else own))
+        for operator, names, result, own in graph.nodes
+    ]
+    constants = [numpy_helper.from_array(array, name) for name, array in graph.constants.items()]
+    body = helper.make_graph(nodes, "policy", declared(graph.inputs), declared(graph.outputs), constants)
+    model = helper.make_model(
+        body, producer_name="fnrl", ir_version=8, opset_imports=[helper.make_opsetid("", 18)]
+    )
+    helper.set_model_props(model, {"fnrl": json.dumps(actor.description)})
+    path.write_bytes(model.SerializeToString())
+    session = onnxruntime.InferenceSession(path.read_bytes(), providers=["CPUExecutionProvider"])
+    return lambda arrays: dict(zip(graph.outputs, session.run(list(graph.outputs), arrays), strict=True))
+
+
+def _write_stablehlo(actor: _Actor, path: Path) -> Runner:
+    exported = jax.export.export(jax.jit(actor.function), platforms=["cpu", "cuda", "tpu"])(actor.inputs)
+    try:
+        path.write_bytes(exported.serialize())
+    except ImportError:
+        raise missing_extra("StableHLO export", "stablehlo") from None
+    return jax.export.deserialize(bytearray(path.read_bytes())).call
+
+
+_WRITERS = {"numpy": _write_numpy, "onnx": _write_onnx, "stablehlo": _write_stablehlo}
+
+
+def _check(run: Runner, actor: _Actor, task: Any, policy: Policy, name: Any) -> None:
+    """Plays random observations through the file and through the trained policy, carries included."""
+    task.observations.space.seed(0)
+    arrays, carry = dict(actor.inputs), policy.initial_carry()
+    tolerance = (
+        0 if task.actions.discrete else 1e-4 * np.maximum(abs(task.actions.low), abs(task.actions.high))
+    )
+    for step in range(20):
+        raw, reward = task.observations.space.sample(), np.array(np.cos(step), np.float32)
+        arrays |= _observation_inputs(task.pack(raw)) | ({"reward": reward} if "reward" in arrays else {})
+        found = run(arrays)
+        arrays |= {key.removeprefix("next_"): value for key, value in found.items() if key != "action"}
+        action, carry = policy.act(raw if name is None else {name: raw}, carry, reward=reward)
+        error = np.abs(
+            np.float64(task.actions.to_env(found["action"])) - (action if name is None else action[name])
+        )
+        if not (error.ravel() <= tolerance).all():
+            raise TrainingError(
+                f"the export's action differs from the policy's by {error.max():.3g}, so it is not kept"
+            )
+
+
+def export(
+    folder: str | os.PathLike[str],
+    format: str,
+    out: str | os.PathLike[str],
+    *,
+    seed: int | None = None,
+    best: bool = False,
+) -> list[Path]:
+    """Write a run's deterministic policy as `numpy`, `onnx` or `stablehlo`. Returns the files.
+
+    A team gives a file for each agent, with the agent's name before the suffix of `out`.
+    """
+    if format not in _WRITERS:
+        raise ConfigError(f"the format should be one of {', '.join(_WRITERS)}, but is {format}")
+    out, source = Path(out).expanduser(), find_policy(folder, seed, best)[1]
+    if out.is_dir() or out.resolve().parent == source.resolve().parent:
+        raise ConfigError(f"{out} should be a file, outside the run's own policies")
+    policy, settings, written = load_policy(folder, seed=seed, best=best), read_policy_file(source)[0], []
+    out.parent.mkdir(parents=True, exist_ok=True)
+    for name, single in _actors(policy, settings):
+        actor = _named(
+            single, settings["network"]["memory"] != "none" and settings["network"]["previous_reward"]
+        )
+        tag = re.sub(r"[^\w-]", lambda found: f"%{ord(found[0]):x}", str(name))
+        path = out if name is None else out.with_name(f"{out.stem}.{tag}{out.suffix}")
+        partial = path.with_name(path.name + PARTIAL)
+        try:
+            _check(_WRITERS[format](actor, partial), actor, single._task, policy, name)
+            written.append(partial.replace(path))
+        finally:
+            partial.unlink(missing_ok=True)
+    if format == "numpy":
+        written.append(out.with_name("fnrl_policy.py"))
+        write_atomically(written[-1], Path(fnrl_policy.__file__).read_bytes())
+    return written

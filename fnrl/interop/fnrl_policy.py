@@ -1,0 +1,98 @@
+"""Runs a policy that `fnrl export --format numpy` wrote. It needs only NumPy, and is copied beside the file.
+
+policy = Policy("policy.safetensors")
+carry = policy.initial_carry()
+action, carry = policy.act(observation, carry)
+"""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+FORMAT_VERSION = 1
+_DTYPES = {"F": "<f", "I": "<i", "U": "<u"}
+
+
+def _convolve(image: Any, kernel: Any, strides: list[int], pads: list[int]) -> Any:
+    padded = np.pad(image, [(0, 0), (0, 0), (pads[0], pads[2]), (pads[1], pads[3])])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, kernel.shape[2:], (2, 3))  # type: ignore[call-overload]
+    return np.einsum("nchwij,ocij->nohw", windows[:, :, :: strides[0], :: strides[1]], kernel, optimize=True)
+
+
+_OPERATORS: dict[str, Any] = {
+    **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide, "Neg": np.negative},
+    **{"Max": np.maximum, "Min": np.minimum, "Abs": np.abs, "Exp": np.exp, "Log": np.log, "Sqrt": np.sqrt},
+    **{"Tanh": np.tanh, "And": np.logical_and, "Or": np.logical_or, "Not": np.logical_not, "Where": np.where},
+    **{"Equal": np.equal, "Less": np.less, "Greater": np.greater, "LessOrEqual": np.less_equal},
+    **{"GreaterOrEqual": np.greater_equal, "Identity": np.array, "Gather": np.take, "Conv": _convolve},
+    "Sigmoid": lambda x: np.tanh(x / 2) / 2 + np.asarray(0.5, x.dtype),
+    "Reshape": lambda x, shape, allowzero: np.reshape(x, shape),
+    "Expand": lambda x, shape: np.broadcast_to(x, shape),
+    "Transpose": lambda x, perm: np.transpose(x, perm),
+    "Concat": lambda *parts, axis: np.concatenate(parts, axis),
+    "Cast": lambda x, to: np.asarray(x).astype(to),
+    "ReduceSum": lambda x, axes, keepdims: np.sum(x, tuple(axes)),
+    "ReduceMax": lambda x, axes, keepdims: np.max(x, tuple(axes)),
+    "ArgMax": lambda x, axis, keepdims: np.argmax(x, axis),
+    "Einsum": lambda a, b, equation: np.einsum(equation, a, b),
+}
+
+
+class Policy:
+    """Takes one raw observation, and gives the env's action."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        data = Path(path).read_bytes()
+        start = 8 + int.from_bytes(data[:8], "little")
+        header = json.loads(data[8:start])
+        self.description = json.loads(header.pop("__metadata__")["fnrl"])
+        if self.description["format_version"] > FORMAT_VERSION:
+            raise ValueError(
+                f"{path} has format version {self.description['format_version']}: use its own loader"
+            )
+        self._constants = {}
+        for name, entry in header.items():
+            kind, (first, last) = entry["dtype"], entry["data_offsets"]
+            dtype = "?" if kind == "BOOL" else f"{_DTYPES[kind[0]]}{int(kind[1:]) // 8}"
+            self._constants[name] = np.frombuffer(data[start + first : start + last], dtype).reshape(
+                entry["shape"]
+            )
+
+    def initial_carry(self) -> dict[str, np.ndarray]:
+        inputs = self.description["inputs"].items()
+        return {
+            name: np.zeros(own["shape"], own["dtype"]) for name, own in inputs if name.startswith("carry.")
+        }
+
+    def act(
+        self, observation: Any, carry: dict[str, np.ndarray], reward: Any = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """`reward` is the previous one, 0 at first. Only a memory that reads it needs it."""
+        inputs = {}
+        for name, own in self.description["inputs"].items():
+            value = {**carry, "reward": reward}.get(name, observation if "path" in own else None)
+            for key in own.get("path", ()):
+                value = value[key]
+            if value is None:
+                raise ValueError(f"this policy needs `{name}`")
+            inputs[name] = np.asarray(value, own["dtype"]).reshape(own["shape"])
+        outputs, space = self.run(inputs), self.description["action_space"]
+        action = np.array(outputs["action"], space["dtype"])
+        if space["type"] == "Box":  # a cast may have rounded past a bound
+            np.clip(
+                action,
+                *(np.array(space[bound]).astype(space["dtype"]) for bound in ("low", "high")),
+                out=action,
+            )
+        return action if space["type"] == "Box" else action[()], {
+            name: outputs[f"next_{name}"] for name in carry
+        }
+
+    def run(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        values = self._constants | inputs
+        for operator, names, result, attributes in self.description["nodes"]:
+            values[result] = _OPERATORS[operator](*(values[name] for name in names), **attributes)
+        return {name: values[name] for name in self.description["outputs"]}

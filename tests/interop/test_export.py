@@ -1,0 +1,107 @@
+import json
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import onnxruntime
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
+
+import fnrl
+from fnrl.cli import main
+from fnrl.interop import fnrl_policy
+from tests.running import ROOT, tiny, train
+from tests.toy_envs import Spaces
+
+RECURRENT = ROOT / "tests/fixtures/format-1/recurrent"
+PLAY_WITHOUT_JAX = """
+import json, sys
+sys.modules["jax"] = sys.modules["fnrl"] = None
+from fnrl_policy import Policy
+policy = Policy("policy.safetensors")
+carry = policy.initial_carry()
+for observation in json.load(sys.stdin):
+    action, carry = policy.act(observation, carry)
+    print(action[0])
+"""
+
+
+def test_a_recurrent_policy_repeats_a_whole_episode_in_numpy_without_jax_and_in_onnxruntime():
+    policy, env = fnrl.load_policy(RECURRENT), gymnasium.make("Pendulum-v1")
+    seen, actions, carry = [env.reset(seed=0)[0]], [], policy.initial_carry()
+    for _ in range(200):
+        action, carry = policy.act(seen[-1], carry)
+        seen.append(env.step(action)[0])
+        actions.append(action[0])
+
+    assert main(["export", str(RECURRENT), "--format", "numpy", "--out", "policy.safetensors"]) == 0
+    recorded = json.dumps(np.array(seen[:-1]).tolist())
+    played = subprocess.run(
+        [sys.executable, "-c", PLAY_WITHOUT_JAX], input=recorded, capture_output=True, text=True, check=True
+    )
+    np.testing.assert_allclose(np.float64(played.stdout.split()), actions, atol=1e-5)
+
+    session = onnxruntime.InferenceSession(fnrl.export(RECURRENT, "onnx", "policy.onnx")[0])
+    carry = {
+        own.name: np.zeros(own.shape, np.float32) for own in session.get_inputs() if own.name != "observation"
+    }
+    for observation, expected in zip(seen, actions, strict=False):
+        action, *parts = session.run(
+            ["action", *(f"next_{name}" for name in carry)], carry | {"observation": observation}
+        )
+        carry = dict(zip(carry, parts, strict=True))
+        assert action[0] == pytest.approx(expected, abs=1e-5)
+
+
+def test_nested_observations_a_picture_a_normaliser_and_the_previous_reward_in_every_format():
+    observations = Dict(
+        [("z", Box(0, 255, (3, 8, 9), np.uint8)), ("a", Tuple([MultiDiscrete([2, 3]), Box(900, 901, (2,))]))]
+    )
+    network = {
+        "memory": "gru",
+        "memory_size": 3,
+        "previous_reward": True,
+        "layer_norm": True,
+        "activation": "elu",
+        "conv_channels": [2],
+    }
+    agent = {"name": "sac", "normalize_observations": True}
+    policy = train(
+        tiny(
+            {"factory": partial(Spaces, observations, Box(0.1, 7, (2, 1), np.float64))},
+            agent,
+            network=network,
+        ),
+        {"train.steps": 5},
+    ).policy()
+    for format in ("onnx", "stablehlo", "numpy"):
+        assert fnrl.export("run", format, f"policy.{format}")[0].stat().st_size > 1000
+    exported, observation = fnrl_policy.Policy("policy.numpy"), observations.sample()
+    action = exported.act(observation, exported.initial_carry(), reward=2)[0]
+    np.testing.assert_allclose(
+        action, policy.act(observation, policy.initial_carry(), reward=2)[0], atol=1e-4, strict=True
+    )
+
+
+def test_each_actor_of_a_team_gets_a_file():
+    agent = {"name": "maddpg", "normalize_observations": True, "action_output": "softmax"}
+    train(tiny("ComingAndGoing", agent), {"train.steps": 6})
+    assert [path.name for path in fnrl.export("run", "onnx", "team.onnx")] == [
+        "team.a.onnx",
+        "team.b.onnx",
+        "team.c.onnx",
+    ]
+    assert Discrete(3, start=1).contains(
+        fnrl_policy.Policy(fnrl.export("run", "numpy", "team")[2]).act([4], {})[0]
+    )
+    assert len(fnrl.export(RECURRENT.with_name("team"), "numpy", "equal.safetensors")) == 3
+
+
+def test_an_export_that_acts_differently_is_not_kept(monkeypatch):
+    monkeypatch.setitem(fnrl_policy._OPERATORS, "Tanh", np.cos)
+    with pytest.raises(fnrl.TrainingError, match="differs"):
+        fnrl.export(RECURRENT, "numpy", "policy.safetensors")
+    assert not list(Path().iterdir())
