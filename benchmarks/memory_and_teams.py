@@ -16,10 +16,10 @@ def main() -> None:
     theirs = peer_python(parser.parse_args().peers, ["torch==2.13.0", "agilerl==2.58.*", "peft"])
     ours = sys.executable
     matches = {
-        "MADDPG updates/s, against AgileRL": [(ours, "fnrl_maddpg", 1000), (theirs, "agilerl_maddpg", 150)],
+        "MADDPG updates/s, against AgileRL": [(ours, "fnrl_maddpg", 600), (theirs, "agilerl_maddpg", 120)],
         "GRU SAC updates/s, against torch's nn.GRU": [
-            (ours, "fnrl_gru_sac", 150),
-            (theirs, "torch_gru_sac", 60),
+            (ours, "fnrl_gru_sac", 60),
+            (theirs, "torch_gru_sac", 40),
         ],
     }
     results = {}

@@ -19,6 +19,8 @@ def _team_spaces(agents: int) -> tuple[dict[str, Box], dict[str, Box]]:
 def _serve_fnrl(agent: Any, buffer: Any, batch_size: int, updates: int) -> None:
     import jax
 
+    from fnrl.training.placement import compile_together
+
     generator = np.random.default_rng(0)
     replay = buffer.init()
     rows = jax.tree.map(
@@ -28,15 +30,17 @@ def _serve_fnrl(agent: Any, buffer: Any, batch_size: int, updates: int) -> None:
     replay = jax.device_put(replay._replace(rows=rows, size=np.int32(ROWS)))
     state = jax.jit(agent.init)(jax.random.key(0))
 
-    @jax.jit
     def update(state: Any, replay: Any) -> Any:
         sample_key, key = jax.random.split(jax.random.fold_in(jax.random.key(1), state.updates))
         return agent.update(state, buffer.sample(replay, sample_key, batch_size, agent.window), key)[0]
 
+    # Donated and compiled as the trainer does it, but still one call for each update.
+    _, (compiled,) = compile_together(None, [(jax.jit(update, donate_argnums=0), (state, replay))])
+
     def turn() -> int:
         nonlocal state
         for _ in range(updates):
-            state = update(state, replay)
+            state = compiled(state, replay)
         jax.block_until_ready(state)
         return updates
 
