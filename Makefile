@@ -18,9 +18,10 @@ lint: $(TEST_VENV)/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Many processes, packaging, notebooks and planted faults.
+# Many processes, the JAX env suites, packaging, notebooks and planted faults.
 test-slow: $(TEST_VENV)/installed
-	$(BIN)/pytest -n 2 -m slow
+	$(BIN)/pip install --quiet --editable '.[test-slow]'
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 # Needs no torch, so it suits any Python: make test-quick PYTHON=python3.13 VENV=.venv-3.13
 test-quick: $(VENV)/installed

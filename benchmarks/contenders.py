@@ -12,22 +12,30 @@ WARMUP, LEARNING_RATE = 100, 3e-4
 
 def fnrl_turns(config: Any, overrides: dict[str, Any], steps: int) -> None:
     """Through `fnrl.train`, with its logging. It pauses in a callback after every `steps` steps."""
-    import fnrl
+    import psutil
 
-    began = 0.0
+    import fnrl
+    from fnrl.cli.devices import use_every_core
+
+    began, resident = 0.0, 0
 
     def pause(report: Any) -> bool:
-        nonlocal began
-        if not report.metrics["updates"]:
+        nonlocal began, resident
+        if not report.metrics["updates"] or report.metrics["seed"] != report.seeds[-1]:
             return False
-        send(rate=steps / (time.perf_counter() - began)) if began else send()
+        rate, resident = (
+            len(report.seeds) * steps / (time.perf_counter() - began),
+            psutil.Process().memory_info().rss,
+        )
+        send(rate=rate) if began else send()
         going_on, began = wants_turn(), time.perf_counter()
         return not going_on
 
-    endless = {"train.steps": 10**8, "train.checkpoint_every": 10**8, "eval.every": 0, "log.every": steps}
+    use_every_core(overrides.get("seeds", 1))  # as the command line does
+    endless = {"train.steps": 10**9, "train.checkpoint_every": 10**9, "eval.every": 0, "log.every": steps}
     with tempfile.TemporaryDirectory() as out:
         result = fnrl.train(config, overrides | endless, out, callbacks=[pause], progress=False)
-    send_peak_memory(compile_seconds=result.summary["compile_seconds"])
+    send_peak_memory(compile_seconds=result.summary["compile_seconds"], resident_mib=resident >> 20)
 
 
 def _fnrl_config(
@@ -50,8 +58,9 @@ def fnrl(
     suite: str,
     capacity: int = 10**6,
     warmup: int = WARMUP,
+    seeds: int = 1,
 ) -> None:
-    fnrl_turns(_fnrl_config(algorithm, width, batch, suite, capacity, warmup), {}, steps)
+    fnrl_turns(_fnrl_config(algorithm, width, batch, suite, capacity, warmup), {"seeds": seeds}, steps)
 
 
 def fnrl_launch(algorithm: str, width: int, batch: int, out: str) -> None:
@@ -95,7 +104,7 @@ def baselines(package: str, algorithm: str, width: int, batch: int, steps: int) 
     serve(lambda: learn(steps), compile_seconds=time.perf_counter() - began if package == "sbx" else 0)
 
 
-def rejax(algorithm: str, width: int, batch: int, steps: int, capacity: int) -> None:
+def rejax(algorithm: str, width: int, batch: int, steps: int, capacity: int, seeds: int = 1) -> None:
     import jax
     import rejax
 
@@ -116,15 +125,19 @@ def rejax(algorithm: str, width: int, batch: int, steps: int, capacity: int) -> 
         trainer = trainer.replace(actor=trainer.actor.clone(**layers), critic=trainer.critic.clone(**layers))
     trainer = trainer.replace(eval_callback=lambda *_: ())
     began = time.perf_counter()
+    over_seeds, key = (lambda function: function), jax.random.PRNGKey(0)
+    if seeds > 1:
+        over_seeds, key = jax.vmap, jax.random.split(key, seeds)
     state = jax.tree.map(
-        lambda leaf: jax.numpy.array(leaf, leaf.dtype), jax.jit(trainer.init_state)(jax.random.PRNGKey(0))
+        lambda leaf: jax.numpy.array(leaf, leaf.dtype), jax.jit(over_seeds(trainer.init_state))(key)
     )
-    compiled = jax.jit(lambda own: trainer.train(train_state=own)[0], donate_argnums=0).lower(state).compile()
+    train = over_seeds(lambda own: trainer.train(train_state=own)[0])
+    compiled = jax.jit(train, donate_argnums=0).lower(state).compile()
 
     def turn() -> int:
         nonlocal state
         state = jax.block_until_ready(compiled(state))
-        return steps
+        return steps * seeds
 
     serve(turn, compile_seconds=time.perf_counter() - began)
 

@@ -18,6 +18,7 @@ from typing import Any
 
 ROOT = Path(__file__).parents[1]
 _MARK = "RESULT "
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # this process and the contenders share one GPU
 
 
 def peer_python(folder: Path, packages: Sequence[str]) -> str:
@@ -37,7 +38,6 @@ class Contender:
         module, function = target.split(":")
         code = f"from benchmarks.{module} import {function}; {function}(**{settings!r})"
         environment = {key: value for key, value in os.environ.items() if key != "JAX_COMPILATION_CACHE_DIR"}
-        environment["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # several processes share one GPU
         began = time.perf_counter()
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(

@@ -53,7 +53,9 @@ ENTRIES = {
     },
     "classic-maddpg": Entry("classic-maddpg", 1, 500),
     "sac-halfcheetah": Entry("sac-halfcheetah", 3, 20),
-    **{name: Entry(name, 1) for name in ("td3-mountaincar", "sac-lunarlander")},
+    **{name: Entry(name, 1) for name in ("td3-mountaincar", "sac-lunarlander", "sac-large-batch")},
+    **{name: Entry(name, 1, 20) for name in ("sac-gymnax-pendulum", "sac-playground-cartpole")},
+    "maddpg-jaxmarl-spread": Entry("maddpg-jaxmarl-spread", 1, 500),
 }
 
 

@@ -32,6 +32,7 @@ def peers(folder: Path) -> str:
         "sbx-rl==0.28.0",
         "rejax==0.1.3",
         "gymnax==0.0.9",
+        "gymnasium[mujoco]",
     ]
     return peer_python(folder, [same_jax, *packages])
 

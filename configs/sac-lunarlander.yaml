@@ -7,10 +7,11 @@ agent:
   actor_lr: 1e-3
   critic_lr: 1e-3
   tau: 0.01
-  n_step: 3
+  gamma: 0.995 # with a shorter horizon it hovers, and never lands
+  n_step: 8
   normalize_observations: true
   lr_schedule: linear
-  lr_schedule_updates: 50_000
+  lr_schedule_updates: 38_000
   lr_final_fraction: 0.1
 network:
   hidden: [128, 128]
@@ -18,7 +19,7 @@ network:
 replay:
   batch_size: 128
 train:
-  steps: 200_000
+  steps: 160_000
   warmup: 10_000
   updates_per_step: 0.25
 eval:

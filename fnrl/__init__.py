@@ -8,6 +8,7 @@ from fnrl.errors import ConfigError, TrainingError
 if TYPE_CHECKING:
     from fnrl.agents.base import Agent, AgentState
     from fnrl.agents.build import ddpg, maddpg, masac, matd3, ppo, sac, td3
+    from fnrl.agents.loss_terms import LossTerms
     from fnrl.agents.minibatches import fit_value
     from fnrl.analysis.comparison import compare
     from fnrl.analysis.plots import plot
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from fnrl.interop.torch_import import import_torch
     from fnrl.replay.ring import replay_buffer
     from fnrl.runs.api import Result, evaluate, train
+    from fnrl.runs.early_stopping import early_stopping
     from fnrl.runs.policy import Policy, load_policy
     from fnrl.runs.session import Report
     from fnrl.runs.sweep import sweep
@@ -25,6 +27,7 @@ __all__ = [
     "Agent",
     "AgentState",
     "ConfigError",
+    "LossTerms",
     "Policy",
     "Report",
     "Result",
@@ -32,6 +35,7 @@ __all__ = [
     "Transition",
     "compare",
     "ddpg",
+    "early_stopping",
     "evaluate",
     "export",
     "fit_value",
@@ -54,6 +58,7 @@ __all__ = [
 _HOMES = {
     "agents.base": ("Agent", "AgentState"),
     "agents.build": ("ddpg", "maddpg", "masac", "matd3", "ppo", "sac", "td3"),
+    "agents.loss_terms": ("LossTerms",),
     "agents.minibatches": ("fit_value",),
     "analysis.comparison": ("compare",),
     "analysis.plots": ("plot",),
@@ -63,6 +68,7 @@ _HOMES = {
     "interop.torch_import": ("import_torch",),
     "replay.ring": ("replay_buffer",),
     "runs.api": ("Result", "evaluate", "train"),
+    "runs.early_stopping": ("early_stopping",),
     "runs.policy": ("Policy", "load_policy"),
     "runs.session": ("Report",),
     "runs.sweep": ("sweep",),

@@ -1,5 +1,8 @@
 """The errors that fnrl raises on purpose."""
 
+import os
+import traceback
+
 
 class ConfigError(ValueError):
     """A mistake in a command, config, env or stored file. The command line exits with 2."""
@@ -7,6 +10,15 @@ class ConfigError(ValueError):
 
 class TrainingError(RuntimeError):
     """A run that started and then failed. The command line exits with 1."""
+
+
+def describe(error: Exception) -> str:
+    """An exception from a user's code in one line, with the last place that is theirs."""
+    libraries = (os.path.dirname(__file__) + os.sep, os.path.dirname(os.__file__) + os.sep, "<")
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [f for f in frames if "site-packages" not in f.filename and not f.filename.startswith(libraries)]
+    place = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
+    return f"{type(error).__name__}: {error}{place}"
 
 
 def missing_extra(purpose: str, extra: str) -> ConfigError:

@@ -1,6 +1,8 @@
 """The code in the README and the docs runs, and the config reference is the types' own."""
 
 import re
+import sys
+import types
 import warnings
 
 import pytest
@@ -18,7 +20,8 @@ def run_page(page, shorter):
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
     for long, short in shorter.items():
         code = code.replace(long, short)
-    names = {"__name__": "example"}
+    sys.modules["example"] = types.ModuleType("example")  # as a script's functions can be found by name
+    names = vars(sys.modules["example"])
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "Some donated buffers were not usable")
         exec(compile(code, str(page), "exec"), names)

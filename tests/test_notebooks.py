@@ -4,12 +4,27 @@ from nbclient import NotebookClient
 
 from tests.running import ROOT
 
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+
+
+def outputs(notebook):
+    return [output for cell in notebook.cells for output in cell.get("outputs", ())]
+
+
+def figures(notebook):
+    return sum("image/png" in output.get("data", ()) for output in outputs(notebook))
+
 
 @pytest.mark.slow
-def test_the_porting_notebook_shows_five_crashes_and_the_parity(tmp_path):
-    notebook = nbformat.read(ROOT / "notebooks" / "porting.ipynb", 4)
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_runs_and_draws_the_figures_that_it_is_committed_with(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("FNRL_QUICK", "1")
+    notebook = nbformat.read(path, 4)
+    committed = figures(notebook)
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
-    printed = "".join(output.get("text", "") for cell in notebook.cells for output in cell.get("outputs", ()))
-    assert (printed.count("graph a second time"), printed.count("modified by an inplace")) == (3, 2)
-    assert "float64: equal within 1e-09" in printed
-    assert "differs first at step 1" in printed
+    assert figures(notebook) == committed > 0
+    if path.stem == "porting":
+        printed = "".join(output.get("text", "") for output in outputs(notebook))
+        assert (printed.count("graph a second time"), printed.count("modified by an inplace")) == (3, 2)
+        assert "float64: equal within 1e-09" in printed
+        assert "differs first at step 1" in printed

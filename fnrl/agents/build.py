@@ -7,7 +7,15 @@ from typing import Any
 from gymnasium import Space
 
 from fnrl.agents.base import Agent
-from fnrl.agents.config import AGENT_CONFIGS, AgentConfig, PPOConfig, SACConfig, TD3Config, TeamConfig
+from fnrl.agents.config import (
+    AGENT_CONFIGS,
+    AgentSettings,
+    CustomConfig,
+    PPOConfig,
+    SACConfig,
+    TD3Config,
+    TeamConfig,
+)
 from fnrl.agents.learner import Learner, Sight
 from fnrl.agents.named_team import by_name
 from fnrl.agents.ppo import ppo_agent
@@ -16,7 +24,7 @@ from fnrl.agents.solo import solo_agent
 from fnrl.agents.td3 import TD3
 from fnrl.agents.team import team_agent
 from fnrl.core.actions import Actions
-from fnrl.core.settings import suggestion
+from fnrl.core.settings import resolve, suggestion
 from fnrl.core.tasks import Solo, Task, Team
 from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
@@ -24,9 +32,11 @@ from fnrl.networks.config import NetworkConfig
 _PPO_NETWORK = {"hidden": (64, 64), "activation": "tanh", "init": "orthogonal"}
 
 
-def parse_settings(agent: Mapping[str, Any], network: Mapping[str, Any]) -> tuple[AgentConfig, NetworkConfig]:
+def parse_settings(
+    agent: Mapping[str, Any], network: Mapping[str, Any]
+) -> tuple[AgentSettings, NetworkConfig]:
     """Validate the `agent` and `network` sections, with the defaults that suit the named agent."""
-    name = str(agent.get("name") or "").strip().lower()
+    name = str(agent.get("name") or ("custom" if agent.get("factory") else "")).strip().lower()
     if name not in AGENT_CONFIGS:
         problem = f"is `{name}`" if name else "is missing"
         raise ConfigError(
@@ -38,6 +48,10 @@ def parse_settings(agent: Mapping[str, Any], network: Mapping[str, Any]) -> tupl
         if users and name not in users:
             raise ConfigError(f"`agent.{key}` does not apply to {name}, only to {', '.join(users)}")
     kind = AGENT_CONFIGS[name]
+    if kind is CustomConfig and network:
+        raise ConfigError(
+            f"`network.{next(iter(network))}` does not apply to a custom agent: use `agent.kwargs`"
+        )
     on_policy = issubclass(kind, PPOConfig)
     layers = NetworkConfig.parse({**(_PPO_NETWORK if on_policy else {}), **network}, "network.")
     # Until its memory has formed, an actor follows the critic's noise, and can saturate for good.
@@ -59,7 +73,26 @@ def _make_learner(config: Any, network: NetworkConfig, actions: Actions, sight: 
     return family(config, network, actions, sight)
 
 
-def build_agent(task: Task, config: AgentConfig, network: NetworkConfig) -> Agent:
+def _custom_agent(task: Task, config: CustomConfig) -> Agent:
+    if isinstance(task, Team):
+        raise ConfigError("a custom agent plays alone, but this env has a team")
+    factory = resolve(config.factory, "agent.factory")
+    try:
+        agent = factory(task.observations.space, task.actions.space, **config.kwargs)
+    except TypeError as error:
+        raise ConfigError(
+            f"cannot call `agent.factory` with the spaces and `agent.kwargs`: {error}"
+        ) from error
+    if not isinstance(agent, Agent):
+        raise ConfigError(f"`agent.factory` should return a fnrl.Agent, not {type(agent).__name__}")
+    if config.on_policy and agent.window is None:
+        raise ConfigError("with `agent.on_policy`, the agent needs a `window`: the length of its rollouts")
+    return agent
+
+
+def build_agent(task: Task, config: AgentSettings, network: NetworkConfig) -> Agent:
+    if isinstance(config, CustomConfig):
+        return _custom_agent(task, config)
     if isinstance(task, Team):
         if not isinstance(config, TeamConfig):
             raise ConfigError(

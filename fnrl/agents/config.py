@@ -9,20 +9,51 @@ from fnrl.core.settings import (
     TRACED,
     Count,
     Fraction,
+    Keywords,
     Natural,
     NonNegative,
     Positive,
     Real,
+    Reference,
     Settings,
     setting,
 )
 
 
-class _Named(Settings):
+class AgentSettings(Settings):
+    """What fnrl's agents and a user's own have in common."""
+
     name: str = setting("", "The algorithm.")
+    extra: dict[str, Real] = setting(
+        {}, "Numbers of your own, for your losses or your agent. They are traced, as those marked * are."
+    )
+
+    @model_validator(mode="after")
+    def _extra_names_are_new(self) -> Self:
+        for name in self.extra:
+            if name in type(self).model_fields or name == "key" or not name.isidentifier():
+                raise ValueError(f"`agent.extra.{name}` needs a plain name that is not already a setting's")
+        return self
+
+    def numbers(self) -> dict[str, float]:
+        return super().numbers() | self.extra
 
 
-class AgentConfig(OptimizerConfig, _Named):
+class CustomConfig(AgentSettings):
+    factory: Reference | None = setting(
+        None, "A function from the observation and action spaces to your own `fnrl.Agent`."
+    )
+    kwargs: Keywords = setting({}, "Passed to that function.")
+    on_policy: bool = setting(False, "Update on whole rollouts of the agent's `window`, and keep no replay.")
+
+    @model_validator(mode="after")
+    def _has_a_factory(self) -> Self:
+        if self.factory is None:
+            raise ValueError("a custom agent needs `agent.factory`")
+        return self
+
+
+class AgentConfig(OptimizerConfig, AgentSettings):
     gamma: Annotated[Fraction, TRACED] = setting(0.99, "The discount.")
     reward_scale: Annotated[Positive, TRACED] = setting(
         1.0, "Multiplies rewards in the update. Replay and reported returns stay unscaled."
@@ -30,6 +61,8 @@ class AgentConfig(OptimizerConfig, _Named):
     normalize_observations: bool = setting(
         False, "Standardise Box observations by their running mean and variance, clipped to ±10."
     )
+    critic_loss: Reference | None = setting(None, "A function from `fnrl.LossTerms` to your own critic loss.")
+    actor_loss: Reference | None = setting(None, "The same, for the actor.")
 
     @model_validator(mode="after")
     def _schedule_has_a_length(self) -> Self:
@@ -149,7 +182,7 @@ class PPOConfig(AgentConfig):
     )
 
 
-AGENT_CONFIGS: dict[str, type[AgentConfig]] = {
+AGENT_CONFIGS: dict[str, type[AgentSettings]] = {
     "ddpg": DDPGConfig,
     "td3": TD3Config,
     "sac": SACConfig,
@@ -157,4 +190,5 @@ AGENT_CONFIGS: dict[str, type[AgentConfig]] = {
     "matd3": MATD3Config,
     "masac": MASACConfig,
     "ppo": PPOConfig,
+    "custom": CustomConfig,
 }

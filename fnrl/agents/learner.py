@@ -5,6 +5,7 @@ A learner sees an `Experience` and nothing else, so it is the same with memory a
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
@@ -15,6 +16,7 @@ from jax.scipy.special import erf
 from fnrl.agents.base import AgentState, Carry, descend
 from fnrl.agents.config import OffPolicyConfig
 from fnrl.agents.experience import Experience, Noise, Windows, remembered, row_inputs
+from fnrl.agents.loss_terms import LossTerms, own_loss
 from fnrl.core import losses
 from fnrl.core.actions import Actions
 from fnrl.core.optimizer import init_optimizer
@@ -60,13 +62,14 @@ class Learner(ABC, Generic[Config]):
         joint_size = actions.size if sight.own_entry is None else len(sight.own_entry)
         self.actor = make_network(
             network,
+            "actor",
             row_inputs(network, sight.actor, actions.size),
             self.actor_outputs(),
-            head_gain=0.01,
             burn_in=self.windows.burn_in,
         )
         critic = make_network(
-            network.for_critic(),
+            network,
+            "critic",
             row_inputs(network, sight.critic, joint_size),
             actions.size if self.critic_lists_actions else 1,
             action_size=0 if self.critic_lists_actions and sight.own_entry is None else joint_size,
@@ -100,8 +103,8 @@ class Learner(ABC, Generic[Config]):
             actor=actor,
             critic=critic,
             target_critic=jax.tree.map(jnp.copy, critic),
-            actor_optimizer=init_optimizer(actor),
-            critic_optimizer=init_optimizer(critic),
+            actor_optimizer=init_optimizer(self.config, "actor", actor),
+            critic_optimizer=init_optimizer(self.config, "critic", critic),
         )
 
     def initial_carry(self, *batch: int) -> Carry:
@@ -172,15 +175,31 @@ class Learner(ABC, Generic[Config]):
             next_value = jnp.take_along_axis(next_value, bootstrap_row, 0)
 
         def loss(critic: Tree) -> tuple[Array, Metrics]:
-            q = self.q_now(critic, batch)
-            q = (q * batch.action).sum(-1) if self.critic_lists_actions else q
+            q = self.q_of(critic, batch)
             td_error = losses.td_error(q, reward, discount, next_value)
             each = losses.squared_error(td_error, weight)
             metrics = {f"critic_{k + 1}_loss": each[k] for k in range(len(each)) if len(each) == 2}
             metrics["q"] = losses.weighted_mean(q.mean(0), weight)
-            return state.hyper["critic_loss_weight"] * each.sum(), metrics
+            terms = self.terms(state, batch, state.hyper["critic_loss_weight"] * each.sum(), critic, critic)
+            terms = terms._replace(q=q, target=reward + discount * next_value)
+            return own_loss(self.config, "critic", terms, metrics)
 
         return descend(self.config, "critic", state, loss)
+
+    def q_of(self, critic: Tree, batch: Experience, action: Array | None = None) -> Array:
+        """Like `q_now`, but one value for each row even when the critics list every action's."""
+        q = self.q_now(critic, batch, action)
+        return (q * (batch.action if action is None else action)).sum(-1) if self.critic_lists_actions else q
+
+    def terms(
+        self, state: AgentState, batch: Experience, loss: Array, params: Tree, critic: Tree
+    ) -> LossTerms:
+        """Those that both losses have. `params` is the network being stepped."""
+        observation = self.windows.stored(batch.actor.inputs.features.vector)
+        q_of = partial(self.q_of, critic, batch)
+        return LossTerms(
+            loss, params, state.hyper, observation, batch.action, batch.returns.weight, q_of=q_of
+        )
 
     def output_penalty(self, hyper: Hyper, output: Array) -> Array:
         return hyper["pre_tanh_penalty"] * jnp.square(output[..., : self.actions.size]).mean(-1)

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from fnrl.agents.base import Agent, AgentState, Carry, Perception, acting_part, descend, init_hyper
 from fnrl.agents.config import PPOConfig
 from fnrl.agents.learner import draw_action_noise, uniform_action
+from fnrl.agents.loss_terms import LossTerms, own_loss
 from fnrl.agents.minibatches import scan_minibatches, shuffled_orders, value_loss
 from fnrl.core.distributions import categorical_entropy, clipped_gaussian_log_prob, gaussian_entropy
 from fnrl.core.losses import clipped_surrogate, weighted_mean
@@ -22,7 +23,7 @@ from fnrl.core.tasks import Solo
 from fnrl.core.types import Array, Features, Key, Metrics, Transition, Tree, float_dtype
 from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
-from fnrl.networks.network import Inputs, make_network
+from fnrl.networks.network import Inputs, Network, View, make_network
 
 
 class _Rows(NamedTuple):
@@ -33,14 +34,18 @@ class _Rows(NamedTuple):
     target: Array
 
 
+def _output(network: Network, params: Tree, features: Features) -> Array:
+    return network.now(params, View(Inputs(features), Inputs(features)))
+
+
 class _PPO:
     def __init__(self, task: Solo, config: PPOConfig, network: NetworkConfig) -> None:
         self.config = config
         self.actions: Any = task.actions
         self.perception = Perception(task.observations, config.normalize_observations)
         inputs = Inputs(task.observations.feature_shapes())
-        self.actor = make_network(network, inputs, task.actions.size, head_gain=0.01)
-        self.critic = make_network(network.for_critic(), inputs, 1)
+        self.actor = make_network(network, "actor", inputs, task.actions.size)
+        self.critic = make_network(network, "critic", inputs, 1)
 
     def init(self, key: Key, **numbers: Any) -> AgentState:
         hyper = init_hyper(self.config, numbers)
@@ -51,8 +56,8 @@ class _PPO:
         return AgentState(
             actor=actor,
             critic=critic,
-            actor_optimizer=init_optimizer(actor),
-            critic_optimizer=init_optimizer(critic),
+            actor_optimizer=init_optimizer(self.config, "actor", actor),
+            critic_optimizer=init_optimizer(self.config, "critic", critic),
             normalizer=self.perception.init(),
             hyper=hyper,
             updates=jnp.zeros((), jnp.int32),
@@ -112,9 +117,14 @@ class _PPO:
         return _Rows(features, action, self._score(state.actor, features, action)[0], advantage, target)
 
     def _step(self, state: AgentState, rows: _Rows, weight: Array) -> tuple[AgentState, Metrics]:
+        def terms(loss: Array, params: Tree, **own: Any) -> LossTerms:
+            action = self.actions.encode(rows.action)
+            return LossTerms(loss, params, state.hyper, rows.features.vector, action, weight, **own)
+
         def critic_loss(critic: Tree) -> tuple[Array, Metrics]:
             value = self._value(critic, rows.features)
-            return value_loss(value, rows.target, weight), {"value": weighted_mean(value, weight)}
+            own = terms(value_loss(value, rows.target, weight), critic, q=value[None], target=rows.target)
+            return own_loss(self.config, "critic", own, {"value": weighted_mean(value, weight)})
 
         def actor_loss(actor: Tree) -> tuple[Array, Metrics]:
             log_prob, entropy = self._score(actor, rows.features, rows.action)
@@ -122,18 +132,20 @@ class _PPO:
             surrogate = clipped_surrogate(log_ratio, rows.advantage, state.hyper.get("clip_range"))
             loss = weighted_mean(surrogate - state.hyper["entropy_weight"] * entropy, weight)
             kl = weighted_mean(jnp.expm1(log_ratio) - log_ratio, weight)
-            return loss, {"entropy": weighted_mean(entropy, weight), "approximate_kl": kl}
+            metrics = {"entropy": weighted_mean(entropy, weight), "approximate_kl": kl}
+            own = terms(loss, actor, target=rows.advantage, log_prob=log_prob)
+            return own_loss(self.config, "actor", own, metrics)
 
         state, critic_metrics = descend(self.config, "critic", state, critic_loss)
         state, actor_metrics = descend(self.config, "actor", state, actor_loss)
         return state, critic_metrics | actor_metrics
 
     def _value(self, critic: Tree, features: Features) -> Array:
-        return self.critic.step(critic, None, Inputs(features))[1][..., 0]
+        return _output(self.critic, critic, features)[..., 0]
 
     def _score(self, actor: Tree, features: Features, action: Array) -> tuple[Array, Array]:
         """The log-probability of an executed action, and the policy's entropy."""
-        output, encoded = self.actor.step(actor, None, Inputs(features))[1], self.actions.encode(action)
+        output, encoded = _output(self.actor, actor, features), self.actions.encode(action)
         if self.actions.discrete:
             log_probs = jax.nn.log_softmax(output)
             return (log_probs * encoded).sum(-1), categorical_entropy(log_probs)

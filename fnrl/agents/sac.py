@@ -10,6 +10,7 @@ from fnrl.agents.base import AgentState, Carry, descend, step_network
 from fnrl.agents.config import SACConfig
 from fnrl.agents.experience import Experience, Noise
 from fnrl.agents.learner import Learner
+from fnrl.agents.loss_terms import own_loss
 from fnrl.core import losses
 from fnrl.core.distributions import categorical_entropy, one_hot_argmax, squashed_gaussian
 from fnrl.core.optimizer import init_optimizer
@@ -27,11 +28,13 @@ class SAC(Learner[SACConfig]):
         def actor_loss(actor: Tree) -> tuple[Array, Metrics]:
             output = self.actor_now(actor, batch.actor)
             action, log_prob = self.sample(output, noise.actor)
-            value = self.value(self.q_now(state.critic, batch, action), log_prob, alpha)
-            loss = losses.weighted_mean(
-                self.output_penalty(state.hyper, output) - value, batch.returns.weight
+            q, weight = self.q_now(state.critic, batch, action), batch.returns.weight
+            each = self.output_penalty(state.hyper, output) - self.value(q, log_prob, alpha)
+            terms = self.terms(state, batch, losses.weighted_mean(each, weight), actor, state.critic)
+            metrics = {"entropy": losses.weighted_mean(self.entropy(log_prob), weight)}
+            return own_loss(
+                self.config, "actor", terms._replace(q=q, action=action, log_prob=log_prob), metrics
             )
-            return loss, {"entropy": losses.weighted_mean(self.entropy(log_prob), batch.returns.weight)}
 
         state, actor_metrics = descend(self.config, "actor", state, actor_loss)
         metrics = critic_metrics | actor_metrics | {"alpha": alpha}
@@ -83,7 +86,9 @@ class SAC(Learner[SACConfig]):
         if not self.config.tune_alpha or self.config.deterministic:
             return state
         log_alpha = jnp.log(hyper["alpha"])
-        return state._replace(log_alpha=log_alpha, alpha_optimizer=init_optimizer(log_alpha))
+        return state._replace(
+            log_alpha=log_alpha, alpha_optimizer=init_optimizer(self.config, "alpha", log_alpha)
+        )
 
 
 class DiscreteSAC(SAC):

@@ -9,6 +9,7 @@ from fnrl.agents.base import AgentState, Carry, descend
 from fnrl.agents.config import TD3Config
 from fnrl.agents.experience import Experience, Noise
 from fnrl.agents.learner import Learner, is_due
+from fnrl.agents.loss_terms import own_loss
 from fnrl.core.distributions import ornstein_uhlenbeck, straight_through_gumbel
 from fnrl.core.losses import weighted_mean
 from fnrl.core.trees import take
@@ -26,8 +27,11 @@ class TD3(Learner[TD3Config]):
 
         def actor_loss(actor: Tree) -> tuple[Array, Metrics]:
             output = self.actor_now(actor, batch.actor)
-            q = self.q_now(first_critic, batch, self._squash(state.hyper, output, noise.actor))[0]
-            return weighted_mean(self.output_penalty(state.hyper, output) - q, batch.returns.weight), {}
+            action = self._squash(state.hyper, output, noise.actor)
+            q = self.q_now(first_critic, batch, action)
+            loss = weighted_mean(self.output_penalty(state.hyper, output) - q[0], batch.returns.weight)
+            terms = self.terms(state, batch, loss, actor, state.critic)
+            return own_loss(self.config, "actor", terms._replace(q=q, action=action), {})
 
         def step_actor() -> tuple[Tree, Tree, Metrics]:
             stepped, metrics = descend(self.config, "actor", state, actor_loss)

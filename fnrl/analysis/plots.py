@@ -44,16 +44,23 @@ def plot(
     x: str = "step",
 ) -> Any:
     """A matplotlib figure with a panel for each task, saved to `out` as PNG, SVG or PDF if given."""
+    if x not in ("step", "seconds"):
+        raise ConfigError(f"`x` should be step or seconds, but is {x}")
+    if out is not None and Path(out).suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise ConfigError(f"{out} should end in .png, .svg or .pdf")
+    figure = draw(read_runs(folders), metric, x)
+    if out is not None:
+        Path(out).parent.mkdir(parents=True, exist_ok=True)
+        figure.savefig(out)
+    return figure
+
+
+def draw(runs: Sequence[Run], metric: str, x: str) -> Any:
     try:
         from matplotlib.figure import Figure
         from matplotlib.ticker import EngFormatter
     except ImportError:
         raise missing_extra("Plotting", "plot") from None
-    if x not in ("step", "seconds"):
-        raise ConfigError(f"`x` should be step or seconds, but is {x}")
-    if out is not None and Path(out).suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise ConfigError(f"{out} should end in .png, .svg or .pdf")
-    runs = read_runs(folders)
     if metric not in (logged := sorted({key for run in runs for row in run.rows for key in row})):
         raise ConfigError(
             f"no run has logged `{metric}` yet.{suggestion(metric, logged)} There is: {', '.join(logged)}"
@@ -87,7 +94,4 @@ def plot(
         legend = axes.legend(lines, [" " + label for label in labels], frameon=False, fontsize="small")
         for text in (axes.title, axes.yaxis.label, *legend.get_texts()):
             text.set_parse_math(False)  # names are text, even with a $ in them
-    if out is not None:
-        Path(out).parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(out)
     return figure

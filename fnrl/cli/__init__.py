@@ -2,7 +2,10 @@
 
 import contextlib
 import logging
+import os
 import sys
+import traceback
+from argparse import Namespace
 from collections.abc import Sequence
 
 from fnrl.cli.arguments import parse_arguments
@@ -23,6 +26,23 @@ def printable(text: str) -> str:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse_arguments(argv)
+    if not (getattr(arguments, "cluster", False) or getattr(arguments, "coordinator", None)):
+        return _run(arguments)
+    try:
+        status = _run(arguments)
+    except Exception:
+        traceback.print_exc()
+        print(
+            "fnrl: error: the job failed. If a process was lost, start all again to resume.", file=sys.stderr
+        )
+        status = 1
+    if status in (1, 2) and "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
+        sys.stderr.flush()
+        os._exit(status)  # JAX's exit handler would wait five minutes for processes that are not leaving
+    return status
+
+
+def _run(arguments: Namespace) -> int:
     log, notes, results = logging.getLogger("fnrl"), _Notes(), sys.stdout
     level, propagate = log.level, log.propagate
     log.addHandler(notes)

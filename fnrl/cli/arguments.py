@@ -28,10 +28,21 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         own.add_argument("--seed", type=int, help=f"which of the folder's runs (default: {default})")
         own.add_argument("--best", action="store_true", help="the best evaluated policy, not the final one")
 
+    def compiles(own: argparse.ArgumentParser) -> None:
+        own.add_argument(
+            "--compilation-cache", metavar="DIR", help="keep compiled programs for later commands"
+        )
+
     train = command("train", "Train. The same command again resumes.", "config", "overrides")
     train.add_argument(
         "--out", metavar="DIR", help="the run folder (default: runs/<config name>-<overrides>)"
     )
+    compiles(train)
+    job = train.add_argument_group("several processes", "Run the same command in each.")
+    job.add_argument("--cluster", action="store_true", help="find the others through Slurm or the TPU pod")
+    job.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
+    job.add_argument("--processes", type=int, metavar="N", help="how many there are")
+    job.add_argument("--process-id", type=int, metavar="I", help="this one's number, from 0")
 
     command("check", "Show what a config would do, and try its env.", "config", "overrides")
 
@@ -40,6 +51,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     evaluate.add_argument("--episodes", type=int, metavar="N", help="for each seed (default: eval.episodes)")
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+    evaluate.add_argument("--video", metavar="FILE", help="record the first episode as .mp4 or .gif")
     picks_a_policy(evaluate, "all")
 
     command("list", "List the presets.")
@@ -51,6 +63,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     sweep.add_argument(
         "--shard", metavar="I/N", default="0/1", help="train only share I of N, counted from 0"
     )
+    compiles(sweep)
 
     compare = command("compare", "Compare methods' scores, with intervals over seeds.", "folders")
     formats = compare.add_mutually_exclusive_group()
@@ -67,6 +80,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     export = command("export", "Write a policy for a program that has no fnrl.", "folder")
     export.add_argument("--format", required=True, choices=["numpy", "onnx", "stablehlo"])
     export.add_argument("--out", metavar="PATH", required=True, help="the file to write")
+    export.add_argument("--trust", action="store_true", help="import the custom code that the policy names")
     picks_a_policy(export, "the first")
 
     imports = command("import-torch", "Turn torch weights into a run folder.", "file", "config", "overrides")

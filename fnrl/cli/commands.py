@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fnrl.analysis.plots import plot
-from fnrl.cli.devices import use_every_core
+from fnrl.cli.devices import join_job, keep_compilations, use_every_core
 from fnrl.config.sources import load_config, parse_overrides, presets, split_overrides
 from fnrl.config.yaml_text import dump_yaml, parse_yaml
 from fnrl.core.tasks import Team
@@ -26,7 +26,10 @@ from fnrl.runs.sweep import grid_points, sweep
 
 def train_command(arguments: Namespace) -> str:
     overrides = parse_overrides(arguments.overrides)
-    use_every_core(load_config(arguments.config, overrides).seeds)
+    config = load_config(arguments.config, overrides)
+    keep_compilations(arguments.compilation_cache)
+    if not join_job(arguments):
+        use_every_core(config.seeds * config.train.data_parallel)
     result = train(arguments.config, overrides, arguments.out)
     lines = [f"{result.out}: {result.summary['steps']:,} steps in {result.summary['seconds']:,.0f} s"]
     for run in result.summary["runs"]:
@@ -40,6 +43,7 @@ def sweep_command(arguments: Namespace) -> str:
     grid = {key: parse_yaml(f"[{text}]", f"the values of `{key}`") for key, text in texts.items()}
     if not (shard := re.fullmatch(r"([0-9]+)/([0-9]+)", arguments.shard)):
         raise ConfigError(f"`--shard` should be I/N, such as 0/4, but is {arguments.shard}")
+    keep_compilations(arguments.compilation_cache)
     use_every_core(sum(load_config(arguments.config, point).seeds for point in grid_points(grid).values()))
     results = sweep(arguments.config, grid, out=arguments.out, shard=(int(shard[1]), int(shard[2])))
     rows = []
@@ -97,7 +101,12 @@ def check_command(arguments: Namespace) -> str:
 def eval_command(arguments: Namespace) -> str:
     overrides = parse_overrides(arguments.overrides)
     result = evaluate(
-        arguments.folder, overrides, episodes=arguments.episodes, seed=arguments.seed, best=arguments.best
+        arguments.folder,
+        overrides,
+        episodes=arguments.episodes,
+        seed=arguments.seed,
+        best=arguments.best,
+        video=arguments.video,
     )
     if arguments.json:
         return to_json(result)
@@ -112,7 +121,12 @@ def eval_command(arguments: Namespace) -> str:
 
 def export_command(arguments: Namespace) -> str:
     files = export(
-        arguments.folder, arguments.format, arguments.out, seed=arguments.seed, best=arguments.best
+        arguments.folder,
+        arguments.format,
+        arguments.out,
+        seed=arguments.seed,
+        best=arguments.best,
+        trust=arguments.trust,
     )
     return "\n".join(map(str, files))
 

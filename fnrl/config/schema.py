@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import SerializeAsAny
 
 from fnrl.agents.build import parse_settings
-from fnrl.agents.config import AGENT_CONFIGS, AgentConfig, PPOConfig, TeamConfig
+from fnrl.agents.config import AGENT_CONFIGS, AgentSettings, CustomConfig, PPOConfig, TeamConfig
 from fnrl.core.settings import Count, Natural, Settings, setting, suggestion
 from fnrl.envs.config import EnvConfig
 from fnrl.errors import ConfigError, check_format
@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 
 SECTIONS: dict[str, type[Settings]] = {
     "env": EnvConfig,
-    "agent": AgentConfig,
+    "agent": AgentSettings,
     "network": NetworkConfig,
     "replay": ReplayConfig,
     "train": TrainConfig,
@@ -35,6 +35,7 @@ _INCIDENTAL = (
     "log.",
     "train.checkpoint_every",
     "train.keep_checkpoints",
+    "train.deterministic_kernels",
     "replay.save",
     "env.workers",
 )
@@ -42,7 +43,7 @@ _INCIDENTAL = (
 
 class Config(Settings):
     env: EnvConfig
-    agent: SerializeAsAny[AgentConfig]
+    agent: SerializeAsAny[AgentSettings]
     network: NetworkConfig
     replay: ReplayConfig
     train: TrainConfig
@@ -57,7 +58,7 @@ class Config(Settings):
 
     @property
     def on_policy(self) -> bool:
-        return isinstance(self.agent, PPOConfig)
+        return _is_on_policy(self.agent)
 
     @property
     def needs_env_state(self) -> bool:
@@ -67,6 +68,8 @@ class Config(Settings):
         """Every key that applies, by its dotted name."""
         plain = self.plain()
         plain["env"] |= self.env.verbatim()
+        if isinstance(self.agent, CustomConfig):
+            plain["agent"]["kwargs"], plain["network"] = self.agent.kwargs, {}
         keys = {
             f"{section}.{key}": value for section in SECTIONS for key, value in plain.pop(section).items()
         }
@@ -88,14 +91,22 @@ class Config(Settings):
         }
 
 
+def _is_on_policy(agent: AgentSettings) -> bool:
+    return agent.on_policy if isinstance(agent, CustomConfig) else isinstance(agent, PPOConfig)
+
+
 def _same(first: Any, second: Any) -> bool:
     return first == second or repr(first) == repr(second)  # NaN is not equal to itself
 
 
+def _keys_of(section: str) -> set[str]:
+    kinds = AGENT_CONFIGS.values() if section == "agent" else [SECTIONS[section]]
+    return {name for kind in kinds for name in kind.model_fields}
+
+
 def _home_of(name: str) -> str:
     """Where a key that is in the wrong section belongs."""
-    kinds = [*SECTIONS.items(), *(("agent", kind) for kind in AGENT_CONFIGS.values())]
-    return next((f"{section}.{name}" for section, kind in kinds if name in kind.model_fields), "")
+    return next((f"{section}.{name}" for section in SECTIONS if name in _keys_of(section)), "")
 
 
 def parse_config(data: Mapping[str, Any]) -> Config:
@@ -110,11 +121,8 @@ def parse_config(data: Mapping[str, Any]) -> Config:
             example = {"env": f", such as `env.id: {section}`", "agent": f", such as `agent.name: {section}`"}
             raise ConfigError(f"`{name}` should be a section of keys{example.get(name, '')}")
         sections[name] = dict(section or {})
-        for key in sections[name].keys() - SECTIONS[name].model_fields.keys():
-            if (home := _home_of(key) or (key if key in ("seed", "seeds") else "")) not in (
-                "",
-                f"{name}.{key}",
-            ):
+        for key in sections[name].keys() - _keys_of(name):
+            if home := _home_of(key) or (key if key in ("seed", "seeds") else ""):
                 raise ConfigError(f"`{name}.{key}` is not a setting. Did you mean `{home}`?")
 
     agent, network = parse_settings(sections.pop("agent"), sections.pop("network"))
@@ -122,11 +130,11 @@ def parse_config(data: Mapping[str, Any]) -> Config:
         sections["env"].setdefault("suite", "pettingzoo")
     if network.recurrent:
         sections["replay"].setdefault("batch_size", 32)
-    if isinstance(agent, PPOConfig):
+    if _is_on_policy(agent):
         for key in _OFF_POLICY_ONLY:
             if key.partition(".")[2] in sections[key.partition(".")[0]]:
                 raise ConfigError(
-                    f"`{key}` does not apply to ppo, which learns from each rollout and keeps none"
+                    f"`{key}` does not apply to {agent.name}, which learns from each rollout and keeps none"
                 )
     parsed = {name: SECTIONS[name].parse(values, f"{name}.") for name, values in sections.items()}
     return Config.parse({**parsed, "agent": agent, "network": network, **top})

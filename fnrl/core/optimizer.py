@@ -8,8 +8,19 @@ import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 
-from fnrl.core.settings import TRACED, Count, Fraction, NonNegative, Positive, Settings, setting
-from fnrl.core.types import Array, Hyper, Tree
+from fnrl.core.settings import (
+    TRACED,
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    Reference,
+    Settings,
+    resolve,
+    setting,
+)
+from fnrl.core.types import Array, Hyper, Tree, float_dtype
+from fnrl.errors import ConfigError
 
 _SMALL_LEAF = 2048  # entries. It decides how moments are stored, so it is part of the format.
 
@@ -17,6 +28,11 @@ _SMALL_LEAF = 2048  # entries. It decides how moments are stored, so it is part 
 class OptimizerConfig(Settings):
     actor_lr: Annotated[NonNegative, TRACED] = setting(3e-4, "Adam's learning rate for the actor.")
     critic_lr: Annotated[NonNegative, TRACED] = setting(3e-4, "Adam's learning rate for the critics.")
+    optimizer: Reference | None = setting(
+        None,
+        "A function from the learning rate to an optax optimiser, such as `optax:lion`. "
+        "It replaces Adam for the actor and the critics.",
+    )
     adam_epsilon: Annotated[Positive, TRACED] = setting(1e-8, "Added outside Adam's square root.")
     max_grad_norm: Annotated[Positive | None, TRACED] = setting(
         None, "Clip the actor's gradient, and the critics' together, to this norm."
@@ -63,8 +79,21 @@ def bundle(params: Tree) -> tuple[tuple[Array, ...], Callable[[Sequence[Array]],
     return (vector.astype(leaves[0].dtype), *large), unbundle
 
 
-def init_optimizer(params: Tree) -> Tree:
-    return optax.scale_by_adam().init(bundle(params)[0])
+def _own_optimizer(config: OptimizerConfig, role: str, rate: Array) -> optax.GradientTransformation | None:
+    """Made anew for each step, so that the rate can be traced and scheduled."""
+    if config.optimizer is None or role == "alpha":
+        return None
+    optimizer = resolve(config.optimizer, "agent.optimizer")(rate)
+    if not isinstance(optimizer, optax.GradientTransformation):
+        raise ConfigError(
+            f"`agent.optimizer` should return an optax optimiser, not {type(optimizer).__name__}"
+        )
+    return optimizer
+
+
+def init_optimizer(config: OptimizerConfig, role: str, params: Tree) -> Tree:
+    own = _own_optimizer(config, role, jnp.zeros((), float_dtype()))
+    return optax.scale_by_adam().init(bundle(params)[0]) if own is None else own.init(params)
 
 
 def optimizer_step(
@@ -78,8 +107,12 @@ def optimizer_step(
     decay, coupled = hyper.get(f"{role}_weight_decay", 0.0), config.weight_decay_mode == "coupled"
     if coupled:
         gradient = optax.tree.add_scale(gradient, decay, weights)
+    rate = hyper[f"{role}_lr"] * lr_factor(config, hyper, updates)
+    if (own := _own_optimizer(config, role, rate)) is not None:
+        changes, moments = own.update(unbundle(gradient), moments, params)
+        kept = params if coupled else optax.tree.scale(1 - rate * decay, params)
+        return optax.apply_updates(kept, changes), moments, norm
     direction, moments = optax.scale_by_adam(eps=hyper["adam_epsilon"]).update(gradient, moments)
     if not coupled:
         direction = optax.tree.add_scale(direction, decay, weights)
-    rate = hyper[f"{role}_lr"] * lr_factor(config, hyper, updates)
     return unbundle(optax.tree.add_scale(weights, -rate, direction)), moments, norm

@@ -32,6 +32,19 @@ def _sizes(value: Any) -> Any:
     return [value] if isinstance(value, int) else value
 
 
+def _storable(value: Any) -> Any:
+    """`value` as a YAML file will give it back."""
+    if getattr(value, "shape", None) == ():  # a NumPy scalar
+        return value.item()
+    if isinstance(value, dict):
+        return {_storable(key): _storable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_storable(item) for item in value]
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    raise ValueError(f"cannot hold a {type(value).__name__}: config.yaml must store it. Use a `factory`")
+
+
 def _reference(value: Any) -> Any:
     if callable(value) or (isinstance(value, str) and all(value.partition(":"))):
         return value
@@ -53,6 +66,7 @@ Fraction = Annotated[Real, Field(ge=0, le=1)]
 Count = Annotated[Whole, Field(ge=1, lt=2**62)]
 Natural = Annotated[Whole, Field(ge=0, lt=2**62)]
 Sizes = Annotated[tuple[Count, ...], BeforeValidator(_sizes)]
+Keywords = Annotated[dict[str, Any], BeforeValidator(lambda kwargs: _storable(kwargs or {}))]
 Reference = Annotated[Any, PlainValidator(_reference), PlainSerializer(reference_name)]
 
 

@@ -1,29 +1,12 @@
 """Which env to train on."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-import numpy as np
-from pydantic import BeforeValidator, field_validator, model_validator
+from pydantic import field_validator, model_validator
 
-from fnrl.core.settings import Count, Natural, Real, Reference, Settings, reference_name, setting
+from fnrl.core.settings import Count, Keywords, Natural, Real, Reference, Settings, reference_name, setting
 
 HOST_SUITES = ("gymnasium", "pettingzoo")
-
-
-def _storable(value: Any) -> Any:
-    """`value` as a YAML file will give it back."""
-    if isinstance(value, np.generic):
-        return value.item()
-    if isinstance(value, dict):
-        return {_storable(key): _storable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_storable(item) for item in value]
-    if value is None or type(value) in (str, int, float, bool):
-        return value
-    raise ValueError(f"cannot hold a {type(value).__name__}: config.yaml must store it. Use `env.factory`")
-
-
-Keywords = Annotated[dict[str, Any], BeforeValidator(lambda kwargs: _storable(kwargs or {}))]
 
 
 class WrapperConfig(Settings):
@@ -32,7 +15,7 @@ class WrapperConfig(Settings):
 
 
 class EnvConfig(Settings):
-    suite: Literal["gymnasium", "pettingzoo", "builtin", "jax"] = setting(
+    suite: Literal["gymnasium", "pettingzoo", "builtin", "gymnax", "jaxmarl", "playground", "jax"] = setting(
         "gymnasium",
         "Where the env comes from; `pettingzoo` by default for a team. `jax` is your own JAX env.",
     )

@@ -88,6 +88,9 @@ class HostEnv(ABC):
             if "_elapsed_steps" in vars(layer):  # Gymnasium's TimeLimit
                 layer._elapsed_steps = steps
 
+    def render(self) -> Any:
+        return self.env.render()
+
     def close(self) -> None:
         self.env.close()
 

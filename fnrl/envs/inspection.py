@@ -10,9 +10,9 @@ import numpy as np
 from fnrl.core.tasks import Solo, Task
 from fnrl.core.types import Tree
 from fnrl.envs.host import HostEnv
-from fnrl.envs.jax_env import PackedJaxEnv
+from fnrl.envs.jax_env import SteppedJaxEnv
 from fnrl.envs.make import Env
-from fnrl.errors import ConfigError, EnvError
+from fnrl.errors import ConfigError, EnvError, describe
 
 
 def random_action(task: Task, generator: np.random.Generator) -> Tree:
@@ -53,7 +53,7 @@ def try_one_step(env: Env) -> None:
     except ConfigError:
         raise
     except Exception as error:
-        raise ConfigError(f"the JAX env cannot be traced: {type(error).__name__}: {error}") from error
+        raise ConfigError(f"the JAX env cannot be traced: {describe(error)}") from error
 
 
 def _outside(space: Any, value: Any) -> bool:
@@ -67,7 +67,8 @@ def _outside(space: Any, value: Any) -> bool:
 def inspect_env(env: Env, steps: int = 300) -> list[str]:
     """Warnings about what the env did. A mistake that would stop training raises `ConfigError`."""
     generator, task = np.random.default_rng(0), env.task
-    reset, step = _stepper(env)
+    stepped = env if isinstance(env, HostEnv) else SteppedJaxEnv(env)
+    reset, step = stepped.reset, stepped.step
     warnings: dict[str, str] = {}
     start, episodes = reset(0), 0
     if not jax.tree.all(jax.tree.map(lambda a, b: np.array_equal(a, b, equal_nan=True), start, reset(0))):
@@ -100,22 +101,3 @@ def _own_observations(task: Task, observation: Tree) -> list[tuple[Any, Tree]]:
         for group, stacked in zip(task.groups, observation.agents, strict=True)
         for index in np.flatnonzero(observation.present[group.members])
     ]
-
-
-def _stepper(env: Env) -> tuple[Any, Any]:
-    if not isinstance(env, PackedJaxEnv):
-        return env.reset, env.step
-    held: dict[str, Any] = {}
-    begin, advance = jax.jit(env.reset), jax.jit(env.step)
-
-    def reset(seed: int) -> Tree:
-        held["key"] = jax.random.key(seed)
-        held["state"], observation = begin(held["key"])
-        return jax.device_get(observation)
-
-    def step(action: Tree) -> Any:
-        held["key"], key = jax.random.split(held["key"])
-        held["state"], outcome = advance(key, held["state"], action)
-        return jax.device_get(outcome)
-
-    return reset, step

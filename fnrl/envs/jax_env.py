@@ -125,3 +125,32 @@ class PackedJaxEnv:
         agents = task.stack(lambda group, name: _cast(group.observations, observation[name]), xp=jnp)
         state = None if task.state is None else _cast(task.state, self.env.state(inner))
         return TeamObservation(agents, present, state)
+
+
+class SteppedJaxEnv:
+    """One copy of a JAX env, stepped from Python like a host env. A seed gives evaluation's episode."""
+
+    def __init__(self, packed: PackedJaxEnv) -> None:
+        self.task, self.env = packed.task, packed.env
+        self._reset, self._step = jax.jit(packed.reset), jax.jit(packed.step)
+
+    def reset(self, seed: int) -> Tree:
+        self._seed, self._steps = seed, 0
+        self._state, observation = self._reset(episode_key(seed, 0))
+        return jax.device_get(observation)
+
+    def step(self, action: Tree) -> Outcome:
+        self._steps += 1
+        self._state, outcome = self._step(episode_key(self._seed, self._steps), self._state, action)
+        return jax.device_get(outcome)
+
+    def render(self) -> Any:
+        return self.env.render(jax.device_get(self._state["inner"]))
+
+    def close(self) -> None:
+        pass
+
+
+def episode_key(seed: Any, step: Any) -> Key:
+    """Step 0 is the reset."""
+    return jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), step)

@@ -2,7 +2,6 @@
 
 import importlib
 import importlib.util
-import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +14,10 @@ from fnrl.envs.builtin.spread import SimpleSpread
 from fnrl.envs.config import EnvConfig
 from fnrl.envs.host import GymnasiumEnv, HostEnv, PettingZooEnv
 from fnrl.envs.jax_env import PackedJaxEnv
-from fnrl.errors import ConfigError, missing_extra
+from fnrl.envs.suites.gymnax import Gymnax
+from fnrl.envs.suites.jaxmarl import JaxMARL
+from fnrl.envs.suites.playground import Playground
+from fnrl.errors import ConfigError, describe, missing_extra
 
 Env = HostEnv | PackedJaxEnv
 
@@ -61,6 +63,9 @@ _SUITES: dict[str, Callable[..., Any]] = {
     "builtin": _builtin,
     "gymnasium": _gymnasium,
     "pettingzoo": _pettingzoo,
+    "gymnax": Gymnax,
+    "jaxmarl": JaxMARL,
+    "playground": Playground,
 }
 
 
@@ -70,12 +75,7 @@ def _construct(what: str, function: Callable[..., Any], /, *arguments: Any, **kw
     except ConfigError:
         raise
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)[1:]
-        theirs = [
-            frame for frame in frames if "site-packages" not in frame.filename and frame.filename != __file__
-        ]
-        place = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
-        raise ConfigError(f"cannot make {what}: {type(error).__name__}: {error}{place}") from error
+        raise ConfigError(f"cannot make {what}: {describe(error)}") from error
 
 
 def make_env(config: EnvConfig, with_state: bool = False) -> Env:

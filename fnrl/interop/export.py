@@ -14,13 +14,13 @@ import safetensors.numpy
 from fnrl.agents.build import build_agent, parse_settings
 from fnrl.agents.config import TeamConfig
 from fnrl.core.tasks import Solo, describe_space
-from fnrl.core.trees import take
+from fnrl.core.trees import named_leaves, take
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError, TrainingError, missing_extra
 from fnrl.interop import fnrl_policy
 from fnrl.interop.graph import trace
 from fnrl.runs.files import PARTIAL, write_atomically
-from fnrl.runs.policy import Policy, find_policy, load_policy, read_policy_file
+from fnrl.runs.policy import Policy, acting_settings, find_policy, load_policy, read_policy_file
 
 Arrays = dict[str, Any]
 Runner = Callable[[Arrays], Arrays]
@@ -46,19 +46,24 @@ def _observation_inputs(observation: Tree) -> Arrays:
     return named
 
 
+def _carry_arrays(prefix: str, carry: Tree) -> Arrays:
+    return {f"{prefix}.{name or 'value'}": part for name, part in named_leaves(carry).items()}
+
+
 def _named(policy: Policy, reads_reward: bool) -> _Actor:
     task: Any = policy._task
     observation = _observation_inputs(task.example_observation)
-    carry = {f"carry.{name}": np.asarray(part) for name, part in policy.initial_carry().items()}
+    start = jax.device_get(policy.initial_carry())
+    carry = _carry_arrays("carry", start)
     inputs = observation | carry | ({"reward": np.zeros((), np.float32)} if reads_reward else {})
 
     def function(arrays: Arrays) -> Arrays:
         seen = jax.tree.unflatten(
             jax.tree.structure(task.example_observation), [arrays[n] for n in observation]
         )
-        held = {name.removeprefix("carry."): arrays[name] for name in carry}
+        held = jax.tree.unflatten(jax.tree.structure(start), [arrays[name] for name in carry])
         action, held = policy._agent.act(policy.params, seen, held, reward=arrays.get("reward"))
-        return {"action": action} | {f"next_carry.{name}": part for name, part in held.items()}
+        return {"action": action} | _carry_arrays("next_carry", held)
 
     described = {name: {"shape": array.shape, "dtype": array.dtype.name} for name, array in inputs.items()}
     for name, (keys, _) in zip(observation, jax.tree.leaves_with_path(task.example_observation), strict=True):
@@ -67,24 +72,18 @@ def _named(policy: Policy, reads_reward: bool) -> _Actor:
     return _Actor(function, inputs, description | {"action_space": describe_space(task.actions.space)})
 
 
-def _actors(policy: Policy, settings: dict[str, Any]) -> Iterator[tuple[Any, Policy]]:
+def _actors(policy: Policy, agent: dict[str, Any], network: dict[str, Any]) -> Iterator[tuple[Any, Policy]]:
     """A single agent's policy, or each of a team's actors as a single agent's."""
     if isinstance(policy._task, Solo):
         yield None, policy
         return
-    own = {key: value for key, value in settings["agent"].items() if key not in TeamConfig.model_fields}
-    configs = parse_settings(
-        own | {"name": own["name"].removeprefix("ma")}, settings["network"] | {"action_layer": None}
-    )
+    own = {key: value for key, value in agent.items() if key not in TeamConfig.model_fields}
+    configs = parse_settings(own | {"name": own["name"].removeprefix("ma")}, network | {"action_layer": None})
     params = jax.device_get(policy.params)
     for number, group in enumerate(policy._task.groups):
         task, width = Solo(group.observations.space, group.actions.space), len(group.observations.continuous)
         for index, name in enumerate(group.names):
-            actor = (
-                params.actor[number]
-                if settings["agent"]["share_parameters"]
-                else take(params.actor[number], index)
-            )
+            actor = params.actor[number] if agent["share_parameters"] else take(params.actor[number], index)
             normalizer = take(params.normalizer[number], np.s_[:, index * width : (index + 1) * width])
             yield (
                 name,
@@ -171,27 +170,29 @@ def export(
     *,
     seed: int | None = None,
     best: bool = False,
+    trust: bool = False,
 ) -> list[Path]:
     """Write a run's deterministic policy as `numpy`, `onnx` or `stablehlo`. Returns the files.
 
     A team gives a file for each agent, with the agent's name before the suffix of `out`.
+    `trust` is `load_policy`'s.
     """
     if format not in _WRITERS:
         raise ConfigError(f"the format should be one of {', '.join(_WRITERS)}, but is {format}")
     out, source = Path(out).expanduser(), find_policy(folder, seed, best)[1]
     if out.is_dir() or out.resolve().parent == source.resolve().parent:
         raise ConfigError(f"{out} should be a file, outside the run's own policies")
-    policy, settings, written = load_policy(folder, seed=seed, best=best), read_policy_file(source)[0], []
+    policy, written = load_policy(folder, seed=seed, best=best, trust=trust), []
+    agent, network = acting_settings(read_policy_file(source)[0])
     out.parent.mkdir(parents=True, exist_ok=True)
-    for name, single in _actors(policy, settings):
-        actor = _named(
-            single, settings["network"]["memory"] != "none" and settings["network"]["previous_reward"]
-        )
+    for name, single in _actors(policy, agent, network):
+        actor = _named(single, parse_settings(agent, network)[1].reads_reward)
         tag = re.sub(r"[^\w-]", lambda found: f"%{ord(found[0]):x}", str(name))
         path = out if name is None else out.with_name(f"{out.stem}.{tag}{out.suffix}")
         partial = path.with_name(path.name + PARTIAL)
         try:
-            _check(_WRITERS[format](actor, partial), actor, single._task, policy, name)
+            with jax.default_matmul_precision("highest"):  # an accelerator's rounding is not the file's fault
+                _check(_WRITERS[format](actor, partial), actor, single._task, policy, name)
             written.append(partial.replace(path))
         finally:
             partial.unlink(missing_ok=True)

@@ -6,6 +6,7 @@ action, carry = policy.act(observation, carry)
 """
 
 import json
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,8 @@ _OPERATORS: dict[str, Any] = {
     **{"Tanh": np.tanh, "And": np.logical_and, "Or": np.logical_or, "Not": np.logical_not, "Where": np.where},
     **{"Equal": np.equal, "Less": np.less, "Greater": np.greater, "LessOrEqual": np.less_equal},
     **{"GreaterOrEqual": np.greater_equal, "Identity": np.array, "Gather": np.take, "Conv": _convolve},
+    **{"Sin": np.sin, "Cos": np.cos, "Pow": np.power, "Sign": np.sign},
+    "Erf": lambda x: np.vectorize(math.erf, [x.dtype])(x),
     "Sigmoid": lambda x: np.tanh(x / 2) / 2 + np.asarray(0.5, x.dtype),
     "Reshape": lambda x, shape, allowzero: np.reshape(x, shape),
     "Expand": lambda x, shape: np.broadcast_to(x, shape),
@@ -36,6 +39,7 @@ _OPERATORS: dict[str, Any] = {
     "Cast": lambda x, to: np.asarray(x).astype(to),
     "ReduceSum": lambda x, axes, keepdims: np.sum(x, tuple(axes)),
     "ReduceMax": lambda x, axes, keepdims: np.max(x, tuple(axes)),
+    "ReduceMin": lambda x, axes, keepdims: np.min(x, tuple(axes)),
     "ArgMax": lambda x, axis, keepdims: np.argmax(x, axis),
     "Einsum": lambda a, b, equation: np.einsum(equation, a, b),
 }

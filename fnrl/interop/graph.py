@@ -16,7 +16,10 @@ _SAME = {
         name: name.capitalize()
         for name in ("add", "sub", "mul", "div", "max", "min", "neg", "abs", "exp", "log")
     },
-    **{name: name.capitalize() for name in ("tanh", "sqrt", "and", "or", "not")},
+    **{
+        name: name.capitalize()
+        for name in ("tanh", "sqrt", "sin", "cos", "erf", "pow", "sign", "and", "or", "not")
+    },
     **{"logistic": "Sigmoid", "eq": "Equal", "lt": "Less", "gt": "Greater"},
     **{"le": "LessOrEqual", "ge": "GreaterOrEqual", "stop_gradient": "Identity", "copy": "Identity"},
 }
@@ -81,7 +84,7 @@ def _translate(graph: Graph, equation: Any, values: list[Any]) -> Any:
             return add("Cast", x, to=out.dtype.name)
         case "select_n" if len(values) == 3:
             return add("Where", x, values[2], values[1])
-        case "reduce_sum" | "reduce_max":
+        case "reduce_sum" | "reduce_max" | "reduce_min":
             return add(f"Reduce{name[7:].capitalize()}", x, np.array(params["axes"], np.int64), keepdims=0)
         case "argmax":
             return add("Cast", add("ArgMax", x, axis=int(params["axes"][0]), keepdims=0), to=out.dtype.name)
@@ -91,6 +94,14 @@ def _translate(graph: Graph, equation: Any, values: list[Any]) -> Any:
             return add("Div", one, add("Sqrt", x))
         case "expm1":
             return add("Sub", add("Exp", x), one)
+        case "log1p":
+            return add("Log", add("Add", x, one))
+        case "erfc":
+            return add("Sub", one, add("Erf", x))
+        case "integer_pow":
+            return add("Pow", x, params["y"] * one)
+        case "ne":
+            return add("Not", add("Equal", *values))
         case "dot_general":
             return add("Einsum", *values, equation=_einsum(*map(len, shapes), params["dimension_numbers"]))
         case "conv_general_dilated" if {

@@ -19,6 +19,7 @@ from fnrl.errors import ConfigError
 from fnrl.interop.torch_layers import LayerMap, links, params_of
 from fnrl.interop.torch_layouts import Layout, read_layout
 from fnrl.runs.api import Result
+from fnrl.runs.folder import read_summary
 from fnrl.runs.plan import Plan
 from fnrl.runs.record import Record
 
@@ -152,6 +153,8 @@ def import_torch(
     """
     layer_map = read_yaml(Path(layers)) if isinstance(layers, str | os.PathLike) else layers
     layout, given = read_layout(Path(file).expanduser(), layer_map), load_config(config, overrides)
+    if given.agent.name == "custom" or given.network.actor or given.network.critic:
+        raise ConfigError("weights can be imported only into fnrl's own agents and networks")
     if layout.algorithms and given.agent.name not in layout.algorithms:
         raise ConfigError(
             f"{file} is {layout.name}, so `agent.name` should be {' or '.join(layout.algorithms)}"
@@ -184,4 +187,5 @@ def import_torch(
         policies = [plan.agent.policy_state(take(states, index)) for index in range(given.seeds)]
         record.save(named_leaves({"agent": states}), plan.task, policies)
         log.info("Read %s as %s.", file, layout.name)
-        return Result(path, record.write_summary("imported"))
+        record.write_summary("imported")
+    return Result(path, read_summary(path))

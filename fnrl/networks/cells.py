@@ -3,12 +3,14 @@
 A cell's memory is one array: `h`, or `h` and then `c` for the LSTM.
 """
 
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from fnrl.core.types import Array, float_dtype
-from fnrl.networks.layers import uniform
+from fnrl.networks.layers import product, uniform
 
 _GATES = {"rnn": 1, "gru": 3, "lstm": 4}
 
@@ -21,9 +23,9 @@ def _sigmoid(x: Array) -> Array:
     return 0.5 * jnp.tanh(0.5 * x) + 0.5  # cheaper than an exponential and a division
 
 
-def _advance(kind: str, memory: Array, from_input: Array, kernel: Array, bias: Array) -> Array:
+def _advance(kind: str, memory: Array, from_input: Array, kernel: Array, bias: Array, dtype: Any) -> Array:
     h = memory[..., : kernel.shape[0]]
-    from_memory = h @ kernel + bias
+    from_memory = product(h, kernel, dtype) + bias
     if kind == "rnn":
         return jnp.tanh(from_input + from_memory)
     if kind == "gru":
@@ -39,23 +41,24 @@ def _advance(kind: str, memory: Array, from_input: Array, kernel: Array, bias: A
 class Cell(nn.Module):
     kind: str
     size: int
+    dtype: Any = None
 
     def setup(self) -> None:
         width, init, dtype = _GATES[self.kind] * self.size, uniform(self.size**-0.5), float_dtype()
-        self.input = nn.Dense(width, kernel_init=init, bias_init=init, param_dtype=dtype)
+        self.input = nn.Dense(width, kernel_init=init, bias_init=init, dtype=self.dtype, param_dtype=dtype)
         self.kernel = self.param("kernel", init, (self.size, width), dtype)
         self.bias = self.param("bias", init, (width,), dtype)
 
     def __call__(self, memory: Array, x: Array) -> Array:
-        return _advance(self.kind, memory, self.input(x), self.kernel, self.bias)
+        return _advance(self.kind, memory, self.input(x), self.kernel, self.bias, self.dtype)
 
     def unroll(self, memory: Array, x: Array, first: Array) -> Array:
         """The memory after each row of `x` (`[T, B, D]`). It is zeroed before a row that is `first`."""
-        kind, kernel, bias = self.kind, self.kernel, self.bias
+        kind, kernel, bias, dtype = self.kind, self.kernel, self.bias, self.dtype
 
         def step(memory: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
             from_input, first = row
-            memory = _advance(kind, jnp.where(first[:, None], 0, memory), from_input, kernel, bias)
+            memory = _advance(kind, jnp.where(first[:, None], 0, memory), from_input, kernel, bias, dtype)
             return memory, memory
 
         return jax.lax.scan(step, memory, (self.input(x), first))[1]

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from fnrl.core.settings import Count, Natural, Settings, Sizes, setting
+from fnrl.core.settings import Count, Natural, Reference, Settings, Sizes, setting
 
 
 class NetworkConfig(Settings):
@@ -27,6 +27,16 @@ class NetworkConfig(Settings):
     bypass: bool = setting(True, "With memory: the hidden layers also see the current observation.")
     previous_action: bool = setting(True, "With memory: the cell also reads the previous action.")
     previous_reward: bool = setting(False, "With memory: the cell also reads the previous reward.")
+    actor: Reference | None = setting(
+        None, "A function that returns your own flax module, in place of the actor's hidden layers and head."
+    )
+    critic: Reference | None = setting(None, "The same, for each critic.")
+    compute_dtype: Literal["float32", "bfloat16"] = setting(
+        "float32", "Of the updates' matrix products, but for the head's. Parameters and acting stay float32."
+    )
+    matmul_precision: Literal["default", "high", "highest"] = setting(
+        "default", "Of float32 products. GPUs and TPUs round their inputs unless it is `highest`."
+    )
 
     @property
     def recurrent(self) -> bool:

@@ -30,21 +30,27 @@ def _initializers(scheme: str, fan_in: int, width: int, head_gain: float | None)
     return uniform(fan_in**-0.5), uniform(fan_in**-0.5)
 
 
+def product(x: Array, kernel: Array, dtype: Any = None) -> Array:
+    """`x @ kernel`, worked out in `dtype` if one is given."""
+    return x @ kernel if dtype is None else (x.astype(dtype) @ kernel.astype(dtype)).astype(kernel.dtype)
+
+
 class Linear(nn.Module):
     """`nn.Dense` whose bias can start from the fan-in. Only a head has a `head_gain`."""
 
     width: int
     scheme: str
     head_gain: float | None = None
+    dtype: Any = None
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         kernel_init, bias_init = _initializers(self.scheme, x.shape[-1], self.width, self.head_gain)
         kernel = self.param("kernel", kernel_init, (x.shape[-1], self.width), float_dtype())
         bias = self.param("bias", bias_init, (self.width,), float_dtype())
-        # One plain matrix product, whatever the leading axes: the fastest form on CPU.
-        rows = x.reshape(-1, x.shape[-1]) @ kernel + bias
-        return rows.reshape(*x.shape[:-1], self.width)
+        # One plain matrix product is the fastest form on CPU, but joining axes would undo their sharding.
+        rows = x.reshape(-1, x.shape[-1]) if jax.sharding.get_abstract_mesh().empty else x
+        return (product(rows, kernel, self.dtype) + bias).reshape(*x.shape[:-1], self.width)
 
 
 def layer_norm() -> nn.Module:
@@ -54,10 +60,11 @@ def layer_norm() -> nn.Module:
 
 class ImageEncoder(nn.Module):
     channels: tuple[int, ...]
+    dtype: Any = None
 
     @nn.compact
     def __call__(self, image: Array) -> Array:
         for index, width in enumerate(self.channels):
-            conv = nn.Conv(width, (3, 3), 2, padding=1, param_dtype=float_dtype(), name=f"conv_{index}")
-            image = nn.relu(conv(image))
-        return image.reshape(*image.shape[:-3], -1)
+            types = {"dtype": self.dtype, "param_dtype": float_dtype()}
+            image = nn.relu(nn.Conv(width, (3, 3), 2, padding=1, name=f"conv_{index}", **types)(image))
+        return image.reshape(*image.shape[:-3], -1).astype(float_dtype())

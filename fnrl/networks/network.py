@@ -1,5 +1,6 @@
 """A network is encoder, memory, hidden layers and head, behind pure functions."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from fnrl.core.types import Array, Features, Key, Tree
 from fnrl.errors import ConfigError
 from fnrl.networks.cells import Cell, memory_width
 from fnrl.networks.config import NetworkConfig
+from fnrl.networks.custom import custom_layers
 from fnrl.networks.layers import ImageEncoder, Linear, layer_norm
 
 
@@ -50,24 +52,27 @@ def _join(*parts: Array | None) -> Array:
 
 
 class _Layers(nn.Module):
+    """With no `outputs` it has no head, and gives what a head would read."""
+
     config: NetworkConfig
-    outputs: int
+    outputs: int | None
     head_gain: float
     image_count: int
     action_layer: int
     burn_in: int
+    dtype: Any = None
 
     def setup(self) -> None:
         config = self.config
         encoder = config.encoder if config.recurrent else ()
-        self.image = [ImageEncoder(config.conv_channels) for _ in range(self.image_count)]
-        self.encoder = [Linear(width, config.init) for width in encoder]
+        self.image = [ImageEncoder(config.conv_channels, self.dtype) for _ in range(self.image_count)]
+        self.encoder = [Linear(width, config.init, dtype=self.dtype) for width in encoder]
         self.encoder_norm = [layer_norm() for _ in encoder if config.layer_norm]
-        self.hidden = [Linear(width, config.init) for width in config.hidden]
+        self.hidden = [Linear(width, config.init, dtype=self.dtype) for width in config.hidden]
         self.hidden_norm = [layer_norm() for _ in config.hidden if config.layer_norm]
-        self.head = Linear(self.outputs, config.init, self.head_gain)
+        self.head = Linear(self.outputs, config.init, self.head_gain) if self.outputs else _join
         if config.recurrent:
-            self.cell = Cell(config.memory, config.memory_size)
+            self.cell = Cell(config.memory, config.memory_size, self.dtype)
 
     def __call__(self, memory: Any, inputs: Inputs, action: Array | None = None) -> tuple[Any, Array]:
         seen = self._see(inputs)
@@ -139,14 +144,17 @@ def initial_memory(config: NetworkConfig, batch: tuple[int, ...], dtype: Any) ->
 
 def make_network(
     config: NetworkConfig,
+    role: str,
     inputs: Inputs,
     outputs: int,
     *,
     action_size: int = 0,
-    head_gain: float = 1.0,
     burn_in: int = 0,
 ) -> Network:
-    """A network for `inputs`, which holds the shapes of one row."""
+    """The `actor` or a `critic` for `inputs`, which holds the shapes of one row."""
+    custom = getattr(config, role)
+    config = config.for_critic() if role == "critic" else config
+    config = config.model_copy(update={"hidden": ()}) if custom else config
     encoder_depth = len(config.encoder) if config.recurrent else 0
     action_layer = encoder_depth if config.action_layer is None else config.action_layer
     if action_size and action_layer > encoder_depth + len(config.hidden):
@@ -154,18 +162,40 @@ def make_network(
             f"`network.action_layer` should be at most {encoder_depth + len(config.hidden)}, "
             f"the critic's head, but is {action_layer}"
         )
-    layers = _Layers(config, outputs, head_gain, len(inputs.features.images), action_layer, burn_in)
+    head_gain, images = 0.01 if role == "actor" else 1.0, len(inputs.features.images)
+    acting = _Layers(config, None if custom else outputs, head_gain, images, action_layer, burn_in)
+    learning = acting.clone(dtype=jnp.bfloat16) if config.compute_dtype == "bfloat16" else acting
 
-    def init(key: Key) -> Tree:
+    def first_call(key: Key) -> tuple[Any, Tree]:
         dtype = inputs.features.vector.dtype
         zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), inputs)
         action = jnp.zeros(action_size, dtype) if action_size else None
-        return layers.init(key, initial_memory(config, (), dtype), zeros, action)["params"]
+        return acting.init_with_output(key, initial_memory(config, (), dtype), zeros, action)
 
-    def pure(method: str) -> Callable[..., Any]:
-        return lambda params, *arguments: layers.apply({"params": params}, *arguments, method=method)
+    if custom:
+        width = jax.eval_shape(lambda: first_call(jax.random.key(0))[0][1]).shape[-1]
+        init_custom, apply_custom = custom_layers(custom, f"network.{role}", width, outputs)
 
-    return Network(init, pure("__call__"), pure("now"), pure("next"))
+    def init(key: Key) -> Tree:
+        params = first_call(key)[1].get("params", {})
+        return params | {"custom": init_custom(jax.random.fold_in(key, 1))} if custom else params
+
+    def pure(layers: nn.Module, method: str) -> Callable[..., Any]:
+        def apply(params: Tree, *arguments: Any) -> Any:
+            with _precision(config.matmul_precision):
+                result: Any = layers.apply({"params": params}, *arguments, method=method)
+                if custom and method == "__call__":
+                    return result[0], apply_custom(params["custom"], result[1])
+                return apply_custom(params["custom"], result) if custom else result
+
+        return apply
+
+    return Network(init, pure(acting, "__call__"), pure(learning, "now"), pure(learning, "next"))
+
+
+def _precision(name: str) -> Any:
+    """By default, the caller's own JAX setting holds."""
+    return contextlib.nullcontext() if name == "default" else jax.default_matmul_precision(name)
 
 
 def ensemble(network: Network, count: int) -> Network:

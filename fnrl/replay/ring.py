@@ -41,6 +41,7 @@ class ReplayBuffer:
     example: Transition
     length: int
     env_count: int | None
+    shards: int = 1  # each gives an equal share of a batch from its own env copies
 
     def init(self) -> RingState:
         shape = (self.env_count or 1, self.length)
@@ -73,7 +74,7 @@ class ReplayBuffer:
             )
         # One draw and a remainder: `randint` costs twice as much, to remove a bias below size / 2^32.
         bits = jax.random.bits(key, (2, batch_size), jnp.uint32)
-        env = bits[0] % (self.env_count or 1)
+        env = bits[0] % ((self.env_count or 1) // self.shards)
         starts = jnp.maximum(state.size - (window or 1) + 1, 1)
         age = bits[1] % starts.astype(jnp.uint32)
         if window is not None:
@@ -81,10 +82,18 @@ class ReplayBuffer:
         time = age + jnp.where(state.size < self.length, 0, state.cursor).astype(jnp.uint32)
         time = jnp.where(time < self.length, time, time - self.length)
 
-        def read(ring: Array) -> Array:
+        def gather(ring: Array, env: Array, time: Array) -> Array:
             if len(ring) == 1:  # one index is a cheaper gather than two
                 return ring[0].at[time].get(mode="promise_in_bounds")
             return ring.at[env, time].get(mode="promise_in_bounds")
+
+        def read(ring: Array) -> Array:
+            if self.shards == 1:
+                return gather(ring, env, time)
+            # With the shard as a batch axis of the gather, no device reads another's rows.
+            axis, rings = time.ndim - 1, ring.reshape(self.shards, -1, *ring.shape[1:])
+            places = (index.reshape(*index.shape[:-1], self.shards, -1) for index in (env, time))
+            return jax.vmap(gather, (0, 0, axis), axis)(rings, *places).reshape(time.shape + ring.shape[2:])
 
         batch = jax.tree.map(read, state.rows)
         if window is None:

@@ -20,6 +20,7 @@ from fnrl.runs.plan import Plan
 from fnrl.runs.policy import Policy, check_same_spaces, find_policy, load_policy, saved_seeds
 from fnrl.runs.record import Record
 from fnrl.runs.session import Callback, Session
+from fnrl.runs.video import record_episode
 
 log = logging.getLogger("fnrl")
 
@@ -37,7 +38,7 @@ class Result:
         return {run["seed"]: run["return"] for run in self.summary["runs"]}
 
     def policy(self, seed: int | None = None, best: bool = False) -> Policy:
-        return load_policy(self.out, seed=seed, best=best)
+        return load_policy(self.out, seed=seed, best=best, trust=True)
 
 
 def train(
@@ -71,11 +72,13 @@ def evaluate(
     episodes: int | None = None,
     seed: int | None = None,
     best: bool = False,
+    video: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
     """Play a run folder's final policies on the env that its config names, and return the scores.
 
     `overrides` may change `env` and `eval` keys. `seed` picks one run; by default all are played.
     The best policy plays other episodes than those that it was chosen on.
+    `video` is an .mp4 or .gif file for the first seed's first episode.
     """
     folder, overrides = Path(folder).expanduser(), dict(overrides or {})
     summary = read_summary(folder)
@@ -89,14 +92,14 @@ def evaluate(
     first = find_policy(folder, seed, best)[0]
     failed = [run["seed"] for run in summary["runs"] if run["failed"]]
     seeds = [each for each in saved_seeds(folder, best) if each not in failed] if seed is None else []
-    policies = {each: load_policy(folder, seed=each, best=best) for each in seeds or [first]}
+    policies = {each: load_policy(folder, seed=each, best=best, trust=True) for each in seeds or [first]}
     example = next(iter(policies.values()))
     with contextlib.closing(make_env(config.env, config.needs_env_state)) as env:
         check_same_spaces(example._task, env.task)
-        evaluator, purpose = (
-            Evaluator(env, example._agent, config.eval.max_steps),
-            HELD_OUT if best else EVALUATION,
-        )
+        evaluator = Evaluator(env, example._agent, config.eval.max_steps)
+        purpose = HELD_OUT if best else EVALUATION
+        if video is not None:
+            record_episode(config, example, next(iter(policies)), purpose, Path(video))
         scores = {
             each: evaluator.score(policy.params, each, episodes, purpose) for each, policy in policies.items()
         }

@@ -13,6 +13,7 @@ import numpy as np
 
 from fnrl.errors import ConfigError, TrainingError, check_format
 from fnrl.runs.files import PARTIAL, read_json, sync, to_json
+from fnrl.training import hosts
 
 FORMAT_VERSION = 1
 log = logging.getLogger("fnrl")
@@ -36,7 +37,9 @@ class Checkpoint:
 
         with ocp.PyTreeCheckpointer() as checkpointer:
             wanted = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in self.progress["arrays"]}
-            return checkpointer.restore(self.path.resolve() / "arrays", restore_args=wanted)
+            arrays = checkpointer.restore(self.path.resolve() / "arrays", restore_args=wanted)
+        runs = len(self.progress["runs"])
+        return {name: a[:runs] if name.startswith("replay.") else a for name, a in arrays.items()}
 
 
 class Checkpoints:
@@ -67,18 +70,23 @@ class Checkpoints:
         return None
 
     def save(self, step: int, arrays: dict[str, Any], progress: dict[str, Any], keep: int) -> None:
+        """Every process calls it, and writes the shards that it holds. The leader does the rest."""
         import orbax.checkpoint as ocp
 
         arrays = {name: array for name, array in arrays.items() if array.size}  # Orbax refuses empty ones
         progress = progress | {"arrays": sorted(arrays)}
         partial, final = self.folder / f"{step}{PARTIAL}", self.folder / str(step)
-        self.clear_leftovers()
         try:
-            partial.mkdir(parents=True)
+            if hosts.is_leader():
+                self.clear_leftovers()
+                partial.mkdir(parents=True)
+            hosts.wait()
             # Orbax finds its database's parts by globbing, and silently finds none under such a path.
             one_database = not glob.has_magic(str(partial.resolve()))
             with ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_ocdbt=one_database)) as checkpointer:
                 checkpointer.save(partial.resolve() / "arrays", arrays)
+            if not hosts.is_leader():
+                return
             for note in partial.glob("arrays/commit_success.txt"):
                 note.write_bytes(b"")  # it holds the absolute path, and folders get shared
             files = {

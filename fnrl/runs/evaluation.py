@@ -12,7 +12,7 @@ import numpy as np
 from fnrl.agents.base import Agent
 from fnrl.core.types import Array, Tree, float_dtype
 from fnrl.envs.base import EVALUATION, episode_seed
-from fnrl.envs.host import HostEnv
+from fnrl.envs.jax_env import PackedJaxEnv, SteppedJaxEnv, episode_key
 from fnrl.envs.make import Env
 
 
@@ -48,7 +48,11 @@ class Evaluator:
     """Every episode has a seed of its own and is played to its end, so short ones are not favoured."""
 
     def __init__(
-        self, env: Env, agent: Agent, max_steps: int, each_step: Callable[[], None] = lambda: None
+        self,
+        env: Env | SteppedJaxEnv,
+        agent: Agent,
+        max_steps: int,
+        each_step: Callable[[], None] = lambda: None,
     ) -> None:
         self.env, self.agent, self.max_steps, self.each_step = env, agent, max_steps, each_step
         self._act = jax.jit(self._choose)
@@ -56,7 +60,7 @@ class Evaluator:
 
     def score(self, params: Tree, seed: int, episodes: int, purpose: int = EVALUATION) -> Score:
         seeds = [episode_seed(seed, purpose, 0, episode) for episode in range(episodes)]
-        if isinstance(self.env, HostEnv):
+        if not isinstance(self.env, PackedJaxEnv):
             params, carry = jax.device_put((params, jax.jit(self.agent.initial_carry)()))
             with _global_generators_kept():
                 played = [self._play_on_host(self.env, params, carry, own) for own in seeds]
@@ -70,7 +74,7 @@ class Evaluator:
     def _choose(self, params: Tree, observation: Tree, carry: Tree, reward: Array) -> tuple[Tree, Tree]:
         return self.agent.act(params, observation, carry, None, reward=reward)
 
-    def _play_on_host(self, env: HostEnv, params: Tree, carry: Tree, seed: int) -> tuple[Any, int, bool]:
+    def _play_on_host(self, env: Any, params: Tree, carry: Tree, seed: int) -> tuple[Any, int, bool]:
         observation, total = env.reset(seed), np.zeros(env.task.reward_shape)
         reward = np.zeros(env.task.reward_shape, float_dtype())
         for step in range(self.max_steps):
@@ -85,12 +89,11 @@ class Evaluator:
 
     def _play_in_jax(self, params: Tree, seed: Array) -> tuple[Array, Array, Array]:
         env: Any = self.env
-        key = jax.random.key(seed, impl="threefry2x32")
 
         def step(played: tuple[Any, ...]) -> tuple[Any, ...]:
             total, length, _, state, observation, carry, reward = played
             action, carry = self._choose(params, observation, carry, reward)
-            state, outcome = env.step(jax.random.fold_in(key, length + 1), state, action)
+            state, outcome = env.step(episode_key(seed, length + 1), state, action)
             return (
                 total + outcome.reward,
                 length + 1,
@@ -106,7 +109,7 @@ class Evaluator:
             zero,
             0,
             False,
-            *env.reset(jax.random.fold_in(key, 0)),
+            *env.reset(episode_key(seed, 0)),
             self.agent.initial_carry(),
             zero,
         )

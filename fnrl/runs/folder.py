@@ -15,6 +15,7 @@ from fnrl.config.yaml_text import dump_yaml
 from fnrl.errors import ConfigError, check_format
 from fnrl.runs.checkpoints import Checkpoints
 from fnrl.runs.files import PARTIAL, read_json, to_json, write_atomically
+from fnrl.training import hosts
 
 FORMAT, FORMAT_VERSION = "fnrl-run", 1
 _LOCK = ".lock"
@@ -48,15 +49,16 @@ def _git_commit() -> str | None:
 
 
 class RunFolder:
-    """Holds the folder's lock until closed. The system frees it if the process is killed."""
+    """The leader holds the folder's lock until closed. The system frees it if the process is killed."""
 
     def __init__(self, path: Path, config: Config) -> None:
         self.path, self.config, self.checkpoints = path, config, Checkpoints(path)
-        self._commit = _git_commit()
+        self._commit, self._lock = _git_commit(), filelock.FileLock(path / _LOCK)
+        if not hosts.is_leader():
+            return
         try:
             self._refuse_foreign()
             path.mkdir(parents=True, exist_ok=True)
-            self._lock = filelock.FileLock(path / _LOCK)
             self._lock.acquire(timeout=0)
         except filelock.Timeout:
             raise ConfigError(f"another run is writing to {path}") from None
@@ -79,11 +81,10 @@ class RunFolder:
     def write_config(self) -> None:
         write_atomically(self.path / "config.yaml", dump_yaml(self.config.stored()).encode())
 
-    def write_summary(self, facts: dict[str, Any]) -> dict[str, Any]:
+    def write_summary(self, facts: dict[str, Any]) -> None:
         summary = {"format": FORMAT, "format_version": FORMAT_VERSION, **facts}
         summary |= {"versions": _versions(), "git_commit": self._commit}
         write_atomically(self.path / "summary.json", to_json(summary, 2).encode())
-        return summary
 
     def close(self) -> None:
         self._lock.release()

@@ -1,6 +1,7 @@
 """All that follows from a config before anything compiles. Each mistake is named here."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,11 @@ from fnrl.envs.inspection import as_mistake, try_one_step
 from fnrl.envs.jax_env import PackedJaxEnv
 from fnrl.envs.make import make_env
 from fnrl.envs.pool import make_pool
-from fnrl.errors import ConfigError
+from fnrl.errors import ConfigError, describe
 from fnrl.replay.ring import ReplayBuffer, example_transition
 from fnrl.replay.rollout import Rollout
+from fnrl.runs.policy import check_loadable
+from fnrl.training import hosts
 from fnrl.training.driver import Driver, Member
 from fnrl.training.host_driver import HostDriver
 from fnrl.training.iteration import Iteration
@@ -26,6 +29,7 @@ from fnrl.training.scan_driver import ScanDriver
 from fnrl.training.schedule import Schedule
 
 _COUNTER_LIMIT, _BURST_LIMIT = 2**31 - 1, 2**24
+_CODE = ("factory", "optimizer", "actor_loss", "critic_loss", "actor", "critic")
 
 
 def in_units(size: float) -> str:
@@ -33,17 +37,58 @@ def in_units(size: float) -> str:
 
 
 def memory_limit() -> int:
-    """Of all local accelerators together, or of the machine or its container."""
+    """Of all accelerators together, or of the machines or their containers."""
     if statistics := jax.local_devices()[0].memory_stats():
-        return statistics["bytes_limit"] * jax.local_device_count()
+        return statistics["bytes_limit"] * jax.device_count()
     container = Path("/sys/fs/cgroup/memory.max")
     limit = container.read_text().strip() if container.is_file() else ""
-    return min(psutil.virtual_memory().total, int(limit) if limit.isdigit() else 2**63)
+    return min(psutil.virtual_memory().total, int(limit) if limit.isdigit() else 2**63) * jax.process_count()
+
+
+def _check_devices(config: Config) -> None:
+    shards = config.train.data_parallel
+    if config.env.on_host and (shards > 1 or hosts.several()):
+        what = "`train.data_parallel`" if shards > 1 else "a job of several processes"
+        raise ConfigError(f"{what} needs a JAX env, but the {config.env.suite} suite steps envs in Python")
+    if shards == 1:
+        return
+    if config.seeds > 1:
+        raise ConfigError("`train.data_parallel` splits one run, so `seeds` should be 1.")
+    sizes = {"env.count": config.env.count} | (
+        {} if config.on_policy else {"replay.batch_size": config.replay.batch_size}
+    )
+    for key, size in sizes.items():
+        if size % shards:
+            raise ConfigError(
+                f"`{key}` should be a multiple of `train.data_parallel`, {shards}, but is {size}"
+            )
+    if hosts.several() and shards % jax.device_count():
+        raise ConfigError(
+            f"`train.data_parallel` is {shards}, not a multiple of the job's {jax.device_count()} devices"
+        )
+
+
+def _own_code(config: Config) -> list[str]:
+    sections = {"agent": config.agent, "network": config.network}
+    return [f"`{name}.{key}`" for name, own in sections.items() for key in _CODE if getattr(own, key, None)]
+
+
+@contextlib.contextmanager
+def _as_own_mistake(config: Config) -> Iterator[None]:
+    """An exception while a user's network, loss or agent is first traced is a mistake in it."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, ConfigError) or not _own_code(config):
+            raise
+        raise ConfigError(f"tracing {', '.join(_own_code(config))} failed: {describe(error)}") from error
 
 
 class Plan:
     def __init__(self, config: Config) -> None:
-        self.config, copies = config, config.env.count
+        self.config, copies, shards = config, config.env.count, config.train.data_parallel
+        _check_devices(config)
+        check_loadable(config)
         self.env = make_env(config.env, config.needs_env_state)  # evaluation's own
         self.task = self.env.task
         self.agent = build_agent(self.task, config.agent, config.network)
@@ -58,14 +103,19 @@ class Plan:
                     f"`replay.capacity` should be at least {copies * window:,}, to hold {window} steps "
                     f"of each of {copies} env copies, but is {config.replay.capacity:,}"
                 )
-            buffer = ReplayBuffer(example, config.replay.capacity // copies, copies)
+            buffer = ReplayBuffer(example, config.replay.capacity // copies, copies, shards)
             ratio = Fraction(config.train.updates_per_step).limit_denominator(10**6)
             self.schedule = Schedule(copies, config.train.warmup, config.train.update_every, ratio)
-        self.iteration = Iteration(self.task, self.agent, buffer, copies, config.replay.batch_size)
+        self.iteration = Iteration(
+            self.task, self.agent, buffer, copies, config.replay.batch_size, config.agent.numbers(), shards
+        )
         self.iterations = self.schedule.iterations_for(config.train.steps)
         self.updates = self.schedule.updates_by(self.iterations)
         self.replay_bytes = byte_size(example) * buffer.length * copies
-        self._check_limits()
+        with _as_own_mistake(config):
+            self._check_limits()
+            if _own_code(config):
+                self.iteration.metric_names  # noqa: B018 (traces the update)
         with as_mistake():
             try_one_step(self.env)
 

@@ -1,5 +1,6 @@
 """A trained policy, and the file that holds it."""
 
+import contextlib
 import json
 import os
 from collections.abc import Callable
@@ -14,6 +15,7 @@ import safetensors.numpy
 from fnrl.agents.base import Agent
 from fnrl.agents.build import build_agent, parse_settings
 from fnrl.config.schema import Config
+from fnrl.core.settings import reference_name, resolve
 from fnrl.core.tasks import Solo, Task, describe_task, restore_task
 from fnrl.core.trees import from_named_leaves, named_leaves
 from fnrl.core.types import Key, Tree, float_dtype
@@ -21,6 +23,7 @@ from fnrl.errors import ConfigError, check_format
 from fnrl.runs.files import write_atomically
 
 FORMAT_VERSION = 1
+_TRAINING_CODE = ("optimizer", "actor_loss", "critic_loss", "critic")
 
 
 class Policy:
@@ -75,10 +78,11 @@ def policy_path(folder: Path, seed: int, best: bool = False) -> Path:
 
 
 def save_policy(path: Path, config: Config, task: Task, params: Tree, step: int, score: float | None) -> None:
+    stored = config.stored()
     description = {
         "format_version": FORMAT_VERSION,
-        "agent": config.agent.plain(),
-        "network": config.network.plain(),
+        "agent": stored["agent"],
+        "network": stored.get("network", {}),
         "spaces": describe_task(task),
         "step": step,
         "return": score,
@@ -120,16 +124,47 @@ def find_policy(folder: str | os.PathLike[str], seed: int | None, best: bool) ->
     return seed, policy_path(folder, seed, best)
 
 
-def load_policy(folder: str | os.PathLike[str], *, seed: int | None = None, best: bool = False) -> Policy:
+def check_loadable(config: Config) -> None:
+    """A policy file can only name the code that its policy needs, so the name has to lead back to it."""
+    for key, code in (
+        ("agent.factory", getattr(config.agent, "factory", None)),
+        ("network.actor", config.network.actor),
+    ):
+        with contextlib.suppress(ConfigError):
+            if not callable(code) or resolve(reference_name(code), key) is code:
+                continue
+        raise ConfigError(
+            f"`{key}` should be defined at the top level of a module, so that a policy can name it"
+        )
+
+
+def acting_settings(description: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A policy file's `agent` and `network` sections, without the code that only training needs."""
+    agent, network = (
+        {key: value for key, value in description[section].items() if key not in _TRAINING_CODE}
+        for section in ("agent", "network")
+    )
+    return agent, network
+
+
+def load_policy(
+    folder: str | os.PathLike[str], *, seed: int | None = None, best: bool = False, trust: bool = False
+) -> Policy:
     """The final policy of a run folder, or with `best` its best evaluated one.
 
     `seed` picks one of several runs, and defaults to the first. Nothing is unpickled, and no env is built.
+    A policy with a user's own actor or agent needs `trust`, which allows importing the module that it names.
     """
     path = find_policy(folder, seed, best)[1]
     description, arrays = read_policy_file(path)
-    task = restore_task(description["spaces"])
-    agent = build_agent(task, *parse_settings(description["agent"], description["network"]))
-    template = jax.eval_shape(lambda: agent.policy_state(agent.init(jax.random.key(0))))
+    task, settings = restore_task(description["spaces"]), acting_settings(description)
+    if (code := settings[0].get("factory") or settings[1].get("actor")) and not trust:
+        raise ConfigError(
+            f"{path} needs `{code}`, and importing it runs code. If you trust it, pass trust=True or --trust."
+        )
+    config, network = parse_settings(*settings)
+    agent = build_agent(task, config, network)
+    template = jax.eval_shape(lambda: agent.policy_state(agent.init(jax.random.key(0), **config.numbers())))
     return Policy(task, agent, from_named_leaves(template, arrays, str(path)))
 
 

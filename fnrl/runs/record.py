@@ -14,8 +14,9 @@ from fnrl.errors import ConfigError
 from fnrl.runs.checkpoints import Checkpoint
 from fnrl.runs.evaluation import Score
 from fnrl.runs.folder import RunFolder, read_summary
-from fnrl.runs.metrics_log import MetricsLog
+from fnrl.runs.metrics_log import MetricsLog, Row
 from fnrl.runs.policy import policy_path, read_policy_file, save_policy, saved_seeds
+from fnrl.training import hosts
 
 
 def new_progress(config: Config) -> dict[str, Any]:
@@ -34,12 +35,20 @@ def new_progress(config: Config) -> dict[str, Any]:
 
 
 class Record:
+    """Every process of a job keeps the same record, but only the leader's writes."""
+
     def __init__(self, path: Path, config: Config) -> None:
         self.path, self.config = path, config
         self.folder = RunFolder(path, config)
         self.log: MetricsLog | None = None
         try:
-            self.folder.checkpoints.finish_interrupted_save()
+            if hosts.is_leader():
+                self.folder.checkpoints.finish_interrupted_save()
+            hosts.wait()
+            if not path.is_dir():
+                raise ConfigError(
+                    f"process {jax.process_index()} cannot see {path}: all need one file system"
+                )
             self.folder.check_same_run()
             self.checkpoint: Checkpoint | None = self.folder.checkpoints.newest()
             self.progress = self.checkpoint.progress if self.checkpoint else new_progress(config)
@@ -79,6 +88,8 @@ class Record:
         )
 
     def begin(self) -> None:
+        if not hosts.is_leader():
+            return
         for run in self.progress["runs"]:  # the best policy may be from steps that came after the checkpoint
             with contextlib.suppress(ConfigError):
                 run["best_return"] = read_policy_file(policy_path(self.path, run["seed"], best=True))[0][
@@ -95,6 +106,10 @@ class Record:
             self.progress["reported_step"],
         )
 
+    def write_row(self, row: Row) -> None:
+        if self.log is not None:
+            self.log.write(row)
+
     def note_score(self, run: dict[str, Any], score: Score, task: Task, params: Tree) -> None:
         run |= {"return": score.mean, "evaluated_step": self.progress["step"]}
         if score.names:
@@ -104,8 +119,8 @@ class Record:
             self._save_policy(run, task, params, best=True)
 
     def save(self, arrays: dict[str, np.ndarray], task: Task, policies: list[Tree]) -> None:
-        assert self.log is not None
-        self.progress["metrics_bytes"] = self.log.settle()
+        if self.log is not None:
+            self.progress["metrics_bytes"] = self.log.settle()
         self.folder.checkpoints.save(
             self.progress["step"], arrays, self.progress, self.config.train.keep_checkpoints
         )
@@ -116,7 +131,7 @@ class Record:
             if not run.get("error"):
                 self._save_policy(run, task, params, best=False)
 
-    def write_summary(self, status: str, error: str | None = None) -> dict[str, Any]:
+    def write_summary(self, status: str, error: str | None = None) -> None:
         progress = self.progress
         facts = {"status": status, **({"error": error} if error else {}), "steps": progress["step"]}
         facts |= {key: progress[key] for key in ("updates", "seconds", "compile_seconds")}
@@ -124,9 +139,8 @@ class Record:
         runs = [
             run | {"return": self._current_return(run), "failed": "error" in run} for run in progress["runs"]
         ]
-        return self.folder.write_summary(
-            facts | {"runs": runs, "inexact_resumes": progress["inexact_resumes"]}
-        )
+        if hosts.is_leader():
+            self.folder.write_summary(facts | {"runs": runs, "inexact_resumes": progress["inexact_resumes"]})
 
     def close(self) -> None:
         try:
@@ -145,4 +159,5 @@ class Record:
 
     def _save_policy(self, run: dict[str, Any], task: Task, params: Tree, best: bool) -> None:
         path = policy_path(self.path, run["seed"], best)
-        save_policy(path, self.config, task, params, self.progress["step"], self._current_return(run))
+        if hosts.is_leader():
+            save_policy(path, self.config, task, params, self.progress["step"], self._current_return(run))

@@ -24,9 +24,10 @@ from fnrl.runs.progress import Progress
 from fnrl.runs.record import Record
 from fnrl.runs.signals import Interrupted, StopRequest
 from fnrl.runs.stored_state import arrays_of, filled_part, join_runs, restore_state, with_networks_of
+from fnrl.training import hosts
+from fnrl.training.compiling import release_memory
 from fnrl.training.driver import Member, only
 from fnrl.training.iteration import FAULTS
-from fnrl.training.placement import release_memory
 
 log = logging.getLogger("fnrl")
 _CHUNK_SECONDS = 0.5
@@ -35,10 +36,14 @@ _EPISODES = "episodes."
 
 @dataclass(frozen=True)
 class Report:
-    """What a callback gets for each row of metrics.jsonl. Its values stay valid after the call."""
+    """What a callback gets for each row of metrics.jsonl. Its values stay valid after the call.
+
+    `seeds` are those that report at this step, in order.
+    """
 
     metrics: Row
     policy: Policy
+    seeds: tuple[int, ...]
 
 
 Callback = Callable[[Report], bool | None]
@@ -50,13 +55,8 @@ class Session:
     def __init__(
         self, plan: Plan, records: Sequence[Record], callbacks: Sequence[Callback], shown: bool
     ) -> None:
-        self.plan, self.config, self.records, self.callbacks, self.shown = (
-            plan,
-            plan.config,
-            records,
-            callbacks,
-            shown,
-        )
+        self.plan, self.config, self.records = plan, plan.config, records
+        self.callbacks, self.shown = callbacks, shown and hosts.is_leader()
         ends = accumulate((record.config.seeds for record in records), initial=0)
         self.spans = [slice(*pair) for pair in pairwise(ends)]
         self.runs = [(record, run) for record in records for run in record.progress["runs"]]
@@ -65,7 +65,7 @@ class Session:
         self._act = jax.jit(plan.agent.act)
         self._saved_step = records[0].progress["step"] if records[0].checkpoint else None
         self._recent_return: float | None = None
-        self._stopped_by_callback = self._warned_of_cap = False
+        self._stopped_by_callback = self._warned_of_cap = self._profiled = False
         self._writing = False  # true while the folder is ahead of the records' progress
 
     def run(self) -> None:
@@ -76,7 +76,7 @@ class Session:
         try:
             resuming = "iteration" in self.records[0].progress["arrays"]  # an import holds only networks
             initial = None if resuming else self._initial_networks()
-            self.driver.compile(fresh=not resuming)
+            self.driver.compile(not resuming, self.config.train.deterministic_kernels)
             release_memory()
             for record in self.records:
                 record.progress["compile_seconds"] += time.perf_counter() - began
@@ -105,13 +105,19 @@ class Session:
         for record, span in zip(self.records, self.spans, strict=True):
             record.save_policies(self.plan.task, self._policies()[span])
             record.write_summary(status)
+        hosts.wait()
         if status == "interrupted":
             log.warning("Saved at step %s. The same command goes on from there.", f"{self.step:,}")
 
     def _fail(self, error: Exception) -> None:
-        """After an error in an env or a callback the state is still good, so it is saved."""
+        """After an error in an env or a callback the state is still good, so it is saved.
+
+        Not so in a job of several processes: the others are not there to save their shards.
+        """
         try:
-            if not self._writing and not isinstance(error, Diverged | jax.errors.JaxRuntimeError):
+            if not (
+                self._writing or hosts.several() or isinstance(error, Diverged | jax.errors.JaxRuntimeError)
+            ):
                 self._check_faults()
                 self._save()
                 log.warning("Saved what was learnt, at step %s.", f"{self.step:,}")
@@ -132,9 +138,12 @@ class Session:
             if ((log_due or eval_due) and unreported) or (final and unscored and config.eval.episodes):
                 self._report(eval_due and config.eval.episodes > 0)
             progress.show(self.step, self._recent_return)
-            if final or self._stopped_by_callback:
+            signal, stopped = hosts.highest(self.stop.signal or 0, self._stopped_by_callback)
+            if final or stopped:
                 return "finished" if final else "stopped"
-            self.stop.check()
+            if signal:
+                self.stop.signal = signal
+                raise Interrupted
             if schedule.reaches_multiple(driver.done, config.train.checkpoint_every):
                 self._save()
                 for record in self.records:
@@ -144,8 +153,16 @@ class Session:
                 for n in (*intervals, config.train.checkpoint_every)
                 if n
             ]
-            driver.run(min(*stops, self.plan.iterations), _CHUNK_SECONDS, self.stop.made)
+            with self._profiler():
+                driver.run(min(*stops, self.plan.iterations), _CHUNK_SECONDS, self.stop.made)
             self._check_faults()
+
+    def _profiler(self) -> contextlib.AbstractContextManager[Any]:
+        first = self.config.log.profile_at
+        if first is None or self.step < first or self._profiled:
+            return contextlib.nullcontext()
+        self._profiled = True
+        return jax.profiler.trace(self.records[0].path / "profile")
 
     @property
     def step(self) -> int:
@@ -183,7 +200,7 @@ class Session:
     def _report(self, evaluate: bool) -> None:
         plan, episodes = self.plan, self.config.eval.episodes
         speed = (self.step - self._last_row[0]) / (time.perf_counter() - self._last_row[1])
-        policies = self._policies() if evaluate or self.callbacks else []
+        policies = self._policies() if evaluate or self.callbacks or hosts.several() else []
         # Evaluation can be interrupted, so it comes before anything is written.
         scores = {
             i: self.evaluator.score(policies[i], run["seed"], episodes)
@@ -205,8 +222,7 @@ class Session:
                     log.warning(
                         "Evaluation stopped an episode at `eval.max_steps`, %s.", self.config.eval.max_steps
                     )
-            assert record.log is not None
-            record.log.write(row)
+            record.write_row(row)
             rows[index] = row
         self.driver.write(only(tally=jax.tree.map(np.zeros_like, tally)))
         for record in self.records:
@@ -215,17 +231,18 @@ class Session:
         if returns := [row["episode_return"] for row in rows.values() if "episode_return" in row]:
             self._recent_return = float(np.mean(returns))
         self._saved_step = None if self._saved_step == self.step else self._saved_step
+        seeds = tuple(row["seed"] for row in rows.values())
         for index, row in rows.items():
-            for callback in self.callbacks:
+            for callback in self.callbacks if hosts.is_leader() else ():
                 policy = Policy(plan.task, plan.agent, policies[index], self._act)
-                self._stopped_by_callback |= bool(callback(Report(dict(row), policy)))
+                self._stopped_by_callback |= bool(callback(Report(dict(row), policy, seeds)))
         self._last_row = (self.step, time.perf_counter())
 
     def _save(self) -> None:
         if self._saved_step == self.step:
             return
         self._writing = True
-        state = self.driver.peek(lambda state: state)
+        state = self.driver.to_save()
         state = state if self.config.on_policy else filled_part(state, self.config.replay.save)
         policies = self._policies()
         for record, span in zip(self.records, self.spans, strict=True):

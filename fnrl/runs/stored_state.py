@@ -21,8 +21,7 @@ def filled_part(state: RunState, with_replay: bool) -> RunState:
     """`state` with only the filled rows of replay, or with no replay."""
     if not with_replay:
         return state._replace(replay=None)  # type: ignore[arg-type]
-
-    filled = take(state.replay.rows, np.s_[:, :, : state.replay.size[0]])
+    filled = take(state.replay.rows, np.s_[:, :, : int(state.replay.size[0])])
     return state._replace(replay=state.replay._replace(rows=filled))
 
 
@@ -76,4 +75,5 @@ def join_runs(parts: list[Tree]) -> Tree:
 
 
 def arrays_of(state: Tree, runs: slice) -> dict[str, np.ndarray]:
-    return named_leaves(take(state, runs))
+    """Replay that is still on its devices is saved with its spare slots, which reading drops."""
+    return {name: a if isinstance(a, jax.Array) else a[runs] for name, a in named_leaves(state).items()}

@@ -16,6 +16,7 @@ from fnrl.runs.folder import read_summary
 from fnrl.runs.plan import Plan, memory_limit
 from fnrl.runs.record import Record
 from fnrl.runs.session import Session
+from fnrl.training import hosts
 
 log = logging.getLogger("fnrl")
 _MOST_POINTS, _MOST_FOLDERS_AT_ONCE = 10_000, 64
@@ -40,8 +41,12 @@ def grid_points(grid: Mapping[str, Sequence[Any]]) -> dict[str, dict[str, Any]]:
 
 def _program_of(config: Config) -> str:
     """Equal for configs that one compiled program can train."""
-    free = {"seed", "seeds", *(f"agent.{name}" for name in config.agent.numbers())}
-    return repr({key: value for key, value in config.flat().items() if key not in free})
+    free = {"seed", "seeds", "agent.extra", *(f"agent.{name}" for name in config.agent.numbers())}
+    static = {key: value for key, value in config.flat().items() if key not in free}
+    # Two lambdas have one name, so functions are told apart by themselves.
+    functions = [value for section in (config.env, config.agent, config.network) for _, value in section]
+    wrappers = [wrapper.name for wrapper in config.env.wrappers]
+    return repr((static, sorted(config.agent.extra), [f for f in (*functions, *wrappers) if callable(f)]))
 
 
 def _batches(paths: list[Path], configs: Mapping[Path, Config], run_bytes: int) -> Iterator[list[Path]]:
@@ -49,7 +54,9 @@ def _batches(paths: list[Path], configs: Mapping[Path, Config], run_bytes: int) 
     for path in paths:
         # Half is left for the update's own arrays, and for saving.
         too_large = sum(configs[each].seeds for each in (*batch, path)) * run_bytes > memory_limit() / 2
-        if batch and (too_large or len(batch) == _MOST_FOLDERS_AT_ONCE):
+        if batch and (
+            too_large or configs[path].train.data_parallel > 1 or len(batch) == _MOST_FOLDERS_AT_ONCE
+        ):
             yield batch
             batch = []
         batch.append(path)
@@ -70,6 +77,8 @@ def sweep(
     """
     if not 0 <= shard[0] < shard[1]:
         raise ConfigError(f"a shard is I/N with I from 0 to N - 1, but is {shard[0]}/{shard[1]}")
+    if hosts.several():
+        raise ConfigError("a sweep runs in one process. Share it out among machines with `shard`.")
     folder = Path(out).expanduser()
     if (folder / "summary.json").exists():
         raise ConfigError(f"{folder} holds a single run. Choose another folder for the sweep.")

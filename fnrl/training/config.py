@@ -19,6 +19,13 @@ class TrainConfig(Settings):
     checkpoint_every: Count = setting(50_000, "Steps between checkpoints. The last step is saved too.")
     keep_checkpoints: Count = setting(2, "How many of the newest checkpoints stay.")
     init_from: str | None = setting(None, "A run folder whose networks start this run.")
+    data_parallel: Count = setting(
+        1,
+        "For a JAX env: split one run's env copies, replay and batches into this many shards.",
+    )
+    deterministic_kernels: bool = setting(
+        False, "On a GPU, use only kernels that give the same bits each time. It can be slower."
+    )
 
 
 class EvalConfig(Settings):
@@ -30,3 +37,6 @@ class EvalConfig(Settings):
 class LogConfig(Settings):
     every: Count = setting(1_000, "Steps between rows of metrics.jsonl.")
     tensorboard: bool = setting(True, "Whether to write the rows for TensorBoard too.")
+    profile_at: Natural | None = setting(
+        None, "From this step, record about half a second of training with JAX's profiler, into `profile/`."
+    )

@@ -8,8 +8,9 @@ import jax
 import numpy as np
 
 from fnrl.core.types import Tree, float_dtype
+from fnrl.training.compiling import Program
 from fnrl.training.iteration import Iteration, RunState
-from fnrl.training.placement import Placement, Program
+from fnrl.training.placement import Placement
 from fnrl.training.schedule import Schedule
 
 
@@ -29,11 +30,11 @@ class Driver(ABC):
 
     def __init__(self, iteration: Iteration, schedule: Schedule, members: Sequence[Member]) -> None:
         self.iteration, self.schedule, self.members = iteration, schedule, members
-        self.placement = Placement(len(members))
+        self.placement = Placement(len(members), iteration.shards)
         self.done = 0  # iterations
 
     @abstractmethod
-    def compile(self, fresh: bool) -> None:
+    def compile(self, fresh: bool, deterministic: bool = False) -> None:
         """Compile what `run` needs, and what `start` needs if the runs are `fresh`."""
 
     @abstractmethod
@@ -51,17 +52,19 @@ class Driver(ABC):
         """Like `peek`, but a copy that stays valid."""
         return jax.tree.map(np.array, self.peek(part))
 
+    def to_save(self) -> RunState:
+        """Like `peek` of the whole state, but replay that spans several processes stays on its devices."""
+        return self.peek(lambda state: state)
+
     @abstractmethod
     def write(self, state: RunState) -> None:
         """Replace the state by NumPy arrays. A field that is `None` stays as it is."""
 
     def restart(self, copies: np.ndarray, observation: Tree) -> None:
         """The `copies` (`[runs, copies]` flags) begin an episode at `observation`, and choose again."""
-        restart = self.placement.over_runs(
-            lambda own, random: self.iteration.restart(own[0], own[1], own[2], random)
-        )
-        own = self.placement.put((self.peek(lambda state: state), copies, observation))
-        self.write(self.placement.fetch(jax.jit(restart)(own, self.schedule.is_random(self.done))))
+        restart = self.placement.over_runs(lambda own, random: self.iteration.restart(*own, random))
+        own = (self._on_devices(), *self.placement.put((copies, observation)))
+        self._adopt(jax.jit(restart)(own, self.schedule.is_random(self.done)))
 
     def env_record(self, runs: slice) -> dict[str, np.ndarray]:
         """What restores the envs of `runs`, beyond the state."""
@@ -73,6 +76,12 @@ class Driver(ABC):
 
     def close(self) -> None:  # noqa: B027
         pass
+
+    def _on_devices(self) -> RunState:
+        return self.placement.put(self.peek(lambda state: state))
+
+    def _adopt(self, state: RunState) -> None:
+        self.write(jax.tree.map(np.array, self.placement.view(state)))
 
     def _identities(self) -> tuple[np.ndarray, dict[str, Any]]:
         seeds = np.array([divmod(member.seed, 2**32) for member in self.members], np.uint32)

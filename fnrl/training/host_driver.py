@@ -13,10 +13,10 @@ from fnrl.core.trees import take
 from fnrl.core.types import Tree, float_dtype
 from fnrl.envs.base import Outcome
 from fnrl.envs.episodes import Episodes
+from fnrl.training.compiling import Program, compile_together
 from fnrl.training.driver import Driver, Member, given_fields
 from fnrl.training.iteration import Iteration, RunState, purpose_keys
 from fnrl.training.packing import Packer
-from fnrl.training.placement import Program, compile_together
 from fnrl.training.schedule import Schedule
 
 _SMALL_LEAF = 600  # entries; copying one costs less than passing it by itself
@@ -123,8 +123,9 @@ class HostDriver(Driver):
             program(1, over_runs(iteration.learn), placement.shapes(np.int32(0), placement.everywhere)),
         ]
 
-    def compile(self, fresh: bool) -> None:
-        self._start, calls = compile_together(self.start_program if fresh else None, self.programs[::-1])
+    def compile(self, fresh: bool, deterministic: bool = False) -> None:
+        start = self.start_program if fresh else None
+        self._start, calls = compile_together(start, self.programs[::-1], deterministic)
         self._interact, self._learn = map(_Phase, calls[::-1], self._writes)
 
     def start(self) -> None:

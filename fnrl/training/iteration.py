@@ -4,6 +4,7 @@ Choosing comes before learning so that a host env can step while the update runs
 action is therefore chosen by parameters that are one iteration old.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -72,6 +73,8 @@ class Iteration:
     buffer: ReplayBuffer | Rollout
     copies: int
     batch_size: int
+    numbers: Mapping[str, float]  # of any one run: only their names matter here
+    shards: int = 1
 
     def start(self, keys: Array, numbers: Hyper, env: Tree, observation: Tree, random: bool) -> RunState:
         agent, zero = self.agent.init(key_for(keys, INIT), **numbers), jnp.zeros((), jnp.int32)
@@ -153,7 +156,7 @@ class Iteration:
 
     @cached_property
     def agent_shapes(self) -> Any:
-        return jax.eval_shape(self.agent.init, self._key_shape)
+        return jax.eval_shape(self.agent.init, self._key_shape, **self.numbers)
 
     @cached_property
     def metric_names(self) -> list[str]:

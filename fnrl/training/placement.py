@@ -1,41 +1,48 @@
-"""Several runs in one program: vmapped on a device, and shared out among devices."""
+"""Where runs live: several vmapped on a device and shared out among devices, or one split over them."""
 
-import contextlib
-import ctypes
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from fnrl.core.trees import take
 from fnrl.core.types import Tree
+from fnrl.training import hosts
+from fnrl.training.iteration import RunState
 
 # Equal in every run, and kept out of the vmap: with a batched predicate `cond` runs both branches,
 # and with a batched cursor an insert becomes a scatter.
-_COUNTERS = ("updates", "iteration", "cursor", "size")
+_COUNTERS = {".updates", ".iteration", ".agent.updates", ".tally.updates", ".replay.cursor", ".replay.size"}
+_BY_COPY = ("env", "observation", "action", "carry", "episode")
 
 
 def _is_counter(path: Any, leaf: Any) -> bool:
-    return bool(path) and getattr(path[-1], "name", None) in _COUNTERS and leaf.ndim == 1
+    """`path` leads through a `RunState`, which may be the first of a tuple."""
+    return jax.tree_util.keystr(path).removeprefix("[0]") in _COUNTERS and leaf.ndim == 1
 
 
 class Placement:
-    """Every array of a run gets a leading axis of `slots`: the runs, then padding to fill the devices."""
+    """Every array of a run gets a leading axis of `slots`: the runs, then padding to fill the devices.
 
-    def __init__(self, runs: int, devices: Sequence[Any] | None = None) -> None:
-        devices = list(devices or jax.local_devices())
-        self.runs = runs
-        self.per_device = -(-runs // len(devices))
-        self.devices = devices[: -(-runs // self.per_device)]
-        self.slots = self.per_device * len(self.devices)
-        self.mesh = Mesh(np.array(self.devices), ("runs",))
-        self.by_run: Any = NamedSharding(self.mesh, PartitionSpec("runs"))
-        self.everywhere: Any = NamedSharding(self.mesh, PartitionSpec())
-        if len(self.devices) == 1:
-            self.by_run = self.everywhere = jax.sharding.SingleDeviceSharding(self.devices[0])
+    With `shards`, the one run's env copies are split over the devices, and all else is replicated.
+    XLA then partitions the same program that one device would run, so every mean is the whole batch's.
+    """
+
+    def __init__(self, runs: int, shards: int = 1) -> None:
+        devices = jax.devices()
+        self.runs, self.per_device = runs, -(-runs // len(devices))
+        if shards > 1:
+            used = max(count for count in range(1, len(devices) + 1) if shards % count == 0)
+        else:  # no process can sit a program out
+            used = len(devices) if hosts.several() else -(-runs // self.per_device)
+        self.devices, self.split = devices[:used], shards > 1 and used > 1
+        self.slots = 1 if self.split else self.per_device * used
+        self.mesh = Mesh(np.array(self.devices), ("devices",), axis_types=(AxisType.Auto,))
+        self.everywhere: Any = self._along()
+        self.by_run: Any = self.everywhere if self.split else self._along("devices")
+        self._gather = jax.jit(lambda tree: tree, out_shardings=self.everywhere)
 
     def over_runs(self, function: Callable[..., Tree]) -> Callable[..., Tree]:
         """`function(own, shared)` for each slot of `own`."""
@@ -48,10 +55,28 @@ class Placement:
             own = jax.tree.map_with_path(lambda path, x: x[0] if _is_counter(path, x) else x, own)
             return jax.vmap(function, (axes, None))(own, shared)
 
-        if len(self.devices) == 1:
-            return on_device
-        specs = (PartitionSpec("runs"), PartitionSpec())
+        def over_mesh(own: Tree, shared: Tree) -> Tree:
+            with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
+                return on_device(own, shared)
+
+        if self.slots == self.per_device:
+            return over_mesh if self.split else on_device
+        specs = (PartitionSpec("devices"), PartitionSpec())
         return jax.shard_map(on_device, mesh=self.mesh, in_specs=specs, out_specs=specs[0], check_vma=False)
+
+    def of_state(self, state: RunState, on_policy: bool) -> RunState:
+        """The sharding of each array of `state`."""
+
+        def fill(tree: Tree, sharding: Any) -> Tree:
+            return jax.tree.map(lambda _: sharding, tree)
+
+        shardings = fill(state, self.by_run)
+        if not self.split:
+            return shardings
+        by_copy = self._along(None, "devices")
+        rows = fill(state.replay.rows, self._along(None, None, "devices") if on_policy else by_copy)
+        copies = {name: fill(getattr(state, name), by_copy) for name in _BY_COPY}
+        return shardings._replace(replay=shardings.replay._replace(rows=rows), **copies)
 
     def pad(self, tree: Tree) -> Tree:
         """Spare slots repeat the first run."""
@@ -62,12 +87,19 @@ class Placement:
     def put(self, tree: Tree) -> Tree:
         return jax.tree.map(self.own, self.pad(tree))
 
-    def own(self, array: Any) -> jax.Array:
+    def own(self, array: Any, sharding: Any = None) -> jax.Array:
         """On the devices, and safe to donate: on CPU it could otherwise share NumPy's memory."""
-        return array if isinstance(array, jax.Array) else jax.device_put(array, self.by_run, may_alias=False)
+        if isinstance(array, jax.Array):
+            return array
+        sharding = sharding or self.by_run
+        places = sharding.addressable_devices_indices_map(array.shape)
+        parts = [jax.device_put(array[index], device, may_alias=False) for device, index in places.items()]
+        return jax.make_array_from_single_device_arrays(array.shape, sharding, parts)
 
-    def fetch(self, tree: Tree) -> Tree:
-        return jax.tree.map(lambda leaf: np.array(leaf)[: self.runs], tree)
+    def view(self, tree: Tree) -> Tree:
+        """The runs' arrays in NumPy, from whichever process holds them. On CPU they may not be copies."""
+        tree = self._gather(tree) if hosts.several() else tree
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[: self.runs], tree)
 
     def shapes(self, tree: Tree, sharding: Any = None) -> Tree:
         sharding = sharding or self.by_run
@@ -75,36 +107,7 @@ class Placement:
             lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), tree
         )
 
-
-Program = tuple[Any, tuple[Any, ...]]  # a jitted function, and the shapes of its arguments
-
-# On CPU. For code that runs once, compiling is the whole cost, and these cut it to a third.
-_RUNS_ONCE = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 0}
-# YNNPACK's matrix products are XLA's fastest, but its reductions slow LayerNorm several times over.
-_RUNS_OFTEN = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
-
-
-def _compile(lowered: Any, cpu_options: dict[str, Any]) -> Any:
-    if jax.default_backend() == "cpu":
-        with contextlib.suppress(jax.errors.JaxRuntimeError):  # an XLA that has dropped an option
-            return lowered.compile(cpu_options)
-    return lowered.compile()
-
-
-def release_memory() -> None:
-    """glibc keeps the hundreds of megabytes that the compiler has freed, unless it is asked."""
-    with contextlib.suppress(AttributeError, OSError, TypeError):
-        ctypes.CDLL(None).malloc_trim(0)
-
-
-def compile_together(start: Program | None, programs: Sequence[Program]) -> tuple[Any, list[Any]]:
-    """Compile each program while the next is being traced. `start` will run only once."""
-    if jax.config.values["jax_disable_jit"]:
-        return start and start[0], [function for function, _ in programs]
-    with ThreadPoolExecutor() as threads:
-        compiling = [
-            threads.submit(_compile, function.lower(*shapes), _RUNS_OFTEN) for function, shapes in programs
-        ]
-        return start and _compile(start[0].lower(*start[1]), _RUNS_ONCE), [
-            each.result() for each in compiling
-        ]
+    def _along(self, *axes: str | None) -> Any:
+        if len(self.devices) == 1:
+            return jax.sharding.SingleDeviceSharding(self.devices[0])
+        return NamedSharding(self.mesh, PartitionSpec(*axes))

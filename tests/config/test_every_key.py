@@ -12,6 +12,7 @@ from fnrl.config.schema import SECTIONS
 from fnrl.config.sources import load_config
 from fnrl.core.trees import named_leaves
 from fnrl.runs.plan import Plan
+from tests import own_code
 from tests.running import ROOT, tiny
 
 MEMORY = {"network.memory": "gru"}
@@ -19,6 +20,7 @@ SCHEDULE = {"agent.lr_schedule": "linear", "agent.lr_schedule_updates": 5}
 CHOICES, PICTURE = {"env.id": "CartPole-v1"}, {"env.factory": "tests.toy_envs:Picture"}
 TEAM = {"agent.name": "maddpg", "env": {"suite": "builtin", "id": "simple_spread-v4"}}
 SAC, PPO, TD3 = ({"agent.name": name} for name in ("sac", "ppo", "td3"))
+CUSTOM = {"agent": {"name": "custom", "factory": "examples.tqc:tqc"}, "network": None}
 
 # key: (another value, the settings under which it matters)
 STATIC = {
@@ -52,6 +54,17 @@ STATIC = {
     "agent.epochs": (2, PPO),
     "agent.minibatch_size": (8, PPO),
     "agent.normalize_advantages": (False, PPO),
+    "agent.optimizer": ("optax:sgd", {}),
+    "agent.critic_loss": (lambda terms: 2 * terms.loss, {}),
+    "agent.actor_loss": (lambda terms: 2 * terms.loss, {}),
+    "agent.extra": ({"weight": 1}, {}),
+    "agent.factory": ("fnrl:ddpg", CUSTOM),
+    "agent.kwargs": ({"atoms": 3}, CUSTOM),
+    "network.actor": (own_code.linen, {}),
+    "network.critic": (own_code.linen, {}),
+    "network.compute_dtype": ("bfloat16", {}),
+    "network.matmul_precision": ("highest", {}),
+    "train.data_parallel": (2, {"env.suite": "builtin", "env.count": 2}),
     "network.hidden": ([9], {}),
     "network.critic_hidden": ([9], {}),
     "network.activation": ("elu", {}),
@@ -84,6 +97,8 @@ READERS = [
 # These concern the outer loop, where the named test sets each and checks what it does.
 OUTER = {
     "envs/test_users_envs.py": ["env.workers"],
+    "runs/test_own_code.py": ["agent.on_policy"],
+    "training/test_accelerator_settings.py": ["train.deterministic_kernels", "log.profile_at"],
     "runs/test_policy.py": ["eval.episodes", "eval.max_steps"],
     "runs/test_resume.py": [
         *("replay.save", "train.checkpoint_every", "train.keep_checkpoints", "train.init_from"),

@@ -10,7 +10,7 @@ import pytest
 import fnrl
 from fnrl.cli import main
 from fnrl.config.yaml_text import dump_yaml
-from fnrl.training import placement
+from fnrl.training import compiling
 from tests.running import ROOT, saved, tiny, train
 
 PENDULUM = {"suite": "builtin", "id": "Pendulum-v1"}
@@ -21,7 +21,7 @@ def compilations(monkeypatch):
     calls = []
     monkeypatch.setattr(
         "fnrl.training.scan_driver.compile_together",
-        lambda *a: calls.append(a) or placement.compile_together(*a),
+        lambda *a: calls.append(a) or compiling.compile_together(*a),
     )
     return calls
 

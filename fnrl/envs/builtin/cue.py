@@ -4,9 +4,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from gymnasium import spaces
 
 from fnrl.core.types import Array, Key
+from fnrl.envs.builtin.drawing import Canvas
 
 
 class Cue:
@@ -31,3 +33,12 @@ class Cue:
 
     def observe(self, state: dict[str, Array]) -> Array:
         return jnp.stack([state["cue"] * (state["time"] == 0), state["time"] == self.delay])
+
+    def render(self, state: dict[str, Array]) -> np.ndarray:
+        """A dot for each step, and the cue above or below the first while it shows."""
+        canvas, places = Canvas(1.3), np.linspace(-1, 1, self.delay + 1)
+        for time, x in enumerate(places):
+            canvas.disc((x, 0), 0.06, "black" if time == state["time"] else "lightgray")
+        if state["time"] == 0:
+            canvas.disc((-1, 0.6 * state["cue"]), 0.2, "indianred")
+        return canvas.pixels()

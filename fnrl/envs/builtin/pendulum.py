@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from fnrl.core.types import Array, Key
+from fnrl.envs.builtin.drawing import Canvas
 
 _MAX_SPEED, _MAX_TORQUE, _DT = 8.0, 2.0, 0.05
 
@@ -41,3 +42,9 @@ class Pendulum:
 
     def observe(self, state: PendulumState) -> Array:
         return jnp.stack([jnp.cos(state.angle), jnp.sin(state.angle), state.speed])
+
+    def render(self, state: PendulumState) -> np.ndarray:
+        canvas = Canvas(1.3)
+        canvas.rod((0, 0), (-np.sin(state.angle), np.cos(state.angle)), 0.16, "indianred")
+        canvas.disc((0, 0), 0.04, "black")
+        return canvas.pixels()

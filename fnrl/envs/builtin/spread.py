@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from fnrl.core.types import Array, Key
+from fnrl.envs.builtin.drawing import Canvas
 
 _DT, _DAMPING, _THRUST = 0.1, 0.25, 5.0
 _DIAMETER, _CONTACT_FORCE, _CONTACT_MARGIN = 0.3, 100.0, 1e-3
@@ -65,6 +66,14 @@ class SimpleSpread:
 
     def state(self, state: SpreadState) -> Array:
         return self.observe(state).ravel()
+
+    def render(self, state: SpreadState) -> np.ndarray:
+        canvas = Canvas(1.5)
+        for position in state.position:
+            canvas.disc(position, _DIAMETER / 2, "cornflowerblue")
+        for landmark in state.landmarks:
+            canvas.disc(landmark, 0.05, "dimgray")
+        return canvas.pixels()
 
     def _to_others(self, position: Array) -> Array:
         return position[self.others] - position[:, None]

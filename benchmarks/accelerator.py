@@ -1,0 +1,132 @@
+"""The GPU table: SAC updates a second in fnrl, eager torch and compiled torch, on JAX's default device.
+
+    pip install '.[cuda,torch]' && python -m benchmarks.accelerator
+
+fnrl's rows are whole training, env steps included. torch's are updates alone, on the same device.
+No row starts after --minutes, so that it ends in under ten.
+"""
+
+import argparse
+import sys
+import time
+from typing import Any
+
+import jax
+
+from benchmarks.harness import Contender, machine, print_table, race, serve
+
+BATCH_OF_COPIES = {1: 256, 1024: 4096}
+
+
+def torch_sac(batch: int, compiled: bool, updates: int) -> None:
+    """Replay lies on the device, Adam is fused, and the compiled form uses CUDA graphs."""
+    import copy
+
+    import torch
+    from torch import nn
+
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    torch.set_float32_matmul_precision("high")  # TF32, which is JAX's default on a GPU
+
+    def mlp(inputs: int, outputs: int) -> nn.Module:
+        layers = nn.Linear(inputs, 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, outputs)
+        return nn.Sequential(*layers).to(device)
+
+    actor, critics = mlp(3, 2), nn.ModuleList([mlp(4, 1), mlp(4, 1)])
+    targets, log_alpha = copy.deepcopy(critics), torch.zeros((), device=device, requires_grad=True)
+    groups = list(critics.parameters()), [*actor.parameters(), log_alpha]
+    optimizers = [torch.optim.Adam(group, 3e-4, fused=True) for group in groups]
+    rows = torch.rand(100_000, 8, device=device)
+
+    def sample(observation: Any) -> tuple[Any, Any]:
+        mean, log_std = actor(observation).chunk(2, -1)
+        noise, log_std = torch.randn_like(mean), log_std.clamp(-20, 2)
+        action = (mean + log_std.exp() * noise).tanh()
+        return action, -0.5 * noise**2 - log_std - 0.919 - (1 - action**2 + 1e-6).log()
+
+    def soft_value(nets: Any, observation: Any) -> tuple[Any, Any]:
+        action, log_prob = sample(observation)
+        q = torch.minimum(*(net(torch.cat([observation, action], -1)) for net in nets))
+        return q - log_alpha.exp().detach() * log_prob, log_prob
+
+    def critic_loss(drawn: Any) -> Any:
+        with torch.no_grad():
+            target = drawn[:, 4:5] + 0.99 * soft_value(targets, drawn[:, 5:])[0]
+        return sum(nn.functional.mse_loss(net(drawn[:, :4]), target) for net in critics)
+
+    def actor_loss(drawn: Any) -> Any:
+        value, log_prob = soft_value(critics, drawn[:, :3])
+        return -value.mean() - log_alpha * (log_prob.detach().mean() - 1)
+
+    mode = "reduce-overhead" if device == "cuda" else None
+    losses = [
+        torch.compile(f, mode=mode, fullgraph=True) if compiled else f for f in (critic_loss, actor_loss)
+    ]
+
+    def turn() -> int:
+        for _ in range(updates):
+            torch.compiler.cudagraph_mark_step_begin()
+            drawn = rows[torch.randint(len(rows), (batch,), device=device)]
+            for loss, group, optimizer in zip(losses, groups, optimizers, strict=True):
+                optimizer.zero_grad()
+                loss(drawn).backward(inputs=group)
+                optimizer.step()
+            with torch.no_grad():
+                torch._foreach_lerp_(list(targets.parameters()), groups[0], 0.005)
+        log_alpha.item()
+        return updates
+
+    serve(turn, device=device)
+
+
+def contenders(copies: int, batch: int, updates: int) -> dict[str, tuple[str, dict[str, Any]]]:
+    config = {"env": {"suite": "builtin", "id": "Pendulum-v1", "count": copies}, "agent": {"name": "sac"}}
+    common = {"replay.batch_size": batch, "train.warmup": copies, "train.updates_per_step": 1 / copies}
+    variants = {"": {}, ", bfloat16": {"network.compute_dtype": "bfloat16"}, ", 8 seeds": {"seeds": 8}}
+    return {
+        f"torch, {kind}": (
+            "accelerator:torch_sac",
+            {"batch": batch, "compiled": kind == "compiled", "updates": updates},
+        )
+        for kind in ("eager", "compiled")
+    } | {
+        f"fnrl{name}": (
+            "contenders:fnrl_turns",
+            {"config": config, "overrides": common | own, "steps": updates * copies},
+        )
+        for name, own in variants.items()
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=8)
+    deadline = time.monotonic() + 60 * parser.parse_args().minutes
+    print(f"{machine()}. Medians of three.\n")
+    for copies, batch in BATCH_OF_COPIES.items():
+        updates = 12_800 // batch if jax.default_backend() == "cpu" else 1_000
+        jobs = contenders(copies, batch, updates)
+        started = {
+            n: Contender(sys.executable, t, **s) for n, (t, s) in jobs.items() if time.monotonic() < deadline
+        }
+        results = race(started)
+        rates = {
+            name: own["rate"] / (copies if name.startswith("fnrl") else 1) for name, own in results.items()
+        }
+        rows = [
+            (
+                name,
+                results[name].get("device", jax.default_backend()),
+                f"{rate:,.1f}",
+                f"{rate / rates['torch, eager']:.2f}x",
+            )
+            for name, rate in rates.items()
+        ]
+        rows += [(name, "out of time", "", "") for name in jobs if name not in rates]
+        print_table(
+            (f"256x256, batch {batch}, {copies} env(s)", "on", "updates/s", "against eager torch"), rows
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+"""Redraws the docs' learning curves from benchmarks/results/scores/.
+
+python -m benchmarks.figures
+"""
+
+import json
+
+from benchmarks.harness import ROOT
+from benchmarks.scores import RESULTS
+from fnrl.analysis.plots import draw
+from fnrl.analysis.reading import Run
+
+# file: (horizontal axis, {panel: {label: result}})
+FIGURES = {
+    "curves": (
+        "step",
+        {
+            "Pendulum-v1": {agent.upper(): f"{agent}-pendulum" for agent in ("sac", "td3", "ddpg")},
+            "Pendulum-v1, velocity only": {
+                "SAC with a GRU": "sac-gru-pendulum-v",
+                "TD3 with an LSTM": "td3-lstm-pendulum-v",
+                "SAC without memory": "sac-no-memory-pendulum-v",
+            },
+            "simple_spread-v4": {agent.upper(): f"{agent}-spread" for agent in ("maddpg", "matd3", "masac")},
+        },
+    ),
+    "halfcheetah": (
+        "seconds",
+        {"HalfCheetah-v5, one core": {"fnrl": "sac-halfcheetah", "SBX": "sbx-halfcheetah"}},
+    ),
+}
+
+
+def runs_of(result: str, task: str, method: str) -> list[Run]:
+    return [
+        Run(
+            method,
+            task,
+            run["seed"],
+            [
+                {"step": step, "seconds": seconds, "eval_return": score}
+                for step, seconds, score in run["curve"]
+            ],
+            run["return"],
+            None,
+        )
+        for run in json.loads((RESULTS / f"{result}.json").read_text())["runs"]
+    ]
+
+
+def main() -> None:
+    for file, (x, panels) in FIGURES.items():
+        runs = [
+            run
+            for task, own in panels.items()
+            for label, name in own.items()
+            for run in runs_of(name, task, label)
+        ]
+        draw(runs, "eval_return", x).savefig(ROOT / "docs" / f"{file}.png", dpi=100)
+
+
+if __name__ == "__main__":
+    main()

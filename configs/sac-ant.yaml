@@ -1,0 +1,10 @@
+# SAC with the paper's settings on Ant-v5. Needs the mujoco extra.
+env:
+  id: Ant-v5
+agent:
+  name: sac
+train:
+  steps: 1_000_000
+  warmup: 10_000
+eval:
+  every: 25_000

@@ -1,0 +1,1 @@
+"""Things built on fnrl's public names alone. Tests run each of them."""

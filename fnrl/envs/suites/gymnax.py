@@ -1,0 +1,38 @@
+"""gymnax. Its `step` resets and drops the last observation, so this calls `step_env`."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+
+from fnrl.core.types import Key, Tree
+from fnrl.envs.suites.spaces import to_gymnasium
+from fnrl.errors import missing_extra
+
+
+class Gymnax:
+    """`kwargs` set the env's parameters. Those that are not parameters go to its constructor."""
+
+    def __init__(self, id: str, **kwargs: Any) -> None:
+        try:
+            import gymnax
+        except ModuleNotFoundError:
+            raise missing_extra("`env.suite: gymnax`", "gymnax") from None
+        names = {field.name for field in dataclasses.fields(gymnax.make(id)[1])}
+        self.env, params = gymnax.make(id, **{k: v for k, v in kwargs.items() if k not in names})
+        self.params = params.replace(**{k: v for k, v in kwargs.items() if k in names})
+        self.observation_space = to_gymnasium(self.env.observation_space(self.params))
+        self.action_space = to_gymnasium(self.env.action_space(self.params))
+
+    def reset(self, key: Key) -> tuple[Tree, Tree]:
+        observation, state = self.env.reset_env(key, self.params)
+        return (state, jnp.int32(0)), observation
+
+    def step(self, key: Key, state: Tree, action: Tree) -> tuple[Any, ...]:
+        before, time = state
+        observation, after, reward, done, _ = self.env.step_env(key, before, action, self.params)
+        # `done` may include the time limit. What is left of it without a limit is termination.
+        endless = self.params.replace(max_steps_in_episode=2**30)
+        terminated = self.env.step_env(key, before, action, endless)[3]
+        truncated = (time + 1 >= self.params.max_steps_in_episode) | jnp.greater(done, terminated)
+        return (after, time + 1), observation, reward, terminated, truncated

@@ -1,0 +1,95 @@
+"""Records one evaluation episode as MP4 or GIF, with no display."""
+
+import contextlib
+import importlib.util
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fnrl.config.schema import Config
+from fnrl.core.settings import resolve
+from fnrl.envs.jax_env import PackedJaxEnv, SteppedJaxEnv
+from fnrl.envs.make import make_env
+from fnrl.errors import ConfigError, missing_extra
+from fnrl.runs.evaluation import Evaluator
+from fnrl.runs.files import PARTIAL
+from fnrl.runs.policy import Policy
+
+
+@contextlib.contextmanager
+def _off_screen() -> Iterator[None]:
+    wanted = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
+    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        wanted["MUJOCO_GL"] = "osmesa"
+    added = {name: value for name, value in wanted.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+
+
+def _rendering_env(config: Config) -> Any:
+    settings = config.env
+    asked = (
+        not settings.factory
+        or "render_mode" in inspect.signature(resolve(settings.factory, "env.factory")).parameters
+    )
+    if settings.on_host and asked:
+        settings = settings.model_copy(update={"kwargs": settings.kwargs | {"render_mode": "rgb_array"}})
+    env = make_env(settings, config.needs_env_state)
+    if isinstance(env, PackedJaxEnv):
+        return SteppedJaxEnv(env)
+    if not asked:
+        getattr(env.env, "unwrapped", env.env).render_mode = "rgb_array"
+    return env
+
+
+def _frame(env: Any) -> np.ndarray:
+    try:
+        frame = np.asarray(env.render())
+    except Exception as error:
+        hint = " MuJoCo needs OSMesa (libosmesa6), or MUJOCO_GL=egl." if "mujoco" in sys.modules else ""
+        raise ConfigError(f"the env cannot be rendered: {type(error).__name__}: {error}.{hint}") from error
+    if frame.ndim != 3 or frame.dtype != np.uint8:
+        raise ConfigError("the env's `render` should return a uint8 picture of [height, width, 3]")
+    return frame[..., :3]
+
+
+@contextlib.contextmanager
+def _writer(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
+    import imageio.v2 as imageio
+
+    partial = path.with_suffix(PARTIAL + path.suffix.lower())
+    pace: Any = {"fps": fps, "macro_block_size": 2}
+    if partial.suffix == ".gif":  # viewers slow down any frame that is shorter than 20 ms
+        pace = {"duration": max(1000 / fps, 20), "loop": 0}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with imageio.get_writer(partial, **pace) as writer:
+            yield writer.append_data
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def record_episode(config: Config, policy: Policy, seed: int, purpose: int, path: Path) -> None:
+    """The first of the episodes that `Evaluator.score` plays for `seed` and `purpose`."""
+    if path.suffix.lower() not in (".mp4", ".gif"):
+        raise ConfigError(f"{path} should end in .mp4 or .gif")
+    if not all(importlib.util.find_spec(name) for name in ("imageio", "imageio_ffmpeg", "pygame")):
+        raise missing_extra("Video", "video")
+    with _off_screen(), contextlib.closing(_rendering_env(config)) as env:
+        env.reset(0)
+        _frame(env)  # an env that cannot be rendered leaves no file
+        fps = getattr(env.env, "metadata", {}).get("render_fps") or 20
+        with _writer(path.expanduser(), fps) as append:
+            evaluator = Evaluator(env, policy._agent, config.eval.max_steps, lambda: append(_frame(env)))
+            evaluator.score(policy.params, seed, 1, purpose)
+            append(_frame(env))

@@ -1,0 +1,167 @@
+"""One run split over devices, and jobs of several processes. Each needs processes of its own."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from unittest import mock
+
+import jax
+import numpy as np
+import pytest
+
+import fnrl
+from fnrl.cli import main
+from fnrl.config.yaml_text import dump_yaml
+from tests.loopback import finish, start_job
+from tests.running import ROOT, assert_same_state, rows, saved, tiny, train
+
+PENDULUM = {"suite": "builtin", "id": "Pendulum-v1", "count": 4}
+SPREAD = {"suite": "builtin", "id": "simple_spread-v4", "count": 4}
+# With n-step windows and a normaliser, so that masked means and statistics span the shards too.
+AGENT = {"name": "sac", "n_step": 2, "normalize_observations": True}
+ONE_UPDATE = {"data_parallel": 2, "steps": 24, "warmup": 20, "updates_per_step": 0.25}
+PROGRAM_TEXT = """
+from fnrl.config.sources import load_config
+from fnrl.runs.plan import Plan
+from fnrl.training.driver import Member
+config = load_config("c.yaml")
+driver = Plan(config).make_driver([Member(0, config.agent.numbers())])
+driver.compile(fresh=False)
+print(driver._chunk.as_text())
+"""
+
+
+def on_two_devices(*words):
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "PYTHONPATH": str(ROOT)}
+    done = subprocess.run([sys.executable, *words], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def run_job(*words, **options):
+    for status, output in finish(start_job(words, **options)):
+        assert status == 0, output
+
+
+def assert_same_raw_gradients(first, second):
+    """After one step, Adam's first moment is a tenth of the gradient."""
+    ours, theirs = saved(first), saved(second)
+    assert ours["agent.critic_optimizer.count"] == 1
+    names = [name for name in ours if "_optimizer.mu" in name]
+    assert len(names) >= 3
+    for name in names:
+        assert np.linalg.norm(ours[name] - theirs[name]) < 1e-5 * np.linalg.norm(theirs[name]), name
+
+
+def wait_for(path, job):
+    while not path.exists():
+        assert all(process.poll() is None for process in job), finish(job)
+        time.sleep(0.02)
+
+
+def test_on_two_devices_the_raw_gradients_are_one_devices():
+    Path("c.yaml").write_text(dump_yaml(tiny(PENDULUM, AGENT, train=ONE_UPDATE)))
+    on_two_devices("-m", "fnrl", "train", "c.yaml", "--out", "two")
+    assert_same_raw_gradients("two", train("c.yaml").out)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("env", "agent", "memory"),
+    [(PENDULUM, AGENT, "none"), (PENDULUM, "td3", "gru"), (SPREAD, "maddpg", "none")],
+)
+def test_each_device_holds_half_of_replay_and_only_sums_cross(env, agent, memory):
+    config = tiny(
+        env,
+        agent,
+        train=ONE_UPDATE,
+        replay={"capacity": 4 * 9973, "batch_size": 14},
+        network={"memory": memory},
+    )
+    Path("c.yaml").write_text(dump_yaml(config))
+    text = on_two_devices("-c", PROGRAM_TEXT)
+    assert "[1,2,9973" in text
+    assert "4,9973" not in text
+    assert not [line for line in text.splitlines() if "9973" in line and " copy(" in line]
+    assert set(re.findall(r" (all-gather|all-to-all|all-reduce)[a-z-]*\(", text)) == {"all-reduce"}
+
+
+@pytest.mark.slow
+def test_ppo_on_two_devices_is_one_devices():
+    config = tiny(PENDULUM, {"name": "ppo", "rollout_length": 5, "epochs": 2}, train={"data_parallel": 2})
+    Path("c.yaml").write_text(dump_yaml(config))
+    on_two_devices("-m", "fnrl", "train", "c.yaml", "--out", "two")
+    name = "agent.actor.head.kernel"
+    np.testing.assert_allclose(saved("two")[name], saved(train(config).out)[name], atol=1e-5)
+
+
+@pytest.mark.slow
+def test_in_two_processes_the_raw_gradients_are_one_devices_and_each_saves_its_shard():
+    Path("c.yaml").write_text(dump_yaml(tiny(PENDULUM, AGENT, train=ONE_UPDATE)))
+    run_job("c.yaml", "--out", "two")
+    assert_same_raw_gradients("two", train("c.yaml").out)
+    assert rows("two")[0].keys() == rows("run")[0].keys()
+    assert len(rows("two")) == len(rows("run"))
+    assert all(any(Path(f"two/checkpoints/24/arrays/ocdbt.process_{i}/d").iterdir()) for i in (0, 1))
+    assert train("two", {"train.steps": 40}).summary["updates"] == 5, "it goes on in one process"
+
+
+@pytest.mark.slow
+def test_three_seeds_in_two_processes_stop_together_on_a_signal_to_one_and_resume():
+    config = tiny(PENDULUM, seeds=3, train={"steps": 10**8, "warmup": 10**8, "checkpoint_every": 400})
+    Path("c.yaml").write_text(dump_yaml(config | {"log": {"every": 400, "tensorboard": False}}))
+    job = start_job(["c.yaml", "--out", "two"])
+    wait_for(Path("two/policies/final-seed2.safetensors"), job)
+    job[1].send_signal(signal.SIGTERM)
+    assert [status for status, _ in finish(job)] == [143, 143]
+    steps = json.loads(Path("two/summary.json").read_text())["steps"] + 40
+    run_job("c.yaml", f"train.steps={steps}", "--out", "two")
+    one, two = saved(train("c.yaml", {"train.steps": steps}).out), saved("two")
+    for name in ("replay.rows.action", "agent.actor.head.kernel", "iteration"):
+        np.testing.assert_allclose(two[name], one[name], atol=1e-5, strict=True)
+
+
+@pytest.mark.slow
+def test_a_job_learns_pendulum_loses_a_process_and_ends_as_its_twin():
+    words = ["sac-pendulum", "env.suite=builtin", "env.count=4", "train.data_parallel=2", "train.steps=8000"]
+    words += ["train.checkpoint_every=2000", "--compilation-cache", "compiled", "--out"]
+    run_job(*words, "twin")
+    job = start_job([*words, "run"])
+    wait_for(Path("run/checkpoints/4000"), job)
+    job[1].kill()
+    assert finish(job)[0][0] == 1
+    run_job(*words, "run")
+    assert_same_state("twin", "run")
+    assert rows("twin") == rows("run")
+    assert fnrl.evaluate("run", {"env.suite": "gymnasium"}, episodes=20)["return"] > -300
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["train.data_parallel=2"], "needs a JAX env"),
+        (["env.suite=builtin", "train.data_parallel=2"], "`env.count` should be a multiple"),
+        (["env.suite=builtin", "train.data_parallel=2", "seeds=2"], "`seeds` should be 1"),
+        (["--processes", "2"], "all of --coordinator"),
+        (["--cluster", "--processes", "2"], "either --cluster"),
+        (["--coordinator", "127.0.0.1", "--processes", "2", "--process-id", "0"], "HOST:PORT"),
+        (["--coordinator", "127.0.0.1:1", "--processes", "2", "--process-id", "2"], "from 0 to 1"),
+    ],
+)
+def test_a_mistake_is_named_and_no_job_is_joined(words, message, capsys):
+    with mock.patch.object(jax.distributed, "initialize") as initialize:
+        assert main(["train", "sac-pendulum", *words]) == 2
+    assert message in capsys.readouterr().err
+    initialize.assert_not_called()
+
+
+def test_only_the_cluster_flag_lets_jax_look_for_a_cluster(capsys):
+    with mock.patch.object(jax.distributed, "initialize", side_effect=ValueError("none")) as initialize:
+        assert main(["train", "sac-pendulum", "--cluster"]) == 2
+    initialize.assert_called_once_with()
+    assert "found no Slurm job" in capsys.readouterr().err
