@@ -21,13 +21,9 @@ def sbx_halfcheetah(settings: dict[str, Any]) -> None:
     import sbx
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.evaluation import evaluate_policy
-    from stable_baselines3.common.vec_env import VecNormalize
 
     began, curve = time.perf_counter(), []
-    env, held_out = (
-        VecNormalize(make_vec_env(settings["env.id"], seed=s), norm_reward=False) for s in (0, 1000)
-    )
-    held_out.training, held_out.obs_rms = False, env.obs_rms
+    env, held_out = (make_vec_env(settings["env.id"], seed=seed) for seed in (0, 1000))
     model = sbx.SAC(
         "MlpPolicy",
         env,
@@ -38,7 +34,6 @@ def sbx_halfcheetah(settings: dict[str, Any]) -> None:
         ent_coef=f"auto_{settings['agent.alpha']}",
         policy_kwargs={
             "net_arch": settings["network.hidden"],
-            "layer_norm": settings["network.critic_layer_norm"],
         },
         seed=0,
     )

@@ -5,16 +5,14 @@ agent:
   name: sac
   actor_lr: 1e-3
   critic_lr: 1e-3
-  alpha_lr: 1e-3
+  alpha: 1 # exploring less at first, it can settle for running on its back
   tau: 0.01
-  normalize_observations: true
 network:
   hidden: [128, 128]
-  critic_layer_norm: true
 replay:
   batch_size: 128
 train:
   steps: 100_000
-  warmup: 5_000
+  warmup: 10_000
 eval:
   episodes: 3

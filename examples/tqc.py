@@ -39,7 +39,8 @@ def tqc(
         (actions.high + actions.low) / 2,
         (actions.high - actions.low) / 2,
     )
-    actor, critic = MLP((*hidden, 2 * size)), MLP((*hidden, atoms))
+    actor: Any = MLP((*hidden, 2 * size))
+    critic: Any = MLP((*hidden, atoms))
     levels, adam = (jnp.arange(atoms) + 0.5) / atoms, optax.scale_by_adam()
 
     def sample(params: Any, observation: Any, key: Any) -> tuple[jax.Array, jax.Array]:

@@ -1,5 +1,6 @@
 """The errors that fnrl raises on purpose."""
 
+import importlib.util
 import os
 import traceback
 
@@ -25,6 +26,11 @@ def missing_extra(purpose: str, extra: str) -> ConfigError:
     return ConfigError(
         f"{purpose} needs fnrl's `{extra}` extra. In a clone of fnrl, run: pip install '.[{extra}]'"
     )
+
+
+def require_extra(purpose: str, extra: str, *modules: str) -> None:
+    if not all(importlib.util.find_spec(module) for module in modules):
+        raise missing_extra(purpose, extra)
 
 
 class EnvError(TrainingError):

@@ -27,8 +27,10 @@ def float64():
 
 @pytest.fixture(autouse=True, scope="session")
 def _compile_each_program_once(tmp_path_factory):
-    """Many tests train the same tiny config. The cache lasts for one run of the suite."""
+    """Many tests train the same tiny config. Unless you name a cache, it lasts for one run of the suite."""
     folder = tmp_path_factory.getbasetemp()
     folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
-    jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
+    jax.config.update(
+        "jax_compilation_cache_dir", os.environ.get("JAX_COMPILATION_CACHE_DIR", str(folder / "compiled"))
+    )
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

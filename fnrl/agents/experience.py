@@ -116,7 +116,7 @@ class Windows(NamedTuple):
         if self.length is not None:
             return batch, Returns(total, discount, self.stored(weight), row)
         following = jax.tree.map(jnp.asarray, batch.next_observation)
-        last = take(following, (row[0], jnp.arange(row.shape[1])))
+        last = jax.tree.map(lambda rows: jnp.take_along_axis(rows, widen(row, rows), 0)[0], following)
         return take(batch, 0)._replace(next_observation=last), take(Returns(total, discount, weight, None), 0)
 
 

@@ -75,7 +75,7 @@ def draw(runs: Sequence[Run], metric: str, x: str) -> Any:
             own = [run for run in runs if (run.task, run.method) == (task, method)]
             if curve := mean_curve([run for run in own if not run.failed] or own, metric, x):
                 grid, middle, band, seeds = curve
-                style = {
+                style: dict[str, Any] = {
                     "linestyle": ("-", "--", ":")[number // 10 % 3],
                     "marker": "o" if len(grid) == 1 else "",
                 }

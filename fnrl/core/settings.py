@@ -85,7 +85,7 @@ def import_module(name: str, key: str) -> Any:
         raise ConfigError(f"{key}: cannot import `{name}`: {type(error).__name__}: {error}") from error
 
 
-def resolve(target: str | Callable[..., Any], key: str) -> Callable[..., Any]:
+def resolve(target: Any, key: str) -> Callable[..., Any]:
     """The callable that a `module:callable` setting names."""
     if callable(target):
         return target

@@ -1,7 +1,6 @@
 """From an `EnvConfig` to one env."""
 
 import importlib
-import importlib.util
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +16,7 @@ from fnrl.envs.jax_env import PackedJaxEnv
 from fnrl.envs.suites.gymnax import Gymnax
 from fnrl.envs.suites.jaxmarl import JaxMARL
 from fnrl.envs.suites.playground import Playground
-from fnrl.errors import ConfigError, describe, missing_extra
+from fnrl.errors import ConfigError, describe, missing_extra, require_extra
 
 Env = HostEnv | PackedJaxEnv
 
@@ -49,8 +48,7 @@ def _gymnasium(id: str, **kwargs: Any) -> Any:
 
 
 def _pettingzoo(id: str, **kwargs: Any) -> Any:
-    if not all(importlib.util.find_spec(name) for name in ("pettingzoo", "mpe2")):
-        raise missing_extra("`env.suite: pettingzoo`", "pettingzoo")
+    require_extra("`env.suite: pettingzoo`", "pettingzoo", "pettingzoo", "mpe2")
     importlib.import_module("mpe2")  # registers the `mpe/` namespace
     module, _, id = id.rpartition(":")
     if module:

@@ -77,7 +77,7 @@ class Policy:
         """`reward` is the previous one, 0 at first. Only a memory that reads it needs it."""
         inputs = {}
         for name, own in self.description["inputs"].items():
-            value = {**carry, "reward": reward}.get(name, observation if "path" in own else None)
+            value: Any = {**carry, "reward": reward}.get(name, observation if "path" in own else None)
             for key in own.get("path", ()):
                 value = value[key]
             if value is None:

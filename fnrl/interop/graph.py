@@ -103,7 +103,11 @@ def _translate(graph: Graph, equation: Any, values: list[Any]) -> Any:
         case "ne":
             return add("Not", add("Equal", *values))
         case "dot_general":
-            return add("Einsum", *values, equation=_einsum(*map(len, shapes), params["dimension_numbers"]))
+            return add(
+                "Einsum",
+                *values,
+                equation=_einsum(len(shapes[0]), len(shapes[1]), params["dimension_numbers"]),
+            )
         case "conv_general_dilated" if {
             *params["lhs_dilation"],
             *params["rhs_dilation"],
@@ -126,11 +130,8 @@ def _walk(graph: Graph, closed: Any, arguments: Sequence[Any]) -> list[Any]:
     )
 
     def read(variable: Any) -> Any:
-        return (
-            np.asarray(variable.val, variable.aval.dtype)
-            if isinstance(variable, Literal)
-            else known[variable]
-        )
+        dtype = variable.aval.dtype
+        return np.asarray(variable.val, dtype) if isinstance(variable, Literal) else known[variable]
 
     for equation in jaxpr.eqns:
         values = [read(variable) for variable in equation.invars]

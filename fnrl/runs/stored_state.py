@@ -74,6 +74,6 @@ def join_runs(parts: list[Tree]) -> Tree:
     return parts[0] if len(parts) == 1 else jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
 
 
-def arrays_of(state: Tree, runs: slice) -> dict[str, np.ndarray]:
+def arrays_of(state: Tree, runs: slice) -> dict[str, Any]:
     """Replay that is still on its devices is saved with its spare slots, which reading drops."""
     return {name: a if isinstance(a, jax.Array) else a[runs] for name, a in named_leaves(state).items()}

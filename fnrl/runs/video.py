@@ -1,7 +1,6 @@
 """Records one evaluation episode as MP4 or GIF, with no display."""
 
 import contextlib
-import importlib.util
 import inspect
 import os
 import sys
@@ -15,7 +14,7 @@ from fnrl.config.schema import Config
 from fnrl.core.settings import resolve
 from fnrl.envs.jax_env import PackedJaxEnv, SteppedJaxEnv
 from fnrl.envs.make import make_env
-from fnrl.errors import ConfigError, missing_extra
+from fnrl.errors import ConfigError, require_extra
 from fnrl.runs.evaluation import Evaluator
 from fnrl.runs.files import PARTIAL
 from fnrl.runs.policy import Policy
@@ -83,8 +82,7 @@ def record_episode(config: Config, policy: Policy, seed: int, purpose: int, path
     """The first of the episodes that `Evaluator.score` plays for `seed` and `purpose`."""
     if path.suffix.lower() not in (".mp4", ".gif"):
         raise ConfigError(f"{path} should end in .mp4 or .gif")
-    if not all(importlib.util.find_spec(name) for name in ("imageio", "imageio_ffmpeg", "pygame")):
-        raise missing_extra("Video", "video")
+    require_extra("Video", "video", "imageio", "imageio_ffmpeg", "pygame")
     with _off_screen(), contextlib.closing(_rendering_env(config)) as env:
         env.reset(0)
         _frame(env)  # an env that cannot be rendered leaves no file

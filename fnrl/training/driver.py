@@ -62,7 +62,7 @@ class Driver(ABC):
 
     def restart(self, copies: np.ndarray, observation: Tree) -> None:
         """The `copies` (`[runs, copies]` flags) begin an episode at `observation`, and choose again."""
-        restart = self.placement.over_runs(lambda own, random: self.iteration.restart(*own, random))
+        restart = self.placement.over_runs(lambda own, random: self.iteration.restart(*own, random=random))
         own = (self._on_devices(), *self.placement.put((copies, observation)))
         self._adopt(jax.jit(restart)(own, self.schedule.is_random(self.done)))
 

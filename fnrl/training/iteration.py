@@ -138,7 +138,7 @@ class Iteration:
         )
         return _watch(state._replace(action=action, carry=carry), 4, action)
 
-    def restart(self, state: RunState, lost: Array, observation: Tree, random: Array) -> RunState:
+    def restart(self, state: RunState, lost: Array, observation: Tree, *, random: Array) -> RunState:
         """Start new episodes in the `lost` copies, and leave the others as they are."""
         everyone = jnp.ones((self.copies, *self.task.reward_shape), bool)
         fresh = state._replace(observation=observation, carry=self.agent.reset_carry(state.carry, everyone))

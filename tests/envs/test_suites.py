@@ -58,10 +58,12 @@ def test_gymnax_termination_is_told_from_the_limit_even_on_the_same_step():
 
 
 def test_jaxmarl_termination_is_not_taken_for_the_limit():
-    played = play("jaxmarl", "SMAX", 60, max_steps=1000)
+    played = play("jaxmarl", "HeuristicEnemySMAX", 100, max_steps=1000)
     assert played.over.any()
     assert played.terminated[np.argmax(played.over)].any()
     assert not played.truncated.any()
+    played = play("jaxmarl", "HeuristicEnemySMAX", 4, max_steps=2)
+    assert (played.over.tolist(), played.terminated.any()) == ([False, True] * 2, False)
 
 
 @pytest.mark.parametrize(

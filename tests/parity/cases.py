@@ -87,7 +87,8 @@ CASES = {
     "DDPG: RNN": Case("ddpg", MEMORY | {"memory": "rnn", "action_layer": 0, "n_step": 2}),
     "DDPG: GRU": Case("ddpg", MEMORY | {"memory": "gru", "previous_reward": True, "reward_scale": 2}),
     "DDPG: LSTM": Case("ddpg", MEMORY | {"memory": "lstm", "bypass": False, "layer_norm": True}),
-    "SAC: RNN": Case("sac", MEMORY | {"memory": "rnn", "previous_action": False, "burn_in": 0}),
+    # With the default alpha this actor's first loss cancels to 0.001, whose relative error says nothing.
+    "SAC: RNN": Case("sac", MEMORY | {"memory": "rnn", "previous_action": False, "burn_in": 0, "alpha": 0.5}),
     "SAC: GRU": Case("sac", MEMORY | {"memory": "gru", "n_step": 3}),
     "SAC: LSTM": Case("sac", MEMORY | {"memory": "lstm", "previous_reward": True, "action_layer": 0}),
     "MADDPG": team("maddpg", SMALL | {"max_grad_norm": 0.3}),

@@ -147,6 +147,9 @@ def first_step(case):
     """Losses, gradient norms and raw gradients of each network's first step, in float32."""
     # Adam's moment gives the gradient back, and these would be mixed into it.
     plain = {"actor_weight_decay": 0, "critic_weight_decay": 0, "max_grad_norm": None}
+    # The actor's gradient is taken after the critic's first step. With a tiny epsilon that step is the
+    # sign of each entry, which would blow the rounding of a near-zero gradient up to a whole step.
+    plain["adam_epsilon"] = 1e-4
     one_minibatch = (
         {"epochs": 1, "minibatch_size": 10**6, "normalize_advantages": False}
         if case.algorithm == "ppo"

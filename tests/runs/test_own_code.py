@@ -63,7 +63,7 @@ def test_seeds_resume_evaluation_and_export_keep_working(config):
     config = config | {"seeds": 2}
     whole = train(config, out="whole")
     train(config, {"train.steps": 40})
-    train("run")  # from config.yaml alone, which holds only the names
+    train("run", {"train.steps": 80})  # from config.yaml alone, which holds only the names
     assert_same_state("whole", "run")
     assert fnrl.evaluate("run", episodes=1)["runs"][1]["return"] == pytest.approx(whole.returns[1], rel=1e-4)
     for format in ("numpy", "onnx"):

@@ -183,14 +183,21 @@ def test_an_env_that_cannot_be_restored_starts_a_new_episode_and_says_so(caplog)
     "env",
     [
         {"factory": "tests.toy_envs:Walk", "wrappers": ["gymnasium.wrappers:NormalizeReward"]},
-        {"factory": "tests.toy_envs:Snapshotting", "wrappers": ["gymnasium.wrappers:NormalizeObservation"]},
+        {
+            "factory": "tests.toy_envs:Snapshotting",
+            "wrappers": [
+                {"name": "gymnasium.wrappers:TimeLimit", "kwargs": {"max_episode_steps": 25}},
+                "gymnasium.wrappers:NormalizeObservation",
+            ],
+        },
         {"factory": "tests.toy_envs:Snapshotting"},
     ],
     ids=["a wrapper's rewards", "a wrapper over a snapshot", "a restore that raises"],
 )
 def test_state_that_does_not_come_back_is_noticed(env, monkeypatch):
     train(tiny(env), {"train.steps": 60, "eval.episodes": 0})
-    monkeypatch.delattr("tests.toy_envs.Snapshotting.fnrl_restore")
+    if "wrappers" not in env:
+        monkeypatch.delattr("tests.toy_envs.Snapshotting.fnrl_restore")
     assert len(train(tiny(env), {"train.steps": 61, "eval.episodes": 0}).summary["inexact_resumes"]) == 1
 
 

@@ -14,7 +14,7 @@ FIXTURES = ROOT / "tests/fixtures/format-1"
 
 @pytest.mark.parametrize("suite", ["host", "builtin"])
 @pytest.mark.parametrize(
-    ("kind", "host", "file"), [("feed-forward", "gymnasium", "a.mp4"), ("team", "pettingzoo", "b.gif")]
+    ("kind", "host", "file"), [("recurrent", "gymnasium", "a.mp4"), ("team", "pettingzoo", "b.gif")]
 )
 def test_a_video_shows_the_episode_and_leaves_its_score_alone(kind, host, file, suite, capsys, monkeypatch):
     monkeypatch.delenv("DISPLAY", raising=False)

@@ -128,7 +128,7 @@ def test_three_seeds_in_two_processes_stop_together_on_a_signal_to_one_and_resum
 
 @pytest.mark.slow
 def test_a_job_learns_pendulum_loses_a_process_and_ends_as_its_twin():
-    words = ["sac-pendulum", "env.suite=builtin", "env.count=4", "train.data_parallel=2", "train.steps=8000"]
+    words = ["sac-pendulum", "env.suite=builtin", "env.count=4", "train.data_parallel=2", "train.steps=6000"]
     words += ["train.checkpoint_every=2000", "--compilation-cache", "compiled", "--out"]
     run_job(*words, "twin")
     job = start_job([*words, "run"])

@@ -7,17 +7,16 @@ import jax.numpy as jnp
 
 from fnrl.core.types import Key, Tree
 from fnrl.envs.suites.spaces import to_gymnasium
-from fnrl.errors import missing_extra
+from fnrl.errors import require_extra
 
 
 class Gymnax:
     """`kwargs` set the env's parameters. Those that are not parameters go to its constructor."""
 
     def __init__(self, id: str, **kwargs: Any) -> None:
-        try:
-            import gymnax
-        except ModuleNotFoundError:
-            raise missing_extra("`env.suite: gymnax`", "gymnax") from None
+        require_extra("`env.suite: gymnax`", "gymnax", "gymnax")
+        import gymnax
+
         names = {field.name for field in dataclasses.fields(gymnax.make(id)[1])}
         self.env, params = gymnax.make(id, **{k: v for k, v in kwargs.items() if k not in names})
         self.params = params.replace(**{k: v for k, v in kwargs.items() if k in names})

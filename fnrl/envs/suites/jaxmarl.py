@@ -1,13 +1,12 @@
 """JaxMARL. Its `step` resets and drops the last observation, so this calls `step_env`."""
 
-import copy
 from typing import Any
 
 import jax.numpy as jnp
 
 from fnrl.core.types import Key, Tree
 from fnrl.envs.suites.spaces import to_gymnasium
-from fnrl.errors import missing_extra
+from fnrl.errors import require_extra
 
 _ENDLESS = 2**30
 
@@ -16,14 +15,13 @@ class JaxMARL:
     """An episode lasts at most `max_steps`. JaxMARL's own MPE episodes last one step more."""
 
     def __init__(self, id: str, **kwargs: Any) -> None:
-        try:
-            import jaxmarl
-        except ModuleNotFoundError:
-            raise missing_extra("`env.suite: jaxmarl`", "jaxmarl") from None
+        require_extra("`env.suite: jaxmarl`", "jaxmarl", "jaxmarl")
+        import jaxmarl
+
         self.env = jaxmarl.make(id, **kwargs)
         self.limit = getattr(self.env, "max_steps", _ENDLESS)
-        self.endless = copy.copy(self.env)
-        self.endless.max_steps = _ENDLESS
+        self.endless = jaxmarl.make(id, **kwargs)
+        getattr(self.endless, "_env", self.endless).max_steps = _ENDLESS  # SMAX's enemies wrap the env
         self.observation_space = {n: to_gymnasium(self.env.observation_space(n)) for n in self.env.agents}
         self.action_space = {n: to_gymnasium(self.env.action_space(n)) for n in self.env.agents}
 

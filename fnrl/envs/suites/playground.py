@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from fnrl.core.types import Array, Key, Tree
-from fnrl.errors import missing_extra
+from fnrl.errors import require_extra
 
 
 def _seen(observation: Any) -> Any:
@@ -19,10 +19,9 @@ class Playground:
     """`kwargs` override the env's config, such as `episode_length`."""
 
     def __init__(self, id: str, **kwargs: Any) -> None:
-        try:
-            from mujoco_playground import registry
-        except ModuleNotFoundError:
-            raise missing_extra("`env.suite: playground`", "playground") from None
+        require_extra("`env.suite: playground`", "playground", "mujoco_playground")
+        from mujoco_playground import registry
+
         config = registry.get_default_config(id)
         # The default, Warp, keeps state that has no axis of env copies.
         config.update_from_flattened_dict({"impl": "jax", **kwargs})
@@ -41,7 +40,7 @@ class Playground:
         return (state, jnp.int32(0)), _seen(state.obs)
 
     def step(self, key: Key, state: Tree, action: Array) -> tuple[Any, ...]:
-        (inner, time), reward, terminated = state, 0.0, jnp.bool_(False)
+        (inner, time), reward, terminated = state, jnp.zeros(()), jnp.bool_(False)
         for _ in range(self.repeat):
             inner = self.env.step(inner, action)
             reward, terminated = (
