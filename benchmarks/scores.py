@@ -2,7 +2,8 @@
 
     python -m benchmarks.scores [NAME ...] [--jobs 2]
 
-Each result is written to benchmarks/results/scores/. Finished runs under --runs are not repeated.
+Each result is written to benchmarks/results/scores/. Finished runs under --runs are not repeated,
+and the seeds of a preset share their compiled programs.
 """
 
 import argparse
@@ -70,7 +71,8 @@ def fnrl(core: int | None, *words: str) -> str:
 def score(name: str, seed: int, runs: Path, core: int | None) -> dict[str, Any]:
     entry, out = ENTRIES[name], runs / name / f"seed{seed}"
     if not (out / "score.json").exists():
-        fnrl(core, "train", entry.preset, *entry.train, f"seed={seed}", "--out", str(out))
+        places = ("--out", str(out), "--compilation-cache", str(runs / "compiled"))
+        fnrl(core, "train", entry.preset, *entry.train, f"seed={seed}", *places)
         scored = fnrl(core, "eval", str(out), *entry.evaluate, "--episodes", str(entry.episodes), "--json")
         (out / "score.json").write_text(scored)
     scored, summary = (json.loads((out / file).read_text()) for file in ("score.json", "summary.json"))

@@ -22,12 +22,12 @@ def _serve_fnrl(agent: Any, buffer: Any, batch_size: int, updates: int) -> None:
     from fnrl.training.compiling import compile_together
 
     generator = np.random.default_rng(0)
-    replay = buffer.init()
     rows = jax.tree.map(
-        lambda x: x if x.dtype == bool else generator.random(x.shape, np.float32), replay.rows
+        lambda x: np.zeros(ROWS, bool) if x.dtype == bool else generator.random((ROWS, *x.shape), np.float32),
+        buffer.example,
     )
     rows = rows._replace(valid=jax.tree.map(np.ones_like, rows.valid))
-    replay = jax.device_put(replay._replace(rows=rows, size=np.int32(ROWS)))
+    replay = jax.lax.scan(lambda replay, row: (buffer.add(replay, row), None), buffer.init(), rows)[0]
     state = jax.jit(agent.init)(jax.random.key(0))
 
     def update(state: Any, replay: Any) -> Any:

@@ -13,6 +13,7 @@ from fnrl.core.types import Array, float_dtype
 from fnrl.networks.layers import product, uniform
 
 _GATES = {"rnn": 1, "gru": 3, "lstm": 4}
+Gates = list[Array]
 
 
 def memory_width(kind: str, size: int) -> int:
@@ -23,17 +24,16 @@ def _sigmoid(x: Array) -> Array:
     return 0.5 * jnp.tanh(0.5 * x) + 0.5  # cheaper than an exponential and a division
 
 
-def _advance(kind: str, memory: Array, from_input: Array, kernel: Array, bias: Array, dtype: Any) -> Array:
+def _advance(kind: str, memory: Array, from_input: Gates, kernel: Array, bias: Array, dtype: Any) -> Array:
     h = memory[..., : kernel.shape[0]]
-    from_memory = product(h, kernel, dtype) + bias
+    from_memory = jnp.split(product(h, kernel, dtype) + bias, _GATES[kind], -1)
+    sums = [a + b for a, b in zip(from_input, from_memory, strict=True)]
     if kind == "rnn":
-        return jnp.tanh(from_input + from_memory)
+        return jnp.tanh(sums[0])
     if kind == "gru":
-        input_r, input_z, input_n = jnp.split(from_input, 3, -1)
-        memory_r, memory_z, memory_n = jnp.split(from_memory, 3, -1)
-        reset, keep = _sigmoid(input_r + memory_r), _sigmoid(input_z + memory_z)
-        return (1 - keep) * jnp.tanh(input_n + reset * memory_n) + keep * h
-    i, f, g, o = jnp.split(from_input + from_memory, 4, -1)
+        reset, keep = _sigmoid(sums[0]), _sigmoid(sums[1])
+        return (1 - keep) * jnp.tanh(from_input[2] + reset * from_memory[2]) + keep * h
+    i, f, g, o = sums
     c = _sigmoid(f) * memory[..., kernel.shape[0] :] + _sigmoid(i) * jnp.tanh(g)
     return jnp.concatenate([_sigmoid(o) * jnp.tanh(c), c], -1)
 
@@ -50,15 +50,19 @@ class Cell(nn.Module):
         self.bias = self.param("bias", init, (width,), dtype)
 
     def __call__(self, memory: Array, x: Array) -> Array:
-        return _advance(self.kind, memory, self.input(x), self.kernel, self.bias, self.dtype)
+        return _advance(self.kind, memory, self._from_input(x), self.kernel, self.bias, self.dtype)
 
     def unroll(self, memory: Array, x: Array, first: Array) -> Array:
         """The memory after each row of `x` (`[T, B, D]`). It is zeroed before a row that is `first`."""
         kind, kernel, bias, dtype = self.kind, self.kernel, self.bias, self.dtype
 
-        def step(memory: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        def step(memory: Array, row: tuple[Gates, Array]) -> tuple[Array, Array]:
             from_input, first = row
             memory = _advance(kind, jnp.where(first[:, None], 0, memory), from_input, kernel, bias, dtype)
             return memory, memory
 
-        return jax.lax.scan(step, memory, (self.input(x), first))[1]
+        return jax.lax.scan(step, memory, (self._from_input(x), first))[1]
+
+    def _from_input(self, x: Array) -> Gates:
+        """Split before the loop: on CPU, a step that has to slice its row is half as fast."""
+        return jnp.split(self.input(x), _GATES[self.kind], -1)

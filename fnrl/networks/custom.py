@@ -35,7 +35,7 @@ def _nnx(make: Callable[[Key], Any], key: str) -> Pair:
     from flax import nnx
 
     abstract = nnx.eval_shape(lambda: make(jax.random.key(0)))
-    graph, _, others, *_ = nnx.split(abstract, nnx.Param, ...)
+    graph, others = nnx.graphdef(abstract), nnx.state(abstract, nnx.Not(nnx.Param))
     _only_parameters(key, {type(variable).__name__ for _, variable in nnx.to_flat_state(others)})
     return (
         lambda seed: nnx.to_pure_dict(nnx.state(make(seed), nnx.Param)),

@@ -1,6 +1,7 @@
 """A replay buffer that keeps time order: a ring of `[env, time]` arrays."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import jax
@@ -8,10 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
+from fnrl.core.packing import Packer
 from fnrl.core.settings import Count, Settings, setting
 from fnrl.core.tasks import Solo, Task, Team
+from fnrl.core.trees import widen
 from fnrl.core.types import Array, Key, Transition, Tree, float_dtype
 from fnrl.errors import ConfigError
+
+_SMALL_FIELD = 128  # entries
 
 
 class ReplayConfig(Settings):
@@ -23,7 +28,7 @@ class ReplayConfig(Settings):
 class RingState(NamedTuple):
     """`rows` is private: its layout may change. `size` counts the filled rows of each env copy."""
 
-    rows: Transition
+    rows: Tree
     cursor: Array
     size: Array
 
@@ -43,23 +48,29 @@ class ReplayBuffer:
     env_count: int | None
     shards: int = 1  # each gives an equal share of a batch from its own env copies
 
+    @cached_property
+    def _packer(self) -> Packer:
+        """A row's small fields lie side by side, so that drawing it is one cache miss."""
+        return Packer(jax.tree.map(lambda leaf: np.asarray(leaf)[None], self.example), _SMALL_FIELD)
+
     def init(self) -> RingState:
         shape = (self.env_count or 1, self.length)
-        rows = jax.tree.map(lambda leaf: jnp.zeros(shape + leaf.shape, leaf.dtype), self.example)
+        row = self._packer.pack(jax.tree.map(np.asarray, self.example), np)
+        rows = jax.tree.map(lambda leaf: jnp.zeros(shape + leaf.shape, leaf.dtype), row)
         return RingState(rows, jnp.zeros((), jnp.int32), jnp.zeros((), jnp.int32))
 
     def add(self, state: RingState, transition: Transition) -> RingState:
         """Store one step of every env copy."""
         batch = () if self.env_count is None else (self.env_count,)
 
-        def write(ring: Array, value: Tree) -> Array:
-            value = jnp.asarray(value, ring.dtype)
-            if value.shape != batch + ring.shape[2:]:
-                raise ConfigError(f"replay expects shape {batch + ring.shape[2:]}, but got {value.shape}")
-            column = value.reshape(ring.shape[0], 1, *ring.shape[2:])
-            return jax.lax.dynamic_update_slice_in_dim(ring, column, state.cursor, 1)
+        def column(like: Array, value: Tree) -> Array:
+            value = jnp.asarray(value, like.dtype)
+            if value.shape != batch + like.shape:
+                raise ConfigError(f"replay expects shape {batch + like.shape}, but got {value.shape}")
+            return value.reshape(self.env_count or 1, 1, *like.shape)
 
-        rows = jax.tree.map(write, state.rows, transition)
+        columns = self._packer.pack(jax.tree.map(column, self.example, transition))
+        rows = _written(state.rows, columns, state.cursor)
         return RingState(rows, (state.cursor + 1) % self.length, jnp.minimum(state.size + 1, self.length))
 
     def sample(self, state: RingState, key: Key, batch_size: int, window: int | None = None) -> Transition:
@@ -95,7 +106,7 @@ class ReplayBuffer:
             places = (index.reshape(*index.shape[:-1], self.shards, -1) for index in (env, time))
             return jax.vmap(gather, (0, 0, axis), axis)(rings, *places).reshape(time.shape + ring.shape[2:])
 
-        batch = jax.tree.map(read, state.rows)
+        batch = self._packer.unpack(jax.tree.map(read, state.rows))
         if window is None:
             return batch
         written = age < state.size.astype(jnp.uint32)
@@ -104,11 +115,14 @@ class ReplayBuffer:
     def end_episodes(self, state: RingState, copies: Array) -> RingState:
         """Mark the newest row of `copies` as truncated, so that no window runs on past it."""
         newest = (state.cursor - 1) % self.length
-        flags = jax.tree.map(
-            lambda ring: ring.at[:, newest].max(copies.reshape(-1, *[1] * (ring.ndim - 2))),
-            state.rows.truncated,
-        )
-        return state._replace(rows=state.rows._replace(truncated=flags))
+        columns = jax.tree.map(lambda ring: jax.lax.dynamic_slice_in_dim(ring, newest, 1, 1), state.rows)
+        row = self._packer.unpack(columns)
+        row = row._replace(truncated=jax.tree.map(lambda flag: flag | widen(copies, flag), row.truncated))
+        return state._replace(rows=_written(state.rows, self._packer.pack(row), newest))
+
+
+def _written(rows: Tree, columns: Tree, time: Array) -> Tree:
+    return jax.tree.map(lambda *pair: jax.lax.dynamic_update_slice_in_dim(*pair, time, 1), rows, columns)
 
 
 def _and(flags: Tree, mask: Array) -> Tree:

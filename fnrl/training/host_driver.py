@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fnrl.core.packing import Packer
 from fnrl.core.trees import take
 from fnrl.core.types import Tree, float_dtype
 from fnrl.envs.base import Outcome
@@ -16,7 +17,6 @@ from fnrl.envs.episodes import Episodes
 from fnrl.training.compiling import Program, compile_together
 from fnrl.training.driver import Driver, Member, given_fields
 from fnrl.training.iteration import Iteration, RunState, purpose_keys
-from fnrl.training.packing import Packer
 from fnrl.training.schedule import Schedule
 
 _SMALL_LEAF = 600  # entries; copying one costs less than passing it by itself

@@ -1,5 +1,8 @@
 """The adapters, against the real packages."""
 
+import subprocess
+import sys
+
 import jax
 import numpy as np
 import pytest
@@ -80,6 +83,13 @@ def test_a_suite_trains_and_resumes_exactly(agent, env):
     train(tiny(env, agent), {"train.steps": 40})
     assert train(tiny(env, agent)).returns == whole.returns
     assert_same_state("whole", "run")
+
+
+def test_what_jaxmarl_prints_on_import_stays_out_of_a_commands_result():
+    command = [sys.executable, "-m", "fnrl", "check", "maddpg-jaxmarl-spread"]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.startswith(
+        "format_version"
+    )
 
 
 @pytest.mark.parametrize("suite", ["gymnax", "jaxmarl", "playground"])

@@ -1,5 +1,7 @@
 """JaxMARL. Its `step` resets and drops the last observation, so this calls `step_env`."""
 
+import sys
+from contextlib import redirect_stderr, redirect_stdout
 from typing import Any
 
 import jax.numpy as jnp
@@ -16,7 +18,9 @@ class JaxMARL:
 
     def __init__(self, id: str, **kwargs: Any) -> None:
         require_extra("`env.suite: jaxmarl`", "jaxmarl", "jaxmarl")
-        import jaxmarl
+        # Importing it sets both streams to the process's own, which would undo a caller's redirection.
+        with redirect_stdout(sys.stdout), redirect_stderr(sys.stderr):
+            import jaxmarl
 
         self.env = jaxmarl.make(id, **kwargs)
         self.limit = getattr(self.env, "max_steps", _ENDLESS)

@@ -1,4 +1,4 @@
-"""Joins many small arrays into a few, because each array that crosses a `jit` boundary costs microseconds."""
+"""Joins many small arrays into a few. Each costs microseconds to pass to `jit`, and a cache miss to read."""
 
 import math
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from fnrl.core.types import Tree, float_dtype
 class Packer:
     """Packs trees like `example`, whose leaves share a leading axis, into one `[lead, n]` array a dtype.
 
+    Without `fold`, the trees may have any leading axes in its place.
     Flags travel as floats. Leaves of different `kinds` never share an array.
     A leaf with more than `largest` entries in a row stays by itself. With
     `fold`, its leading axis is merged into the next: a program that only drops that axis then holds
@@ -42,14 +43,14 @@ class Packer:
     def pack(self, tree: Tree, xp: Any = jnp) -> dict[str, Tree]:
         packed: dict[str, Tree] = {}
         parts: dict[str, list[Tree]] = {name: [] for name in self.widths}
-        for leaf, (name, columns) in zip(self.structure.flatten_up_to(tree), self.places, strict=True):
+        leaves = self.structure.flatten_up_to(tree)
+        for leaf, like, (name, columns) in zip(leaves, self.leaves, self.places, strict=True):
             if columns is not None:
-                parts[name].append(
-                    leaf.reshape(len(leaf), columns.stop - columns.start).astype(name.split()[0])
-                )
+                lead = leaf.shape[: leaf.ndim - like.ndim + 1]
+                parts[name].append(leaf.reshape(*lead, columns.stop - columns.start).astype(name.split()[0]))
             elif leaf is not None:
                 packed[name] = leaf.reshape(-1, *leaf.shape[2:]) if self.fold else leaf
-        return packed | {name: xp.concatenate(leaves, 1) for name, leaves in parts.items()}
+        return packed | {name: xp.concatenate(own, -1) for name, own in parts.items()}
 
     def unpack(self, packed: dict[str, Tree]) -> Tree:
         return self.structure.unflatten(self.leaf(packed[name], i) for i, (name, _) in enumerate(self.places))
@@ -61,8 +62,10 @@ class Packer:
 
     def view(self, array: Any, index: int) -> Any:
         """For a NumPy array, writing to the result writes to `array`."""
-        columns = self.places[index][1]
-        return (array if columns is None else array[:, columns]).reshape(self.leaves[index].shape)
+        columns, shape = self.places[index][1], self.leaves[index].shape
+        if columns is None:
+            return array.reshape(shape) if self.fold else array
+        return array[..., columns].reshape(array.shape[:-1] + shape[1:])
 
     def buffers(self) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
         """Zeroed NumPy arrays in packed form, and a writable view of each leaf."""
