@@ -6,7 +6,7 @@ import os
 import sys
 import traceback
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from fnrl.cli.arguments import parse_arguments
 from fnrl.errors import ConfigError, TrainingError
@@ -22,6 +22,21 @@ class _Notes(logging.Handler):
 def printable(text: str) -> str:
     """Config text and run names must not be able to send control codes to a terminal."""
     return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+
+
+@contextlib.contextmanager
+def _printing_to_stderr() -> Iterator[None]:
+    """Whatever an env prints is not a result, be it from Python, from C or from a subprocess."""
+    results = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        if sys.__stdout__ is not None:
+            sys.__stdout__.flush()
+        os.dup2(results, 1)
+        os.close(results)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -49,7 +64,7 @@ def _run(arguments: Namespace) -> int:
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
-        with contextlib.redirect_stdout(sys.stderr):  # whatever an env prints is not a result
+        with _printing_to_stderr():
             from fnrl.cli import commands
 
             text = getattr(commands, f"{arguments.command.replace('-', '_')}_command")(arguments)

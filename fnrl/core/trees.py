@@ -1,11 +1,11 @@
 """Small operations on pytrees."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from fnrl.core.types import Array, Tree
 from fnrl.errors import ConfigError
@@ -34,7 +34,7 @@ def all_finite(tree: Tree) -> Array:
 
 
 def byte_size(tree: Tree) -> int:
-    return sum(int(np.prod(leaf.shape)) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
 def named_leaves(tree: Tree) -> dict[str, Any]:

@@ -53,9 +53,15 @@ class ReplayBuffer:
         """A row's small fields lie side by side, so that drawing it is one cache miss."""
         return Packer(jax.tree.map(lambda leaf: np.asarray(leaf)[None], self.example), _SMALL_FIELD)
 
+    def _as_fields(self, rows: Tree) -> Transition:
+        """Checkpoints hold fields, so that the layout in memory is no part of their format."""
+        return self._packer.unpack(rows)
+
+    def _as_rows(self, fields: Transition) -> Tree:
+        return self._packer.pack(jax.tree.map(np.asarray, fields), np)
+
     def init(self) -> RingState:
-        shape = (self.env_count or 1, self.length)
-        row = self._packer.pack(jax.tree.map(np.asarray, self.example), np)
+        shape, row = (self.env_count or 1, self.length), self._as_rows(self.example)
         rows = jax.tree.map(lambda leaf: jnp.zeros(shape + leaf.shape, leaf.dtype), row)
         return RingState(rows, jnp.zeros((), jnp.int32), jnp.zeros((), jnp.int32))
 

@@ -111,7 +111,7 @@ class Plan:
         )
         self.iterations = self.schedule.iterations_for(config.train.steps)
         self.updates = self.schedule.updates_by(self.iterations)
-        self.replay_bytes = byte_size(example) * buffer.length * copies
+        self.replay_bytes = byte_size(jax.eval_shape(buffer.init).rows)
         with _as_own_mistake(config):
             self._check_limits()
             if _own_code(config):

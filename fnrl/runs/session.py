@@ -23,7 +23,7 @@ from fnrl.runs.policy import Policy
 from fnrl.runs.progress import Progress
 from fnrl.runs.record import Record
 from fnrl.runs.signals import Interrupted, StopRequest
-from fnrl.runs.stored_state import arrays_of, filled_part, join_runs, restore_state, with_networks_of
+from fnrl.runs.stored_state import arrays_of, join_runs, restore_state, stored_part, with_networks_of
 from fnrl.training import hosts
 from fnrl.training.compiling import release_memory
 from fnrl.training.driver import Member, only
@@ -242,8 +242,7 @@ class Session:
         if self._saved_step == self.step:
             return
         self._writing = True
-        state = self.driver.to_save()
-        state = state if self.config.on_policy else filled_part(state, self.config.replay.save)
+        state = stored_part(self.driver.to_save(), self.plan.iteration.buffer, self.config.replay.save)
         policies = self._policies()
         for record, span in zip(self.records, self.spans, strict=True):
             episodes = {_EPISODES + name: array for name, array in self.driver.env_record(span).items()}
@@ -272,8 +271,10 @@ class Session:
         driver, parts, envs = self.driver, [], []
         for record, span in zip(self.records, self.spans, strict=True):
             assert record.checkpoint is not None
-            arrays = record.checkpoint.arrays()
-            parts.append(restore_state(driver.shapes, arrays, record.config.seeds, record.checkpoint.path))
+            arrays, source = record.checkpoint.arrays(), record.checkpoint.path
+            parts.append(
+                restore_state(driver.shapes, driver.iteration.buffer, arrays, record.config.seeds, source)
+            )
             envs.append(
                 (span, {n.removeprefix(_EPISODES): a for n, a in arrays.items() if n.startswith(_EPISODES)})
             )

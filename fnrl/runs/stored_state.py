@@ -1,6 +1,7 @@
 """Between the state of some runs and a checkpoint's named arrays. The leading axis is the run."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +12,43 @@ from fnrl.agents.base import NETWORKS
 from fnrl.core.trees import from_named_leaves, named_leaves, take
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError
+from fnrl.replay.ring import ReplayBuffer
+from fnrl.replay.rollout import Rollout
 from fnrl.runs.checkpoints import Checkpoints
 from fnrl.training.iteration import RunState
 
 _ROWS = "replay.rows."
 
 
-def filled_part(state: RunState, with_replay: bool) -> RunState:
-    """`state` with only the filled rows of replay, or with no replay."""
+def _with_rows(state: RunState, change: Callable[[Tree], Tree]) -> RunState:
+    return state._replace(replay=state.replay._replace(rows=change(state.replay.rows)))
+
+
+def stored_part(state: RunState, buffer: ReplayBuffer | Rollout, with_replay: bool) -> RunState:
+    """`state` with only the filled rows of replay, or with no replay. A rollout is always kept whole."""
+    if isinstance(buffer, Rollout):
+        return state
     if not with_replay:
         return state._replace(replay=None)  # type: ignore[arg-type]
-    filled = take(state.replay.rows, np.s_[:, :, : int(state.replay.size[0])])
-    return state._replace(replay=state.replay._replace(rows=filled))
+    filled = np.s_[:, :, : int(state.replay.size[0])]
+    return _with_rows(state, lambda rows: buffer._as_fields(take(rows, filled)))
 
 
-def restore_state(shapes: RunState, arrays: Mapping[str, np.ndarray], runs: int, source: Path) -> RunState:
+def restore_state(
+    shapes: RunState,
+    buffer: ReplayBuffer | Rollout,
+    arrays: Mapping[str, np.ndarray],
+    runs: int,
+    source: Path,
+) -> RunState:
     template = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((runs, *leaf.shape[1:]), leaf.dtype), shapes)
+    if isinstance(buffer, Rollout):
+        return _filled_in(template, arrays, source)
+    template = _with_rows(template, partial(jax.eval_shape, buffer._as_fields))
+    return _with_rows(_filled_in(template, arrays, source), buffer._as_rows)
+
+
+def _filled_in(template: RunState, arrays: Mapping[str, np.ndarray], source: Path) -> RunState:
     whole = dict(arrays)
     for name, wanted in named_leaves(template).items():
         unsaved_replay = name.startswith("replay.") and "replay.size" not in arrays
