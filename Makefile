@@ -18,7 +18,7 @@ lint: $(TEST_VENV)/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Many processes, the JAX env suites, packaging, notebooks and planted faults.
+# The other parity and resume cases, many processes, the JAX env suites, packaging, notebooks and planted faults.
 test-slow: $(TEST_VENV)/installed
 	$(BIN)/pip install --quiet --editable '.[test-slow]'
 	$(BIN)/pytest -n 2 --dist worksteal -m slow

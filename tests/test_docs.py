@@ -9,6 +9,7 @@ import pytest
 
 from fnrl.config.reference import reference_page
 from fnrl.config.sources import presets
+from tests.marks import slow_unless
 from tests.running import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -29,15 +30,20 @@ def run_page(page, shorter):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES[1:] if "```python" in page.read_text()], ids=lambda p: p.name
+    "name", slow_unless(["porting.md"], [page.name for page in PAGES[1:] if "```python" in page.read_text()])
 )
-def test_a_pages_examples_run(page):
-    assert "fnrl" in run_page(page, SHORTER)
+def test_a_pages_examples_run(name):
+    assert "fnrl" in run_page(ROOT / "docs" / name, SHORTER)
 
 
-def test_the_readmes_loop_learns_and_never_copies_replay():
-    names = run_page(PAGES[0], {})
-    assert names["returns"][-1] > max(names["returns"][:5])
+@pytest.mark.slow
+def test_the_readmes_loop_learns():
+    returns = run_page(PAGES[0], {})["returns"]
+    assert returns[-1] > max(returns[:5])
+
+
+def test_the_readmes_loop_never_copies_replay():
+    names = run_page(PAGES[0], SHORTER)
     arguments = [names[name] for name in ("state", "replay", "row", "key", "step")]
     memory = names["learn"].lower(*arguments).compile().memory_analysis()
     assert memory.temp_size_in_bytes < 1e6 < memory.alias_size_in_bytes

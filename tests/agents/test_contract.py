@@ -7,6 +7,7 @@ import pytest
 
 import fnrl
 from tests.batches import ACTIONS, CHOICES, MIXED_ACTIONS, OBSERVATIONS, TEAM_OBSERVATIONS, batch_for
+from tests.marks import slow_unless
 
 MEMORY = {"memory_size": 4, "encoder": [4], "sequence_length": 2, "burn_in": 1, "previous_reward": True}
 SOLO, TEAM = (OBSERVATIONS, ACTIONS), (TEAM_OBSERVATIONS, MIXED_ACTIONS)
@@ -22,7 +23,7 @@ AGENTS = {
 }
 
 
-@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize("name", slow_unless(["ddpg", "sac", "ppo", "maddpg"], AGENTS))
 def test_the_contract(name):
     make, spaces, settings = AGENTS[name]
     agent = make(*spaces, hidden=[4], **settings)

@@ -80,6 +80,7 @@ def test_a_folder_of_tasks_is_one_method_and_a_sweep_is_several():
     assert len(fnrl.compare("a")) == 3
 
 
+@pytest.mark.slow
 def test_stable_baselines_own_logs_stand_beside_ours():
     import gymnasium
     from stable_baselines3 import DDPG

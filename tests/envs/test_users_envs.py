@@ -192,6 +192,7 @@ def test_neighbouring_seeds_and_evaluation_have_disjoint_env_seeds():
     assert len({episode_seed(*stream) for stream in streams}) == len(streams)
 
 
+@pytest.mark.slow
 def test_subprocess_envs_learn_the_same_as_local_ones():
     for out, workers in (("local", 0), ("spawned", 2)):
         train(tiny(), {"env.count": 3, "env.workers": workers}, out)

@@ -56,6 +56,7 @@ def test_a_recurrent_policy_repeats_a_whole_episode_in_numpy_without_jax_and_in_
         assert action[0] == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_nested_observations_a_picture_a_normaliser_and_the_previous_reward_in_every_format():
     observations = Dict(
         [("z", Box(0, 255, (3, 8, 9), np.uint8)), ("a", Tuple([MultiDiscrete([2, 3]), Box(900, 901, (2,))]))]
@@ -86,6 +87,7 @@ def test_nested_observations_a_picture_a_normaliser_and_the_previous_reward_in_e
     )
 
 
+@pytest.mark.slow
 def test_each_actor_of_a_team_gets_a_file():
     agent = {"name": "maddpg", "normalize_observations": True, "action_output": "softmax"}
     train(tiny("ComingAndGoing", agent), {"train.steps": 6})

@@ -13,6 +13,7 @@ from torch import nn
 import fnrl
 from fnrl.cli import main
 from tests.agents.tools import mlp
+from tests.marks import slow_unless
 from tests.running import saved, tiny, train
 
 SEEN = np.random.default_rng(0).normal(size=(50, 3)).astype(np.float32)
@@ -40,7 +41,7 @@ def stored_network(folder, prefix, *index):
     return {name: {part: arrays[f"{name}.{part}"] for part in ("kernel", "bias")} for name in names}
 
 
-@pytest.mark.parametrize("algorithm", ["sac", "td3"])
+@pytest.mark.parametrize("algorithm", slow_unless(["td3"], ["sac", "td3"]))
 def test_a_model_that_stable_baselines_trained_acts_the_same(algorithm):
     options = {
         "net_arch": {"pi": [16, 8], "qf": [12]},

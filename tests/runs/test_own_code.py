@@ -59,6 +59,7 @@ def without_network(config):
     ],
     ids=["parts", "whole agent"],
 )
+@pytest.mark.slow
 def test_seeds_resume_evaluation_and_export_keep_working(config):
     config = config | {"seeds": 2}
     whole = train(config, out="whole")
@@ -82,6 +83,7 @@ def test_a_policy_imports_its_actors_module_only_when_trusted_and_no_other(monke
     assert len(fnrl.export("run", "numpy", "policy", trust=True)) == 2
 
 
+@pytest.mark.slow
 def test_an_on_policy_agent_of_ones_own_gets_rollouts():
     settings = {"rollout_length": 10, "epochs": 1}
     wrapped = {"env": PENDULUM, "agent": {"factory": "fnrl:ppo", "kwargs": settings | {"hidden": [8]}}}
@@ -91,6 +93,7 @@ def test_an_on_policy_agent_of_ones_own_gets_rollouts():
     np.testing.assert_array_equal(saved("wrapped")[name], saved("run")[name])
 
 
+@pytest.mark.slow
 def test_a_term_weighted_by_zero_gives_the_baseline_and_its_weight_can_be_swept():
     baseline = saved(train(tiny(PENDULUM, "td3"), out="baseline").out)
     config = tiny(PENDULUM, {"name": "td3", "extra": {"weight": 0}, **LOSSES})
@@ -151,6 +154,7 @@ def test_a_mistake_is_named_before_a_folder_is_made(overrides, message):
 
 
 @pytest.mark.parametrize("env", ["Walk", PENDULUM], ids=["host", "scan"])
+@pytest.mark.slow
 def test_with_jit_off_a_loss_sees_real_numbers_and_learns_the_same(env):
     seen = []
 

@@ -6,6 +6,7 @@ import pytest
 
 import fnrl
 from fnrl.runs.checkpoints import Checkpoints
+from tests.marks import slow_unless
 from tests.running import assert_same_state, replay, rows, saved, tiny, train
 from tests.toy_envs import Walk
 
@@ -33,7 +34,9 @@ def stop_at(step):
     return lambda report: report.metrics["step"] == step
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize(
+    "name", slow_unless(["sac on mujoco", "ppo in mid-rollout", "an env's own snapshot"], RUNS)
+)
 def test_a_resume_in_mid_episode_after_replay_has_wrapped_is_exact(name):
     train(RUNS[name], out="unbroken")
     assert train(RUNS[name], out="broken", callbacks=[stop_at(60)]).summary["status"] == "stopped"

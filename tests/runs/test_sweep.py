@@ -45,6 +45,7 @@ def test_four_learning_rates_by_four_seeds_compile_once_and_each_point_is_an_ord
     np.testing.assert_allclose(saved("grid/agent.critic_lr=0.01")[name][2], saved(alone)[name][0], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_shards_cover_the_grid_once_and_batches_fit_the_memory(compilations, monkeypatch):
     monkeypatch.setattr("fnrl.runs.sweep.memory_limit", lambda: 1)
     grid = {"agent.gamma": [0.8, 0.9, 0.95], "train.steps": [12], "eval.episodes": [0]}

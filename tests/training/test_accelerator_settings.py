@@ -19,6 +19,7 @@ def products(config):
     return re.findall(r"stablehlo\.dot_general.*", text)
 
 
+@pytest.mark.slow
 def test_bfloat16_updates_keep_float32_state_and_stay_close():
     config = tiny(PENDULUM, "sac", network={"compute_dtype": "bfloat16", "memory": "gru", "memory_size": 4})
     assert sum("xbf16>, tensor" in line for line in products(config)) >= 9

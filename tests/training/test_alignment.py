@@ -46,6 +46,7 @@ def test_the_trainer_finds_a_probe_envs_true_q(terminates, true_q):
     assert rows("run")[-1]["q"] == pytest.approx(true_q, abs=0.01)
 
 
+@pytest.mark.slow
 def test_agents_that_leave_and_join():
     settings = {"name": "masac", "critic_input": "state", "n_step": 2, "sequence_length": 3, "burn_in": 1}
     result = train(

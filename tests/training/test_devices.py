@@ -64,6 +64,7 @@ def wait_for(path, job):
         time.sleep(0.02)
 
 
+@pytest.mark.slow
 def test_on_two_devices_the_raw_gradients_are_one_devices():
     Path("c.yaml").write_text(dump_yaml(tiny(PENDULUM, AGENT, train=ONE_UPDATE)))
     on_two_devices("-m", "fnrl", "train", "c.yaml", "--out", "two")

@@ -26,7 +26,13 @@ def cue(agent, memory, env=None):
     }
 
 
-@pytest.mark.parametrize(("agent", "memory"), [("ddpg", "rnn"), ("td3", "lstm"), ("sac", "gru")])
+@pytest.mark.parametrize(
+    ("agent", "memory"),
+    [
+        ("sac", "gru"),
+        *(pytest.param(*pair, marks=pytest.mark.slow) for pair in [("ddpg", "rnn"), ("td3", "lstm")]),
+    ],
+)
 def test_a_cue_shown_once_is_recalled(agent, memory):
     assert train(cue(agent, memory)).returns[0] > 0.8
 
@@ -35,6 +41,7 @@ def test_without_memory_the_cue_stays_at_chance():
     assert abs(train(cue("ddpg", "none")).returns[0]) < 0.2
 
 
+@pytest.mark.slow
 def test_a_team_with_memory_recalls_each_agents_cue():
     result = train(cue("maddpg", "gru", {"suite": "jax", "factory": "tests.toy_envs:TeamCue"}))
     assert min(result.summary["runs"][0]["agent_returns"].values()) > 0.8

@@ -84,7 +84,9 @@ def test_four_updates_in_one_call_equal_four_single_updates():
 
 
 @pytest.mark.usefixtures("float64")
-@pytest.mark.parametrize("env", ["Walk", PENDULUM], ids=["host", "scan"])
+@pytest.mark.parametrize(
+    "env", [pytest.param("Walk", marks=pytest.mark.slow), PENDULUM], ids=["host", "scan"]
+)
 def test_a_seed_among_others_equals_that_seed_alone(env):
     together = advance(driver_for(tiny(env, "sac", seed=3, seeds=3)), 110)
     alone = advance(driver_for(tiny(env, "sac", seed=4)), 110)
