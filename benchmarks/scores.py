@@ -11,11 +11,14 @@ import json
 import os
 import queue
 import shutil
+import statistics
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from benchmarks.harness import print_table
 
 RESULTS = Path(__file__).parent / "results" / "scores"
 MPE2 = ("env.suite=pettingzoo",)
@@ -90,6 +93,16 @@ def score(name: str, seed: int, runs: Path, core: int | None) -> dict[str, Any]:
     }
 
 
+def table_row(name: str, result: dict[str, Any]) -> tuple[str, ...]:
+    runs = result["runs"]
+    returns = [run["return"] for run in runs]
+    digits = 2 if max(map(abs, returns)) < 100 else 0
+    each = ", ".join(f"{own:.{digits}f}" for own in returns) if len(runs) > 1 else "one seed"
+    seconds = statistics.median(run["seconds"] for run in runs)
+    mean = f"{statistics.mean(returns):.{digits}f}"
+    return f"`{name}`", f"{runs[0]['steps']:,}", mean, each, str(result["episodes"]), f"{seconds:.0f}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {', '.join(ENTRIES)}")
@@ -117,6 +130,9 @@ def main() -> None:
         for name, futures in jobs.items():
             result = ENTRIES[name]._asdict() | {"runs": [future.result() for future in futures]}
             (arguments.results / f"{name}.json").write_text(json.dumps(result) + "\n")
+    results = {name: json.loads((arguments.results / f"{name}.json").read_text()) for name in jobs}
+    header = ("Name", "Steps", "Return", "By seed", "Episodes", "Seconds")
+    print_table(header, [table_row(*pair) for pair in results.items()])
 
 
 if __name__ == "__main__":
