@@ -16,12 +16,8 @@ FIGURES = {
         "step",
         {
             "Pendulum-v1": {agent.upper(): f"{agent}-pendulum" for agent in ("sac", "td3", "ddpg")},
-            "Pendulum-v1, velocity only": {
-                "SAC with a GRU": "sac-gru-pendulum-v",
-                "TD3 with an LSTM": "td3-lstm-pendulum-v",
-                "SAC without memory": "sac-no-memory-pendulum-v",
-            },
-            "simple_spread-v4": {agent.upper(): f"{agent}-spread" for agent in ("maddpg", "matd3", "masac")},
+            "LunarLanderContinuous-v3": {"SAC": "sac-lunarlander"},
+            "simple_spread-v4": {"MADDPG": "maddpg-spread"},
         },
     ),
     "halfcheetah": (
@@ -50,6 +46,10 @@ def runs_of(result: str, task: str, method: str) -> list[Run]:
 
 def main() -> None:
     for file, (x, panels) in FIGURES.items():
+        names = [name for own in panels.values() for name in own.values()]
+        if missing := [name for name in names if not (RESULTS / f"{name}.json").exists()]:
+            print(f"{file}.png is not drawn: there is no result for {', '.join(missing)}")
+            continue
         runs = [
             run
             for task, own in panels.items()
