@@ -128,7 +128,9 @@ class ReplayBuffer:
 
 
 def _written(rows: Tree, columns: Tree, time: Array) -> Tree:
-    return jax.tree.map(lambda *pair: jax.lax.dynamic_update_slice_in_dim(*pair, time, 1), rows, columns)
+    return jax.tree.map(
+        lambda ring, new: jax.lax.dynamic_update_slice_in_dim(ring, new, time, 1), rows, columns
+    )
 
 
 def _and(flags: Tree, mask: Array) -> Tree:

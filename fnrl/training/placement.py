@@ -109,5 +109,6 @@ class Placement:
 
     def _along(self, *axes: str | None) -> Any:
         if len(self.devices) == 1:
-            return jax.sharding.SingleDeviceSharding(self.devices[0])
+            newer = getattr(jax.sharding, "make_single_device_sharding", None)  # it deprecates the class
+            return (newer or jax.sharding.SingleDeviceSharding)(self.devices[0])
         return NamedSharding(self.mesh, PartitionSpec(*axes))
