@@ -122,6 +122,7 @@ def main() -> None:
             cores.put(core)
 
     arguments.results.mkdir(parents=True, exist_ok=True)
+    rows = []
     with ThreadPoolExecutor(arguments.jobs) as pool:
         jobs = {
             name: [pool.submit(job, name, s) for s in range(ENTRIES[name].seeds)]
@@ -130,9 +131,8 @@ def main() -> None:
         for name, futures in jobs.items():
             result = ENTRIES[name]._asdict() | {"runs": [future.result() for future in futures]}
             (arguments.results / f"{name}.json").write_text(json.dumps(result) + "\n")
-    results = {name: json.loads((arguments.results / f"{name}.json").read_text()) for name in jobs}
-    header = ("Name", "Steps", "Return", "By seed", "Episodes", "Seconds")
-    print_table(header, [table_row(*pair) for pair in results.items()])
+            rows.append(table_row(name, result))
+    print_table(("Name", "Steps", "Return", "By seed", "Episodes", "Seconds"), rows)
 
 
 if __name__ == "__main__":
