@@ -147,7 +147,7 @@ def matrix_products() -> None:
     import jax
 
     size = 1024 if jax.default_backend() == "cpu" else 8192
-    matrix, product = jax.numpy.full((size, size), 1 / size), jax.jit(lambda a: a @ a)
+    matrix, product = jax.random.normal(jax.random.key(0), (size, size)), jax.jit(lambda a: a @ a)
 
     def turn() -> int:
         for _ in range(40):

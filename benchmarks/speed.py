@@ -1,6 +1,6 @@
 """Times fnrl, Stable-Baselines3, SBX and Rejax in turn, on the same settings. Run it on an idle machine.
 
-python -m benchmarks.speed [--algorithms sac td3 ddpg]
+python -m benchmarks.speed [--algorithms sac td3 ddpg] [--widths 256 64] [--parts launch steady replay]
 """
 
 import argparse
@@ -13,7 +13,8 @@ import jax
 
 from benchmarks.harness import ROOT, Contender, machine, peer_python, print_table, race
 
-SIZES = [(256, 256, 300), (64, 128, 2000)]  # width, batch, and steps in a turn
+SIZES = {256: (256, 400), 64: (128, 2000)}  # for each width: the batch, and steps in a turn on a CPU
+PARTS = ["launch", "steady", "replay"]
 # Products of [batch, width] by [width, width] in one update, forward and backward.
 PRODUCTS = {"sac": 16, "td3": 11.5, "ddpg": 10}
 RIVALS = {
@@ -99,14 +100,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--algorithms", nargs="*", default=list(PRODUCTS), choices=list(PRODUCTS))
     parser.add_argument("--peers", type=Path, default=ROOT / ".venv-peers", help="where to install the peers")
+    parser.add_argument("--widths", nargs="*", type=int, default=list(SIZES), choices=list(SIZES))
+    parser.add_argument("--parts", nargs="*", default=PARTS, choices=PARTS)
     arguments = parser.parse_args()
     python = peers(arguments.peers)
     print(f"{machine()}. Medians of three.\n")
-    launch(python)
-    for algorithm in arguments.algorithms:
-        for size in SIZES:
-            steady(python, algorithm, *size)
-    for suite in ("gymnasium", "builtin"):
+    if "launch" in arguments.parts:
+        launch(python)
+    for algorithm in arguments.algorithms if "steady" in arguments.parts else ():
+        for width in arguments.widths:
+            batch, steps = SIZES[width]
+            steady(python, algorithm, width, batch, steps if jax.default_backend() == "cpu" else 2000)
+    for suite in ("gymnasium", "builtin") if "replay" in arguments.parts else ():
         capacity(suite)
 
 

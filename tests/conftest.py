@@ -9,6 +9,7 @@ os.environ.setdefault(
     + " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10."),
 )
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the workers share one GPU
 
 import jax
 import pytest
@@ -22,6 +23,13 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def float64():
     with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def true_float32():
+    """A GPU rounds the inputs of its matrix products, unless it is told not to."""
+    with jax.default_matmul_precision("highest"):
         yield
 
 

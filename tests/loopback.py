@@ -14,6 +14,7 @@ def start_job(words, processes=2, devices=1):
         flags = ["--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--processes", str(processes)]
     environment = {key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy")}
     environment |= {"PYTHONPATH": str(Path(__file__).parents[1]), "JAX_NUM_CPU_DEVICES": str(devices)}
+    environment["JAX_PLATFORMS"] = "cpu"
     command = [sys.executable, "-m", "tests.loopback", "train", *words, *flags, "--process-id"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return [subprocess.Popen([*command, str(index)], env=environment, **pipes) for index in range(processes)]

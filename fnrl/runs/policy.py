@@ -61,7 +61,8 @@ class Policy:
             reward = np.stack([np.broadcast_to(reward.get(name, 0), batch) for name in self._task.names], -1)
         if reward is not None:
             reward = np.broadcast_to(np.asarray(reward, float_dtype()), batch + self._task.reward_shape)
-        action, carry = self._act(self.params, observation, carry, key, reward=reward)
+        with jax.default_matmul_precision("highest"):  # a GPU would differ from a CPU in the fourth digit
+            action, carry = self._act(self.params, observation, carry, key, reward=reward)
         return self._task.unpack(action, observation), carry
 
 

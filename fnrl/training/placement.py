@@ -99,7 +99,7 @@ class Placement:
     def view(self, tree: Tree) -> Tree:
         """The runs' arrays in NumPy, from whichever process holds them. On CPU they may not be copies."""
         tree = self._gather(tree) if hosts.several() else tree
-        return jax.tree.map(lambda leaf: np.asarray(leaf)[: self.runs], tree)
+        return jax.tree.map(lambda leaf: leaf[: self.runs], jax.device_get(tree))
 
     def shapes(self, tree: Tree, sharding: Any = None) -> Tree:
         sharding = sharding or self.by_run

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import pytest
 
 from fnrl.cli import main
@@ -29,7 +30,7 @@ def test_train_then_eval(capsys):
         "critic_grad_norm",
     }
     summary = json.loads(Path("[red]run/summary.json").read_text())
-    assert (summary["steps"], summary["updates"], summary["backend"]) == (300, 50, "cpu")
+    assert (summary["steps"], summary["updates"], summary["backend"]) == (300, 50, jax.default_backend())
     assert summary.keys() >= {"seconds", "compile_seconds", "versions", "git_commit"}
 
     assert main(["eval", "[red]run", "--json"]) == 0

@@ -80,6 +80,7 @@ def sac_file():
     return policy, critic, content
 
 
+@pytest.mark.usefixtures("true_float32")
 def test_system_4s_critics_keep_their_values_though_fnrls_actions_are_normalised(sac_file):
     policy, critic, _ = sac_file
     fnrl.import_torch("sac", tiny("Counting", "sac"), {"env.kwargs.width": 3}, out="run")

@@ -21,7 +21,7 @@ from tests.parity.reference import on_policy, sequences, single
 def precision(dtype):
     torch.set_default_dtype(getattr(torch, dtype))
     try:
-        with jax.enable_x64(dtype == "float64"):
+        with jax.enable_x64(dtype == "float64"), jax.default_matmul_precision("highest"):  # no TF32
             yield
     finally:
         torch.set_default_dtype(torch.float32)

@@ -72,7 +72,7 @@ def test_a_mistake_in_any_point_is_named_before_training(grid, message):
 @pytest.mark.parametrize("env", ["Walk", PENDULUM], ids=["host", "scan"])
 def test_three_seeds_on_two_devices_resume_and_equal_one_devices(env):
     Path("c.yaml").write_text(dump_yaml(tiny(env, seeds=3)))
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "PYTHONPATH": str(ROOT)}
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2", "PYTHONPATH": str(ROOT)}
     for steps in (40, 80):
         subprocess.run(
             [sys.executable, "-m", "fnrl", "train", "c.yaml", f"train.steps={steps}", "--out", "two"],

@@ -18,6 +18,7 @@ UNIT = Box(-1, 1, (1,))
 NO_ENTROPY = {"alpha": 0, "tune_alpha": False}
 
 
+@pytest.mark.usefixtures("true_float32")
 def test_the_actor_gradient_is_the_one_under_the_stepped_critic():
     agent = fnrl.sac(OBSERVATIONS, UNIT, hidden=[8], critic_lr=0.3, critics=1, **NO_ENTROPY)
     state, batch = start(agent), batch_for(agent, OBSERVATIONS, UNIT)

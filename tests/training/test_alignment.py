@@ -75,6 +75,7 @@ def test_agents_that_leave_and_join():
         policy.act({"b": [3]}, policy.initial_carry())
 
 
+@pytest.mark.usefixtures("true_float32")
 def test_carries_and_noise_last_across_chunks_and_reset_at_their_own_copys_end():
     lengths = cycle([5, 2, 3])
     env = {"factory": lambda: Counting(next(lengths)), "count": 2}
