@@ -3,6 +3,9 @@ PRESET ?= sac-pendulum
 VENV ?= .venv
 TEST_VENV ?= .venv-test
 BIN = $(TEST_VENV)/bin
+# Most installed modules are never imported, so each is compiled on first use instead.
+INSTALL = install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: train test test-quick test-slow lint benchmark
 
@@ -20,12 +23,12 @@ lint: $(TEST_VENV)/installed
 
 # The other parity and resume cases, many processes, the JAX env suites, packaging, notebooks and planted faults.
 test-slow: $(TEST_VENV)/installed
-	$(BIN)/pip install --quiet --editable '.[test-slow]'
+	$(BIN)/pip $(INSTALL) --editable '.[test-slow]'
 	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 # Needs no torch, so it suits any Python: make test-quick PYTHON=python3.13 VENV=.venv-3.13
 test-quick: $(VENV)/installed
-	$(VENV)/bin/pip install --quiet pytest pytest-xdist pettingzoo
+	$(VENV)/bin/pip $(INSTALL) pytest pytest-xdist pettingzoo
 	$(VENV)/bin/pytest -n 2 tests/core tests/cli tests/runs/test_stored_runs.py
 
 benchmark: $(VENV)/installed
@@ -33,10 +36,10 @@ benchmark: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet --editable .
+	$(VENV)/bin/pip $(INSTALL) --editable .
 	touch $@
 
 $(TEST_VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(TEST_VENV)
-	$(BIN)/pip install --quiet --editable '.[test]'
+	$(BIN)/pip $(INSTALL) --editable '.[test]'
 	touch $@

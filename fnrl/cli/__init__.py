@@ -1,6 +1,7 @@
 """The `fnrl` command. Progress goes to standard error, and results to standard output."""
 
 import contextlib
+import ctypes
 import logging
 import os
 import sys
@@ -35,6 +36,8 @@ def _printing_to_stderr() -> Iterator[None]:
     finally:
         if sys.__stdout__ is not None:
             sys.__stdout__.flush()
+        with contextlib.suppress(AttributeError, OSError, TypeError):  # C keeps a buffer of its own
+            ctypes.CDLL(None).fflush(None)
         os.dup2(results, 1)
         os.close(results)
 

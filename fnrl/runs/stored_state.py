@@ -44,21 +44,28 @@ def restore_state(
     template = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((runs, *leaf.shape[1:]), leaf.dtype), shapes)
     if isinstance(buffer, Rollout):
         return _filled_in(template, arrays, source)
-    template = _with_rows(template, partial(jax.eval_shape, buffer._as_fields))
-    return _with_rows(_filled_in(template, arrays, source), buffer._as_rows)
+    filled = max((array.shape[2] for name, array in arrays.items() if name.startswith(_ROWS)), default=0)
+
+    def stored(rows: Tree) -> Tree:
+        return buffer._as_fields(take(rows, np.s_[:, :, :filled]))
+
+    def ring(rows: np.ndarray) -> np.ndarray:
+        if filled == buffer.length:
+            return rows
+        whole = np.zeros((*rows.shape[:2], buffer.length, *rows.shape[3:]), rows.dtype)
+        whole[:, :, :filled] = rows
+        return whole
+
+    state = _filled_in(_with_rows(template, partial(jax.eval_shape, stored)), arrays, source)
+    return _with_rows(state, lambda fields: jax.tree.map(ring, buffer._as_rows(fields)))
 
 
 def _filled_in(template: RunState, arrays: Mapping[str, np.ndarray], source: Path) -> RunState:
     whole = dict(arrays)
     for name, wanted in named_leaves(template).items():
         unsaved_replay = name.startswith("replay.") and "replay.size" not in arrays
-        if unsaved_replay or not wanted.size or (name.startswith(_ROWS) and name not in arrays):
+        if unsaved_replay or not wanted.size:
             whole[name] = np.zeros(wanted.shape, wanted.dtype)
-        elif name.startswith(_ROWS) and arrays[name].shape[2] < wanted.shape[2]:
-            whole[name] = np.zeros(
-                arrays[name].shape[:2] + wanted.shape[2:3] + arrays[name].shape[3:], wanted.dtype
-            )
-            whole[name][:, :, : arrays[name].shape[2]] = arrays[name]
     return from_named_leaves(template, whole, str(source))
 
 

@@ -106,3 +106,17 @@ assert not {"torch", "mujoco", "orbax", "matplotlib"} & set(sys.modules)
     )
     assert done.returncode == 0, done.stderr
     assert "train" in done.stdout
+
+
+def test_what_an_env_prints_from_c_stays_out_of_the_result():
+    Path("noisy.py").write_text(
+        "import ctypes, gymnasium\n"
+        "def make():\n"
+        "    ctypes.CDLL(None).printf(b'from C')\n"
+        "    return gymnasium.make('Pendulum-v1')\n"
+    )
+    words = [sys.executable, "-m", "fnrl", "check", "sac-pendulum", "env.factory=noisy:make"]
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONUNBUFFERED": ""}
+    done = subprocess.run(words, capture_output=True, text=True, env=environment, check=True)
+    assert "from C" in done.stderr
+    assert "from C" not in done.stdout
