@@ -1,14 +1,12 @@
-"""The GPU table: SAC updates a second in fnrl, eager torch and compiled torch, on JAX's default device.
+"""The GPU table: SAC updates a second in fnrl and in torch, on JAX's default device.
 
     pip install '.[cuda,torch]' && python -m benchmarks.accelerator
 
 fnrl's rows are whole training, env steps included. torch's are updates alone, on the same device.
-No row starts after --minutes, so that it ends in under ten.
 """
 
-import argparse
 import sys
-import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -16,10 +14,14 @@ import jax
 from benchmarks.harness import Contender, machine, print_table, race, serve
 
 BATCH_OF_COPIES = {1: 256, 1024: 4096}
+ONE_GRAPH = "compiled, one CUDA graph"
 
 
-def torch_sac(batch: int, compiled: bool, updates: int) -> None:
-    """Replay lies on the device, Adam is fused, and the compiled form uses CUDA graphs."""
+def torch_sac(batch: int, kind: str, updates: int) -> None:
+    """Replay lies on the device, Adam is fused, and the compiled losses use CUDA graphs.
+
+    The fastest `kind` captures the whole update, with compiled losses, as one CUDA graph.
+    """
     import copy
 
     import torch
@@ -35,7 +37,7 @@ def torch_sac(batch: int, compiled: bool, updates: int) -> None:
     actor, critics = mlp(3, 2), nn.ModuleList([mlp(4, 1), mlp(4, 1)])
     targets, log_alpha = copy.deepcopy(critics), torch.zeros((), device=device, requires_grad=True)
     groups = list(critics.parameters()), [*actor.parameters(), log_alpha]
-    optimizers = [torch.optim.Adam(group, 3e-4, fused=True) for group in groups]
+    optimizers = [torch.optim.Adam(group, 3e-4, fused=True, capturable=kind == ONE_GRAPH) for group in groups]
     rows = torch.rand(100_000, 8, device=device)
 
     def sample(observation: Any) -> tuple[Any, Any]:
@@ -58,22 +60,39 @@ def torch_sac(batch: int, compiled: bool, updates: int) -> None:
         value, log_prob = soft_value(critics, drawn[:, :3])
         return -value.mean() - log_alpha * (log_prob.detach().mean() - 1)
 
-    mode = "reduce-overhead" if device == "cuda" else None
+    mode = "reduce-overhead" if (device, kind) == ("cuda", "compiled") else None
     losses = [
-        torch.compile(f, mode=mode, fullgraph=True) if compiled else f for f in (critic_loss, actor_loss)
+        torch.compile(f, mode=mode, fullgraph=True) if kind != "eager" else f
+        for f in (critic_loss, actor_loss)
     ]
 
+    def update() -> None:
+        torch.compiler.cudagraph_mark_step_begin()
+        drawn = rows[torch.randint(len(rows), (batch,), device=device)]
+        for loss, group, optimizer in zip(losses, groups, optimizers, strict=True):
+            optimizer.zero_grad()
+            loss(drawn).backward(inputs=group)
+            optimizer.step()
+        with torch.no_grad():
+            torch._foreach_lerp_(list(targets.parameters()), groups[0], 0.005)
+
+    step = update
+    if kind == ONE_GRAPH:
+        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream):
+            for _ in range(3):  # compiles, and makes Adam's state
+                update()
+        with torch.cuda.graph(graph, stream=stream):
+            update()
+        step, updates = graph.replay, 5 * updates
+    step()
+
     def turn() -> int:
+        before = log_alpha.item()
         for _ in range(updates):
-            torch.compiler.cudagraph_mark_step_begin()
-            drawn = rows[torch.randint(len(rows), (batch,), device=device)]
-            for loss, group, optimizer in zip(losses, groups, optimizers, strict=True):
-                optimizer.zero_grad()
-                loss(drawn).backward(inputs=group)
-                optimizer.step()
-            with torch.no_grad():
-                torch._foreach_lerp_(list(targets.parameters()), groups[0], 0.005)
-        log_alpha.item()
+            step()
+        assert abs(log_alpha.item() - before) > 0, "the updates should move alpha, and keep it finite"
         return updates
 
     serve(turn, device=device)
@@ -86,30 +105,26 @@ def contenders(copies: int, batch: int, updates: int) -> dict[str, tuple[str, di
     return {
         f"torch, {kind}": (
             "accelerator:torch_sac",
-            {"batch": batch, "compiled": kind == "compiled", "updates": updates},
+            {"batch": batch, "kind": kind, "updates": updates},
         )
-        for kind in ("eager", "compiled")
+        for kind in ("eager", "compiled", *[ONE_GRAPH] * (jax.default_backend() == "gpu"))
     } | {
         f"fnrl{name}": (
             "contenders:fnrl_turns",
-            {"config": config, "overrides": common | own, "steps": updates * copies},
+            {"config": config, "overrides": common | own, "steps": 8 * updates * copies},
         )
         for name, own in variants.items()
     }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=8)
-    deadline = time.monotonic() + 60 * parser.parse_args().minutes
     print(f"{machine()}. Medians of three.\n")
     for copies, batch in BATCH_OF_COPIES.items():
-        updates = 12_800 // batch if jax.default_backend() == "cpu" else 1_000
+        updates = 12_800 // batch if jax.default_backend() == "cpu" else 400
         jobs = contenders(copies, batch, updates)
-        started = {
-            n: Contender(sys.executable, t, **s) for n, (t, s) in jobs.items() if time.monotonic() < deadline
-        }
-        results = race(started)
+        with ThreadPoolExecutor() as threads:  # they compile side by side, and are then timed in turn
+            starting = {n: threads.submit(Contender, sys.executable, t, **s) for n, (t, s) in jobs.items()}
+        results = race({name: each.result() for name, each in starting.items()})
         rates = {
             name: own["rate"] / (copies if name.startswith("fnrl") else 1) for name, own in results.items()
         }
@@ -122,7 +137,6 @@ def main() -> None:
             )
             for name, rate in rates.items()
         ]
-        rows += [(name, "out of time", "", "") for name in jobs if name not in rates]
         print_table(
             (f"256x256, batch {batch}, {copies} env(s)", "on", "updates/s", "against eager torch"), rows
         )

@@ -7,7 +7,7 @@ env:
 agent:
   name: sac
   gamma: 0.95
-  tau: 0.02
+  tau: 0.03
   actor_lr: 2e-3
   critic_lr: 2e-3
   alpha: 0.05
@@ -19,7 +19,7 @@ agent:
   normalize_observations: true
   max_grad_norm: 10
   lr_schedule: cosine
-  lr_schedule_updates: 12_000
+  lr_schedule_updates: 24_000
   lr_final_fraction: 0.1
 network:
   hidden: [64, 64]
@@ -33,4 +33,4 @@ replay:
 train:
   steps: 50_000
   warmup: 2_000
-  updates_per_step: 0.25
+  updates_per_step: 0.5

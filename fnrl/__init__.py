@@ -1,6 +1,6 @@
 """Reinforcement learning as pure JAX functions."""
 
-import importlib
+import importlib.metadata
 from typing import TYPE_CHECKING, Any
 
 from fnrl.errors import ConfigError, TrainingError
@@ -76,6 +76,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.metadata.version("fnrl")
     for module, names in _HOMES.items():
         if name in names:
             return getattr(importlib.import_module(f"fnrl.{module}"), name)

@@ -96,8 +96,16 @@ def to_torch(params: Tree, module: Any, layers: Any) -> None:
 
 def adam_moments(state: Any, network: str) -> tuple[Tree, Tree]:
     """The first and second moments for an agent's `actor` or `critic`, shaped like its parameters."""
-    optimizer, unbundle = getattr(state, f"{network}_optimizer"), bundle(getattr(state, network))[1]
-    return unbundle(optimizer.mu), unbundle(optimizer.nu)
+
+    def moments(params: Tree, optimizer: Any) -> Any:
+        if isinstance(params, tuple):  # a team's groups
+            return tuple(zip(*map(moments, params, optimizer), strict=True))
+        if np.ndim(optimizer.count):  # a group's agents
+            return jax.vmap(moments)(params, optimizer)
+        unbundle = bundle(params)[1]
+        return unbundle(optimizer.mu), unbundle(optimizer.nu)
+
+    return moments(getattr(state, network), getattr(state, f"{network}_optimizer"))
 
 
 def first_gradient(state: Any, network: str) -> Tree:
@@ -105,7 +113,8 @@ def first_gradient(state: Any, network: str) -> Tree:
 
     It includes any clipping and coupled weight decay.
     """
-    if (steps := int(getattr(state, f"{network}_optimizer").count)) != 1:
+    first_count = jax.tree.leaves(getattr(state, f"{network}_optimizer"))[0]
+    if (steps := int(np.max(first_count))) != 1:
         raise ConfigError(
             f"the {network} has made {steps} steps, but its gradient can be read only after one"
         )

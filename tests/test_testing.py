@@ -1,5 +1,8 @@
+import chex
+import jax
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 from torch import nn
 
 import fnrl
@@ -31,6 +34,22 @@ def test_the_report_names_the_first_step_and_the_layer_nearest_the_input():
 
     with pytest.raises(AssertionError, match="`hidden_2` differs first at step 3"):
         testing.compare_updates(side(1e-6), side(0), 5).check()
+
+
+def test_a_teams_gradient_is_shaped_like_its_parameters_and_opposes_its_first_step():
+    observations = {"a": Box(-1, 1, (2,)), "b": Box(-1, 1, (2,)), "c": Box(-1, 1, (3,))}
+    spaces, key = (observations, dict.fromkeys("abc", Box(-1, 1, (1,)))), jax.random.key(0)
+    agent, buffer = fnrl.maddpg(*spaces, hidden=[]), fnrl.replay_buffer(*spaces, 2)
+    seen, action = ({n: np.ones(s.shape) for n, s in own.items()} for own in spaces)
+    reward, flag = dict.fromkeys("abc", 1.0), dict.fromkeys("abc", False)
+    replay = buffer.add(buffer.init(), fnrl.Transition(seen, action, reward, seen, flag, flag))
+    before = jax.jit(agent.init)(key)
+    after = jax.jit(agent.update)(before, buffer.sample(replay, key, 2), key)[0]
+    chex.assert_trees_all_equal(
+        jax.tree.map(np.sign, testing.first_gradient(after, "critic")),
+        jax.tree.map(lambda old, new: np.sign(old - new), before.critic, after.critic),
+    )
+    assert testing.first_gradient(after, "critic")[1]["head"]["kernel"].all()
 
 
 def test_nan_and_mismatched_sides_never_pass():

@@ -1,7 +1,7 @@
 """What every agent offers, and the state that it works on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -68,6 +68,7 @@ class Agent:
     init: Callable[..., Any]
     act: Callable[..., tuple[Any, Any]]
     update: Callable[..., tuple[Any, Metrics]]
+    _: KW_ONLY
     initial_carry: Callable[..., Any] = lambda *batch: {}
     reset_carry: Callable[[Any, Any], Any] = zero_where
     observe: Callable[[Any, Any], Any] = lambda state, observation: state
@@ -81,10 +82,10 @@ def acting_part(state: AgentState) -> AgentState:
 
 
 def init_hyper(config: AgentConfig, numbers: dict[str, Any]) -> Hyper:
-    defaults = config.numbers()
+    defaults, known = config.numbers(), (*config.traced(), *config.extra)
     for name in numbers:
-        if name not in defaults:
-            raise ConfigError(f"`{name}` is not a numeric setting in use.{suggestion(name, defaults)}")
+        if name not in known:
+            raise ConfigError(f"`{name}` is not a numeric setting in use.{suggestion(name, known)}")
     return {name: jnp.array(value, float_dtype()) for name, value in (defaults | numbers).items()}
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import jax
 from gymnasium import Space
 
 from fnrl.agents.base import Agent
@@ -87,6 +88,8 @@ def _custom_agent(task: Task, config: CustomConfig) -> Agent:
         raise ConfigError(f"`agent.factory` should return a fnrl.Agent, not {type(agent).__name__}")
     if config.on_policy and agent.window is None:
         raise ConfigError("with `agent.on_policy`, the agent needs a `window`: the length of its rollouts")
+    if config.on_policy and jax.tree.leaves(jax.eval_shape(agent.initial_carry)):
+        raise ConfigError("with `agent.on_policy`, the agent cannot have a carry: rollouts do not store one")
     return agent
 
 

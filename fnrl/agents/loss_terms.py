@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from fnrl.core.losses import weighted_mean
 from fnrl.core.settings import resolve
 from fnrl.core.types import Array, Hyper, Metrics, Tree
-from fnrl.errors import ConfigError
+from fnrl.errors import ConfigError, describe
 
 
 class LossTerms(NamedTuple):
@@ -32,6 +32,9 @@ class LossTerms(NamedTuple):
 
     def mean(self, values: Array) -> Array:
         """The mean over the rows that count, and over any leading axis of critics."""
+        if values is None:
+            missing = ", ".join(name for name in self._fields if getattr(self, name) is None)
+            raise ConfigError(f"`mean` was given None. This loss does not have: {missing}")
         if self.weight is None:
             return values.mean()
         return weighted_mean(values, jnp.broadcast_to(self.weight, values.shape))
@@ -42,7 +45,11 @@ def own_loss(config: Any, role: str, terms: LossTerms, metrics: Metrics) -> tupl
     key, reference = f"agent.{role}_loss", getattr(config, f"{role}_loss")
     if reference is None:
         return terms.loss, metrics
-    result = resolve(reference, key)(terms)
+    try:
+        result = resolve(reference, key)(terms)
+    except KeyError as error:
+        hint = f"`hyper` holds {', '.join(terms.hyper)}, and `agent.extra` adds to it"
+        raise ConfigError(f"`{key}` failed: {describe(error)}\n{hint}") from error
     loss, extra = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
     for name, value in {"loss": loss, **extra}.items():
         if value is None or jnp.shape(value) != ():

@@ -173,22 +173,26 @@ class _Team:
         if not self.central:
             return experiences
 
-        def joint_action(method: str, field: str, here: Array) -> Array:
+        def joint_action(choosers: list[Any], noises: list[Array], here: Array) -> Array:
             each = [
-                self._per_agent(
-                    getattr(learner, method), _part(state, i), own.actor, getattr(noise[i], field)
-                )
-                for i, (learner, own) in enumerate(zip(self.learners, experiences, strict=True))
+                self._per_agent(choose, _part(state, i), experiences[i].actor, noises[i])
+                for i, choose in enumerate(choosers)
             ]
             return self._joint_action(each, here)
 
         stored = self._joint_action(actions, present)
         following = joint_action(
-            "target_action", "target", batch.next_observation.present[self.windows.burn_in :]
+            [learner.target_action for learner in self.learners],
+            [own.target for own in noise],
+            batch.next_observation.present[self.windows.burn_in :],
         )
         now = self.windows.stored(stored)
         if self.config.other_actions == "policy":
-            now = joint_action("current_action", "actor", self.windows.stored(present))
+            now = joint_action(
+                [learner.current_action for learner in self.learners],
+                [own.actor for own in noise],
+                self.windows.stored(present),
+            )
         joint = self._joint_features(features), self._joint_features(next_features)
 
         def centralise(group: Group, learner: Learner, experience: Experience) -> Experience:
@@ -261,10 +265,10 @@ def team_agent(task: Team, config: Any, make_learner: Callable[[Any, Sight], Lea
         team.init,
         team.act,
         team.update,
-        team.initial_carry,
-        team.reset_carry,
-        team.observe,
-        team.draw_noise,
-        acting_part,
-        team.windows.size,
+        initial_carry=team.initial_carry,
+        reset_carry=team.reset_carry,
+        observe=team.observe,
+        draw_noise=team.draw_noise,
+        policy_state=acting_part,
+        window=team.windows.size,
     )

@@ -42,16 +42,27 @@ def plot(
     out: str | os.PathLike[str] | None = None,
     metric: str = "eval_return",
     x: str = "step",
+    title: str | None = None,
 ) -> Any:
-    """A matplotlib figure with a panel for each task, saved to `out` as PNG, SVG or PDF if given."""
+    """A matplotlib figure with a panel for each task, saved to `out` as PNG, SVG or PDF if given.
+
+    `title` replaces the task's name over a single panel, and stands above several.
+    """
     if x not in ("step", "seconds"):
         raise ConfigError(f"`x` should be step or seconds, but is {x}")
     if out is not None and Path(out).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ConfigError(f"{out} should end in .png, .svg or .pdf")
     figure = draw(read_runs(folders), metric, x)
+    if title is not None:
+        heading = figure.axes[0].set_title if len(figure.axes) == 1 else figure.suptitle
+        heading(title, parse_math=False)
     if out is not None:
-        Path(out).parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(out)
+        import matplotlib
+
+        path = Path(out).expanduser()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with matplotlib.rc_context({"pdf.fonttype": 42}):  # journals refuse the default, Type 3
+            figure.savefig(path, dpi=300)
     return figure
 
 
@@ -76,7 +87,7 @@ def draw(runs: Sequence[Run], metric: str, x: str) -> Any:
             if curve := mean_curve([run for run in own if not run.failed] or own, metric, x):
                 grid, middle, band, seeds = curve
                 style: dict[str, Any] = {
-                    "linestyle": ("-", "--", ":")[number // 10 % 3],
+                    "linestyle": ("-", "--", "-.")[number % 3],  # for print without colour
                     "marker": "o" if len(grid) == 1 else "",
                 }
                 lines += axes.plot(grid, middle, color=f"C{number}", **style)
@@ -85,9 +96,8 @@ def draw(runs: Sequence[Run], metric: str, x: str) -> Any:
                 labels.append(
                     f"{method} ({seeds} seed{'s' * (seeds > 1)}{f', {failed} failed' * bool(failed)})"
                 )
-        axes.set(
-            xlabel="env steps" if x == "step" else "seconds", ylabel=metric.replace("_", " "), title=task
-        )
+        ylabel = f"{metric.replace('_', ' ')} (mean, 95% interval)"
+        axes.set(xlabel="env steps" if x == "step" else "seconds", ylabel=ylabel, title=task)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)

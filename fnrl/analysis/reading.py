@@ -3,19 +3,20 @@
 import csv
 import json
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fnrl.config.sources import load_config
+from fnrl.config.sources import label, load_config
 from fnrl.errors import ConfigError
 from fnrl.runs.folder import read_summary
 
 Folders = Sequence[str | os.PathLike[str]]
 _MARKS = ("summary.json", "evaluations.npz", "*monitor.csv")
+_NOT_OF_THE_METHOD = ("seed", "seeds", "env.id", "env.factory", "env.kwargs")
 
 
 @dataclass
@@ -29,25 +30,20 @@ class Run:
     final: float | None
     best: float | None
     failed: bool = False
-    settings: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)
+    env_kwargs: dict[str, Any] = field(default_factory=dict)
 
 
 def _our_runs(folder: Path) -> list[Run]:
-    summary, config = read_summary(folder), load_config(folder / "config.yaml").flat()
+    summary, config = read_summary(folder), load_config(folder / "config.yaml").essential()
     path = folder / "metrics.jsonl"
     # A run that is still going may be in the middle of its last line.
     rows = [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
     task = config["env.factory"] or config["env.id"]
-    settings = repr(
-        {
-            k: v
-            for k, v in config.items()
-            if k not in ("seed", "seeds") and not k.startswith(("log.", "eval."))
-        }
-    )
+    settings = {key: value for key, value in config.items() if key not in _NOT_OF_THE_METHOD}
     return [
         Run(
-            folder.name,
+            str(folder),
             task,
             run["seed"],
             [row for row in rows if row["seed"] == run["seed"]],
@@ -55,6 +51,7 @@ def _our_runs(folder: Path) -> list[Run]:
             run.get("best_return"),
             run["failed"] or summary["status"] == "failed",
             settings,
+            config["env.kwargs"],
         )
         for run in summary["runs"]
     ]
@@ -85,7 +82,7 @@ def _stable_baselines_run(folder: Path) -> Run:
             )
     rows.sort(key=lambda row: row["step"])
     return Run(
-        folder.name,
+        str(folder),
         task.replace("None", ""),
         None,
         rows,
@@ -111,22 +108,54 @@ def _runs_under(root: Path) -> list[Run]:
     return runs
 
 
+def _own_part(values: dict[str, Any], others: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    return {k: v for k, v in values.items() if any(repr(other.get(k)) != repr(v) for other in others)}
+
+
+def _name_tasks(runs: Sequence[Run]) -> None:
+    """An env made with other arguments is another task."""
+    for own in _groups(runs, lambda run: run.task):
+        variants = [group[0].env_kwargs for group in _groups(own, lambda run: sorted(run.env_kwargs.items()))]
+        for run in own:
+            if differing := _own_part(run.env_kwargs, variants):
+                run.task += f"({', '.join(f'{key}={value}' for key, value in sorted(differing.items()))})"
+    if len(tasks := {run.task for run in runs} - {""}) == 1:  # evaluations.npz does not name its env
+        for run in runs:
+            run.task = next(iter(tasks))
+
+
+def _name_methods(runs: Sequence[Run], root: Path, name: str) -> None:
+    """Until now, a run's `method` has been its folder."""
+    variants = _groups(runs, lambda run: run.settings)
+    places = [Path(os.path.commonpath([run.method for run in own])).relative_to(root) for own in variants]
+    labels = [place.as_posix() for place in places]
+    if len(set(labels)) < len(labels) or "." in labels:
+        settings = [own[0].settings for own in variants]
+        labels = [label(_own_part(own, settings)) for own in settings]
+    is_sweep = len(_groups(runs, lambda run: (run.task, run.settings))) > len({run.task for run in runs})
+    for own, variant in zip(variants, labels, strict=True):
+        for run in own:
+            run.method = f"{name}/{variant}" if is_sweep else name
+
+
+def _groups(runs: Sequence[Run], key: Callable[[Run], Any]) -> list[list[Run]]:
+    groups: dict[str, list[Run]] = {}
+    for run in runs:
+        groups.setdefault(repr(key(run)), []).append(run)
+    return list(groups.values())
+
+
 def read_runs(folders: Folders) -> list[Run]:
     """Each folder is one method, unless it holds several settings for one task, as a sweep does."""
     roots = list(dict.fromkeys(Path(folder).expanduser().resolve() for folder in folders))
     if not roots:
         raise ConfigError("there is no folder to read")
-    distinct_names, runs = len({root.name for root in roots}) == len(roots), []
-    for root in roots:
-        found, name = _runs_under(root), root.name if distinct_names else os.path.relpath(root)
-        variants = {(run.task, run.settings): run.method for run in reversed(found)}
-        is_sweep = len(variants) > len({task for task, _ in variants})
-        for run in found:
-            run.method = f"{name}/{variants[run.task, run.settings]}" if is_sweep else name
-        runs += found
-    if len(tasks := {run.task for run in runs} - {""}) == 1:  # evaluations.npz does not name its env
-        for run in runs:
-            run.task = next(iter(tasks))
+    found = {root: _runs_under(root) for root in roots}
+    runs = [run for own in found.values() for run in own]
+    _name_tasks(runs)
+    distinct_names = len({root.name for root in roots}) == len(roots)
+    for root, own in found.items():
+        _name_methods(own, root, root.name if distinct_names else os.path.relpath(root))
     return runs
 
 

@@ -2,10 +2,20 @@
 
 import argparse
 from collections.abc import Sequence
+from typing import Any
+
+import fnrl
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        print(f"fnrl {fnrl.__version__}")
+        parser.exit()
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="fnrl", description="Reinforcement learning as pure JAX functions.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="print fnrl's version")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, help: str, *positionals: str) -> argparse.ArgumentParser:
@@ -21,7 +31,9 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
                 "folders", nargs="+", metavar="DIR", help="a method: a run folder, or a folder of them"
             )
         if "overrides" in positionals:
-            own.add_argument("overrides", nargs="*", default=[], metavar="key=value", help="such as seed=1")
+            own.add_argument(
+                "overrides", nargs="*", default=[], metavar="key=value", help="such as eval.episodes=5"
+            )
         return own
 
     def picks_a_policy(own: argparse.ArgumentParser, default: str) -> None:
@@ -76,12 +88,13 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         "--metric", default="eval_return", help="any key of metrics.jsonl (default: eval_return)"
     )
     plot.add_argument("--x", default="step", choices=["step", "seconds"], help="the horizontal axis")
+    plot.add_argument("--title", help="in place of the task's name")
 
     export = command("export", "Write a policy for a program that has no fnrl.", "folder")
     export.add_argument("--format", required=True, choices=["numpy", "onnx", "stablehlo"])
     export.add_argument("--out", metavar="PATH", required=True, help="the file to write")
     export.add_argument("--trust", action="store_true", help="import the custom code that the policy names")
-    picks_a_policy(export, "the first")
+    picks_a_policy(export, "the first that did not fail")
 
     imports = command("import-torch", "Turn torch weights into a run folder.", "file", "config", "overrides")
     imports.add_argument("--out", metavar="DIR", required=True, help="the run folder to make")

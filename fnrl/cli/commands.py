@@ -13,8 +13,8 @@ from fnrl.cli.devices import join_job, keep_compilations, use_every_core
 from fnrl.config.sources import load_config, parse_overrides, presets, split_overrides
 from fnrl.config.yaml_text import dump_yaml, parse_yaml
 from fnrl.core.tasks import Team
-from fnrl.envs.inspection import as_mistake, inspect_env
-from fnrl.errors import ConfigError
+from fnrl.envs.inspection import TRIAL_STEPS, as_mistake, inspect_env
+from fnrl.errors import ConfigError, TrainingError
 from fnrl.interop.export import export
 from fnrl.interop.torch_import import import_torch
 from fnrl.runs.api import evaluate, train
@@ -31,7 +31,8 @@ def train_command(arguments: Namespace) -> str:
     if not join_job(arguments):
         use_every_core(config.seeds * config.train.data_parallel)
     result = train(arguments.config, overrides, arguments.out)
-    lines = [f"{result.out}: {result.summary['steps']:,} steps in {result.summary['seconds']:,.0f} s"]
+    steps, seconds, compiling = (result.summary[key] for key in ("steps", "seconds", "compile_seconds"))
+    lines = [f"{result.out}: {steps:,} steps in {seconds:,.0f} s, of which {compiling:,.0f} s compiling"]
     for run in result.summary["runs"]:
         score = "not evaluated" if run["return"] is None else f"return {run['return']:,.2f}"
         lines.append(f"seed {run['seed']}: " + (f"failed: {run['error']}" if run["failed"] else score))
@@ -53,6 +54,8 @@ def sweep_command(arguments: Namespace) -> str:
         shown = f"{np.mean(scores):,.2f}" if scores else "-"
         rank = (failed, -np.mean(scores) if scores else np.inf)  # a point that diverges is not the best
         rows.append((rank, f"| {result.out.name} | {shown} | {len(result.returns)} | {failed} |"))
+    if results and all(run["failed"] for result in results for run in result.summary["runs"]):
+        raise TrainingError(f"every run in {arguments.out} failed; each summary.json says how")
     header = ["| point | final return | seeds | failed |", "| --- | --- | --- | --- |"]
     return "\n".join(header + [line for _, line in sorted(rows)])
 
@@ -66,7 +69,7 @@ def compare_command(arguments: Namespace) -> str:
 
 
 def plot_command(arguments: Namespace) -> str:
-    plot(*arguments.folders, out=arguments.out, metric=arguments.metric, x=arguments.x)
+    plot(*arguments.folders, out=arguments.out, metric=arguments.metric, x=arguments.x, title=arguments.title)
     return arguments.out
 
 
@@ -92,6 +95,7 @@ def check_command(arguments: Namespace) -> str:
         f"driver: {'host' if config.env.on_host else 'scan'}",
         f"updates: {plan.updates:,} for each seed",
         f"memory: {memory}, of which replay {replay}",
+        f"env: took {TRIAL_STEPS} random steps",
         *(f"warning: {warning}" for warning in warnings),
     ]
     # As comments, so that the whole output is a config file.

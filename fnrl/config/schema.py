@@ -82,10 +82,14 @@ class Config(Settings):
             (nested.setdefault(section, {}) if section else nested)[name] = value
         return nested
 
+    def essential(self) -> dict[str, Any]:
+        """The keys that decide what is learnt."""
+        return {key: value for key, value in self.flat().items() if not key.startswith(_INCIDENTAL)}
+
     def differences(self, other: "Config") -> dict[str, tuple[Any, Any]]:
         """The keys that would make `other` learn something else, `train.steps` aside."""
-        ours, theirs = self.flat(), other.flat()
-        keys = [key for key in ours | theirs if key != "train.steps" and not key.startswith(_INCIDENTAL)]
+        ours, theirs = self.essential(), other.essential()
+        keys = [key for key in ours | theirs if key != "train.steps"]
         return {
             key: (ours.get(key), theirs.get(key)) for key in keys if not _same(ours.get(key), theirs.get(key))
         }
@@ -115,6 +119,7 @@ def parse_config(data: Mapping[str, Any]) -> Config:
     sections = {name: top.pop(name, None) for name in SECTIONS}
     for key in top.keys() - Config.model_fields.keys():
         hint = f" Did you mean `{_home_of(key)}`?" if _home_of(key) else suggestion(key, Config.model_fields)
+        hint = hint or " Most keys have a section, as in `agent.actor_lr`; `fnrl check` lists them all."
         raise ConfigError(f"`{key}` is not a setting.{hint}")
     for name, section in sections.items():
         if not isinstance(section, Mapping | None):

@@ -106,4 +106,6 @@ def default_out(source: Source, overrides: Mapping[str, Any] | None) -> Path:
     path = locate(source)
     if path.parent == Path(source).expanduser():
         return path.parent  # a run folder goes on in place
-    return Path("runs") / (f"{path.stem}-{label(overrides)}" if overrides else path.stem)
+    of_a_run = path.name == "config.yaml" and path.with_name("summary.json").exists()
+    name = f"{path.resolve().parent.name}-again" if of_a_run else path.stem
+    return Path("runs") / (f"{name}-{label(overrides)}" if overrides else name)

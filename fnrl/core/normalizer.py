@@ -33,7 +33,7 @@ def _add(total: Array, increment: Array) -> Array:
 
 def update_normalizer(state: Normalizer, values: Array, weight: Array | None = None) -> Normalizer:
     """Absorb `values` (`[..., D]`), counting an entry only where `weight` is 1."""
-    values = values.reshape(-1, values.shape[-1]) if values.size else values.reshape(1, 0)
+    values = values.reshape(-1, values.shape[-1])
     weight = jnp.ones_like(values) if weight is None else weight.reshape(values.shape).astype(values.dtype)
     count = weight.sum(0)
     origin = jnp.where(state.seen[0] > 0, state.mean[0], values[0])

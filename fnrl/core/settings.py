@@ -100,9 +100,9 @@ def resolve(target: Any, key: str) -> Callable[..., Any]:
     return found
 
 
-def suggestion(word: Any, choices: Any) -> str:
+def suggestion(word: Any, choices: Any, prefix: str = "") -> str:
     close = difflib.get_close_matches(str(word).lower(), list(choices), n=1)
-    return f" Did you mean `{close[0]}`?" if close else ""
+    return f" Did you mean `{prefix}{close[0]}`?" if close else ""
 
 
 class Settings(pydantic.BaseModel):
@@ -135,7 +135,7 @@ class Settings(pydantic.BaseModel):
         if not error["loc"]:
             return message
         if error["type"] in ("extra_forbidden", "invalid_key"):
-            return f"`{key}` is not a setting.{suggestion(error['loc'][-1], cls.model_fields)}"
+            return f"`{key}` is not a setting.{suggestion(error['loc'][-1], cls.model_fields, prefix)}"
         if error["type"].startswith(("greater_than", "less_than")) and error["loc"][0] in cls.model_fields:
             message = f"should be {cls.allowed_range(error['loc'][0]) or message.removeprefix('should be ')}"
         return f"`{key}` {message}, but is {repr(error['input'])[:80]}"
@@ -151,11 +151,13 @@ class Settings(pydantic.BaseModel):
         ]
         return " and ".join(limits)
 
+    @classmethod
+    def traced(cls) -> list[str]:
+        return [name for name, field in cls.model_fields.items() if TRACED in field.metadata]
+
     def numbers(self) -> dict[str, float]:
         """The traced settings that have a value."""
-        fields = type(self).model_fields
-        traced = [name for name, field in fields.items() if TRACED in field.metadata]
-        return {name: getattr(self, name) for name in traced if getattr(self, name) is not None}
+        return {name: getattr(self, name) for name in self.traced() if getattr(self, name) is not None}
 
     def plain(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

@@ -14,6 +14,8 @@ from fnrl.envs.jax_env import SteppedJaxEnv
 from fnrl.envs.make import Env
 from fnrl.errors import ConfigError, EnvError, describe
 
+TRIAL_STEPS = 300
+
 
 def random_action(task: Task, generator: np.random.Generator) -> Tree:
     def draw(actions: Any) -> np.ndarray:
@@ -64,7 +66,7 @@ def _outside(space: Any, value: Any) -> bool:
     return not space.contains(np.asarray(value).astype(space.dtype).reshape(space.shape))
 
 
-def inspect_env(env: Env, steps: int = 300) -> list[str]:
+def inspect_env(env: Env, steps: int = TRIAL_STEPS) -> list[str]:
     """Warnings about what the env did. A mistake that would stop training raises `ConfigError`."""
     generator, task = np.random.default_rng(0), env.task
     stepped = env if isinstance(env, HostEnv) else SteppedJaxEnv(env)

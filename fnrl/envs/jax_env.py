@@ -45,11 +45,11 @@ class PackedJaxEnv:
 
     task: Task
 
-    def __init__(self, env: Any, action_bounds: tuple[float, float] | None, with_state: bool) -> None:
+    def __init__(self, env: JaxEnv, action_bounds: tuple[float, float] | None, with_state: bool) -> None:
         for name in ("observation_space", "action_space", "reset", "step"):
             if not hasattr(env, name):
                 raise ConfigError(f"a JAX env needs `{name}`, which {type(env).__name__} does not have")
-        self.env = env
+        self.env: Any = env  # `state` and `render` are optional
         if isinstance(env.observation_space, dict):
             actions = {name: bounded(space, action_bounds) for name, space in env.action_space.items()}
             self.task = Team(

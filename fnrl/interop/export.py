@@ -1,6 +1,7 @@
 """`fnrl.export`: a policy for a program that has no fnrl. Each file is checked before it takes its name."""
 
 import json
+import logging
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -20,8 +21,9 @@ from fnrl.errors import ConfigError, TrainingError, missing_extra
 from fnrl.interop import fnrl_policy
 from fnrl.interop.graph import trace
 from fnrl.runs.files import PARTIAL, write_atomically
-from fnrl.runs.policy import Policy, acting_settings, find_policy, load_policy, read_policy_file
+from fnrl.runs.policy import Policy, acting_settings, find_policy, load_policy, read_policy_file, saved_seeds
 
+log = logging.getLogger("fnrl")
 Arrays = dict[str, Any]
 Runner = Callable[[Arrays], Arrays]
 
@@ -55,6 +57,8 @@ def _named(policy: Policy, reads_reward: bool) -> _Actor:
     observation = _observation_inputs(task.example_observation)
     start = jax.device_get(policy.initial_carry())
     carry = _carry_arrays("carry", start)
+    if any(np.any(part) for part in carry.values()):
+        raise ConfigError("an export's carry starts at zero, but this agent's `initial_carry` does not")
     inputs = observation | carry | ({"reward": np.zeros((), np.float32)} if reads_reward else {})
 
     def function(arrays: Arrays) -> Arrays:
@@ -179,7 +183,9 @@ def export(
     """
     if format not in _WRITERS:
         raise ConfigError(f"the format should be one of {', '.join(_WRITERS)}, but is {format}")
-    out, source = Path(out).expanduser(), find_policy(folder, seed, best)[1]
+    out, (chosen, source) = Path(out).expanduser(), find_policy(folder, seed, best)
+    if seed is None and len(saved_seeds(Path(folder).expanduser(), best)) > 1:
+        log.warning("%s has several seeds. This is seed %s; `--seed` picks another.", folder, chosen)
     if out.is_dir() or out.resolve().parent == source.resolve().parent:
         raise ConfigError(f"{out} should be a file, outside the run's own policies")
     policy, written = load_policy(folder, seed=seed, best=best, trust=trust), []

@@ -51,8 +51,13 @@ class Policy:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         data = Path(path).read_bytes()
         start = 8 + int.from_bytes(data[:8], "little")
-        header = json.loads(data[8:start])
-        self.description = json.loads(header.pop("__metadata__")["fnrl"])
+        try:
+            header = json.loads(data[8:start])
+            self.description = json.loads(header.pop("__metadata__")["fnrl"])
+        except (ValueError, KeyError):
+            self.description = {}
+        if "inputs" not in self.description:
+            raise ValueError(f"{path} was not written by `fnrl export --format numpy`")
         if self.description["format_version"] > FORMAT_VERSION:
             raise ValueError(
                 f"{path} has format version {self.description['format_version']}: use its own loader"
@@ -82,6 +87,8 @@ class Policy:
                 value = value[key]
             if value is None:
                 raise ValueError(f"this policy needs `{name}`")
+            if np.size(value) != math.prod(own["shape"]):
+                raise ValueError(f"`{name}` should have shape {tuple(own['shape'])}, not {np.shape(value)}")
             inputs[name] = np.asarray(value, own["dtype"]).reshape(own["shape"])
         outputs, space = self.run(inputs), self.description["action_space"]
         action = np.array(outputs["action"], space["dtype"])

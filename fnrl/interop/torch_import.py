@@ -151,7 +151,7 @@ def import_torch(
     The layout and the layer sizes come from the file; the env and all else from `config`.
     `layers` is a layer map, or a YAML file of one, for a layout that fnrl does not know.
     """
-    layer_map = read_yaml(Path(layers)) if isinstance(layers, str | os.PathLike) else layers
+    layer_map = read_yaml(Path(layers).expanduser()) if isinstance(layers, str | os.PathLike) else layers
     layout, given = read_layout(Path(file).expanduser(), layer_map), load_config(config, overrides)
     if given.agent.name == "custom" or given.network.actor or given.network.critic:
         raise ConfigError("weights can be imported only into fnrl's own agents and networks")

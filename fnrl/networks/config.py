@@ -35,7 +35,8 @@ class NetworkConfig(Settings):
         "float32", "Of the updates' matrix products, but for the head's. Parameters and acting stay float32."
     )
     matmul_precision: Literal["default", "high", "highest"] = setting(
-        "default", "Of float32 products. GPUs and TPUs round their inputs unless it is `highest`."
+        "default",
+        "Of float32 products. By default GPUs and TPUs round their inputs in training, not in evaluation.",
     )
 
     @property

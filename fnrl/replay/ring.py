@@ -68,6 +68,12 @@ class ReplayBuffer:
     def add(self, state: RingState, transition: Transition) -> RingState:
         """Store one step of every env copy."""
         batch = () if self.env_count is None else (self.env_count,)
+        if transition.valid is None:
+            transition = transition._replace(
+                valid=jax.tree.map(lambda _: np.ones(batch, bool), self.example.valid)
+            )
+        elif self.example.valid is None:
+            raise ConfigError("only a team's transitions are added with `valid`")
 
         def column(like: Array, value: Tree) -> Array:
             value = jnp.asarray(value, like.dtype)

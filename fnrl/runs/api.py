@@ -17,7 +17,7 @@ from fnrl.errors import ConfigError
 from fnrl.runs.evaluation import Evaluator
 from fnrl.runs.folder import read_summary
 from fnrl.runs.plan import Plan
-from fnrl.runs.policy import Policy, check_same_spaces, find_policy, load_policy, saved_seeds
+from fnrl.runs.policy import Policy, check_same_spaces, failed_seeds, find_policy, load_policy, saved_seeds
 from fnrl.runs.record import Record
 from fnrl.runs.session import Callback, Session
 from fnrl.runs.video import record_episode
@@ -37,7 +37,7 @@ class Result:
         """Each seed's final return; `None` if it failed or was not evaluated."""
         return {run["seed"]: run["return"] for run in self.summary["runs"]}
 
-    def policy(self, seed: int | None = None, best: bool = False) -> Policy:
+    def policy(self, *, seed: int | None = None, best: bool = False) -> Policy:
         return load_policy(self.out, seed=seed, best=best, trust=True)
 
 
@@ -81,7 +81,7 @@ def evaluate(
     `video` is an .mp4 or .gif file for the first seed's first episode.
     """
     folder, overrides = Path(folder).expanduser(), dict(overrides or {})
-    summary = read_summary(folder)
+    read_summary(folder)  # refuses any other folder
     for key in overrides:
         if not key.startswith(("env.", "eval.")):
             raise ConfigError(f"`{key}` cannot be changed for evaluation: only `env` and `eval` keys can")
@@ -90,7 +90,7 @@ def evaluate(
     if episodes < 1:
         raise ConfigError(f"the number of episodes should be at least 1, but is {episodes}")
     first = find_policy(folder, seed, best)[0]
-    failed = [run["seed"] for run in summary["runs"] if run["failed"]]
+    failed = failed_seeds(folder)
     seeds = [each for each in saved_seeds(folder, best) if each not in failed] if seed is None else []
     policies = {each: load_policy(folder, seed=each, best=best, trust=True) for each in seeds or [first]}
     example = next(iter(policies.values()))

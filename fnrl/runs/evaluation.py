@@ -72,7 +72,8 @@ class Evaluator:
         )
 
     def _choose(self, params: Tree, observation: Tree, carry: Tree, reward: Array) -> tuple[Tree, Tree]:
-        return self.agent.act(params, observation, carry, None, reward=reward)
+        with jax.default_matmul_precision("highest"):  # as a loaded policy acts
+            return self.agent.act(params, observation, carry, None, reward=reward)
 
     def _play_on_host(self, env: Any, params: Tree, carry: Tree, seed: int) -> tuple[Any, int, bool]:
         observation, total = env.reset(seed), np.zeros(env.task.reward_shape)

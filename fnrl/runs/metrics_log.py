@@ -5,10 +5,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from fnrl.errors import ConfigError
 from fnrl.runs.files import to_json
 from fnrl.training.iteration import Tally
 
 Row = dict[str, Any]
+_OWN_KEYS = ("step", "seed", "updates", "seconds", "steps_per_second", "episodes")
+
+
+def check_metric_names(names: Sequence[str]) -> None:
+    for name in names:
+        if name in _OWN_KEYS or name.startswith(("episode_", "eval_")):
+            raise ConfigError(f"the agent's update returns a metric named `{name}`, which the trainer logs")
 
 
 def summarize(tally: Tally, metric_names: Sequence[str], agents: Sequence[str]) -> Row:

@@ -20,6 +20,7 @@ from fnrl.envs.pool import make_pool
 from fnrl.errors import ConfigError, describe
 from fnrl.replay.ring import ReplayBuffer, example_transition
 from fnrl.replay.rollout import Rollout
+from fnrl.runs.metrics_log import check_metric_names
 from fnrl.runs.policy import check_loadable
 from fnrl.training import hosts
 from fnrl.training.driver import Driver, Member
@@ -115,7 +116,7 @@ class Plan:
         with _as_own_mistake(config):
             self._check_limits()
             if _own_code(config):
-                self.iteration.metric_names  # noqa: B018 (traces the update)
+                check_metric_names(self.iteration.metric_names)  # this traces the update
         with as_mistake():
             try_one_step(self.env)
 

@@ -21,6 +21,7 @@ from fnrl.core.trees import from_named_leaves, named_leaves
 from fnrl.core.types import Key, Tree, float_dtype
 from fnrl.errors import ConfigError, check_format
 from fnrl.runs.files import write_atomically
+from fnrl.runs.folder import read_summary
 
 FORMAT_VERSION = 1
 _TRAINING_CODE = ("optimizer", "actor_loss", "critic_loss", "critic")
@@ -30,6 +31,7 @@ class Policy:
     """Takes the env's raw observation, and gives an action that the env accepts.
 
     For a team, both are PettingZoo's dicts of the agents still present, and so is `reward`.
+    Get one from `fnrl.load_policy`: the constructor is private.
     """
 
     def __init__(self, task: Task, agent: Agent, params: Tree, act: Callable[..., Any] | None = None) -> None:
@@ -109,6 +111,11 @@ def saved_seeds(folder: Path, best: bool = False) -> list[int]:
     return sorted(int(number) for number in numbers if number.isdigit())
 
 
+def failed_seeds(folder: Path) -> list[int]:
+    runs = read_summary(folder)["runs"] if (folder / "summary.json").exists() else []
+    return [run["seed"] for run in runs if run["failed"]]
+
+
 def find_policy(folder: str | os.PathLike[str], seed: int | None, best: bool) -> tuple[int, Path]:
     folder = Path(folder).expanduser()
     seeds = saved_seeds(folder, best)
@@ -121,7 +128,8 @@ def find_policy(folder: str | os.PathLike[str], seed: int | None, best: bool) ->
         raise ConfigError(f"{folder} {reason}")
     if seed is not None and seed not in seeds:
         raise ConfigError(f"{folder} has no policy for seed {seed}, only for {', '.join(map(str, seeds))}")
-    seed = seeds[0] if seed is None else seed
+    if seed is None:
+        seed = next((each for each in seeds if each not in failed_seeds(folder)), seeds[0])
     return seed, policy_path(folder, seed, best)
 
 
@@ -153,7 +161,7 @@ def load_policy(
 ) -> Policy:
     """The final policy of a run folder, or with `best` its best evaluated one.
 
-    `seed` picks one of several runs, and defaults to the first. Nothing is unpickled, and no env is built.
+    `seed` picks one of several runs, and defaults to the first that did not fail. No env is built.
     A policy with a user's own actor or agent needs `trust`, which allows importing the module that it names.
     """
     path = find_policy(folder, seed, best)[1]

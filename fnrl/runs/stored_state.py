@@ -87,7 +87,8 @@ def with_networks_of(folder: Path, shapes: Tree, seeds: Sequence[int]) -> Callab
         return {name: array for name, array in arrays.items() if name.partition(".")[0] in fields}
 
     saved = carried({name.removeprefix("agent."): array for name, array in checkpoint.arrays().items()})
-    ours = carried(named_leaves(shapes))
+    if not (ours := carried(named_leaves(shapes))):
+        raise ConfigError(f"{source} has nothing to fill: this agent's state has no `actor` or `critic`")
     for name in sorted(carried(dict.fromkeys(ours.keys() ^ saved.keys()), ("actor", "critic", "normalizer"))):
         raise ConfigError(f"`{name}` is {'missing from' if name in ours else 'left over in'} {source}")
     found = {}

@@ -23,6 +23,7 @@ from fnrl.runs.policy import Policy
 @contextlib.contextmanager
 def _off_screen() -> Iterator[None]:
     wanted = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
+    wanted["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"  # or it would fork, which JAX's threads make unsafe
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):
         wanted["MUJOCO_GL"] = "osmesa"
     added = {name: value for name, value in wanted.items() if name not in os.environ}
@@ -53,6 +54,8 @@ def _rendering_env(config: Config) -> Any:
 def _frame(env: Any) -> np.ndarray:
     try:
         frame = np.asarray(env.render())
+    except NotImplementedError:
+        raise ConfigError("the env cannot be rendered: give it a `render` that returns a picture") from None
     except Exception as error:
         hint = " MuJoCo needs OSMesa (libosmesa6), or MUJOCO_GL=egl." if "mujoco" in sys.modules else ""
         raise ConfigError(f"the env cannot be rendered: {type(error).__name__}: {error}.{hint}") from error

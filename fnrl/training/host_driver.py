@@ -19,7 +19,8 @@ from fnrl.training.driver import Driver, Member, given_fields
 from fnrl.training.iteration import Iteration, RunState, purpose_keys
 from fnrl.training.schedule import Schedule
 
-_SMALL_LEAF = 600  # entries; copying one costs less than passing it by itself
+# Entries. Copying a leaf of this size costs less than passing it by itself.
+_SMALL_LEAF, _SMALL_ON_ACCELERATOR = 600, 2**18
 
 
 class _Phase(NamedTuple):
@@ -85,7 +86,9 @@ class HostDriver(Driver):
                 strict=True,
             )
         )
-        self._packer = packer = Packer(self.shapes, _SMALL_LEAF, placement.per_device == 1, writers)
+        self._on_accelerator = jax.default_backend() != "cpu"
+        small = _SMALL_ON_ACCELERATOR if self._on_accelerator else _SMALL_LEAF
+        self._packer = packer = Packer(self.shapes, small, placement.per_device == 1, writers)
         self._writes = [
             sorted({name for (name, _), by in zip(packer.places, writers, strict=True) if by[i]})
             for i in (0, 1)
@@ -142,6 +145,8 @@ class HostDriver(Driver):
                     field[copy] = value
             updates, self._random[:] = self.schedule.orders(self.done + 1)
             action = self._call(self._interact, self._inbox)
+            if self._on_accelerator:
+                jax.copy_to_host_async(action)  # so that it travels while the update is being launched
             if updates:
                 again = self._call(self._learn, self._count(updates))
                 action = action if again is None else again

@@ -12,10 +12,10 @@ from fnrl.config.sources import load_config
 from fnrl.runs.folder import RunFolder
 
 
-def write_run(path, finals, task="Pendulum-v1", status="finished", gamma=0.99):
+def write_run(path, finals, task="Pendulum-v1", status="finished", gamma=0.99, overrides=None):
     """A run folder with chosen scores. `None` is a seed that failed."""
     folder = RunFolder(
-        Path(path), load_config({"env": {"id": task}, "agent": {"name": "sac", "gamma": gamma}})
+        Path(path), load_config({"env": {"id": task}, "agent": {"name": "sac", "gamma": gamma}}, overrides)
     )
     runs = [
         {"seed": i, "return": x, "best_return": (x or 0) + 10, "failed": x is None}
@@ -77,7 +77,23 @@ def test_a_folder_of_tasks_is_one_method_and_a_sweep_is_several():
         ("b", 0.625),
     ]
     write_run("a/three", [0], gamma=0.5)
-    assert len(fnrl.compare("a")) == 3
+    assert [(row["method"], len(row["tasks"])) for row in fnrl.compare("a")] == [
+        ("a/agent.gamma=0.99", 2),
+        ("a/agent.gamma=0.5", 1),
+    ]
+
+
+def test_methods_are_told_apart_by_what_they_learn_and_tasks_by_their_arguments():
+    for seed in (0, 1):
+        write_run(f"all/sac/seed{seed}", [1], overrides={"seed": seed, "env.workers": seed})
+        write_run(f"all/td3/seed{seed}", [9], overrides={"seed": seed, "agent.name": "td3"})
+    assert [(row["method"], row["seeds"], row["final_mean"]["value"]) for row in fnrl.compare("all")] == [
+        ("all/sac", 2, 1),
+        ("all/td3", 2, 9),
+    ]
+    write_run("moon", [99], overrides={"env.kwargs.g": 1.6})
+    moon = fnrl.compare("all/sac", "moon")[1]
+    assert (moon["tasks"], moon["improvement"]) == (["Pendulum-v1(g=1.6)"], None)
 
 
 @pytest.mark.slow
@@ -107,5 +123,7 @@ def test_plot_draws_the_mean_of_a_run_that_is_still_going_and_names_stay_text():
     figure = fnrl.plot(r"_$\bad$", out="figures/curve.svg", x="seconds")
     assert figure.axes[0].lines[0].get_xydata().tolist() == [[1, 1.5], [2, 3]]
     assert r"_$\bad$ (2 seeds, 1 failed)" in Path("figures/curve.svg").read_text()
+    assert fnrl.plot(r"_$\bad$", out="curve.pdf", title="Mine").axes[0].get_title() == "Mine"
+    assert b"/Type3" not in Path("curve.pdf").read_bytes()
     with pytest.raises(fnrl.ConfigError, match="Did you mean `eval_return`"):
         fnrl.plot(r"_$\bad$", metric="eval_retrun")

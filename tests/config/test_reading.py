@@ -76,7 +76,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(
 @pytest.mark.parametrize(
     ("content", "words", "message"),
     [
-        (CLEAN, ["agent.gama=1"], "Did you mean `gamma`"),
+        (CLEAN, ["agent.gama=1"], "Did you mean `agent.gamma`"),
         (CLEAN, ["agnet.gamma=1"], "Did you mean `agent`"),
         (CLEAN, ["gamma=1"], "Did you mean `agent.gamma`"),
         (CLEAN, ["train.batch_size=1"], "Did you mean `replay.batch_size`"),

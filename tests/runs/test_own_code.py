@@ -6,6 +6,7 @@ from unittest import mock
 
 import chex
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -171,12 +172,45 @@ def test_with_jit_off_a_loss_sees_real_numbers_and_learns_the_same(env):
     np.testing.assert_allclose(eager[name], saved(train(config).out)[name], atol=1e-5)
 
 
-def test_early_stopping_waits_for_every_seed():
-    stop, answers = fnrl.early_stopping(2, target=10), []
-    for scores in ([1, 1], [0, 2], [1, 3], [0, 10]):
-        for seed, score in enumerate(scores):
-            answers.append(stop(fnrl.Report({"seed": seed, "eval_return": score}, None, (0, 1))))
-    assert answers == [False] * 7 + [True]
+def test_early_stopping_waits_for_every_seed_and_starts_anew_in_a_second_run():
+    stop = fnrl.early_stopping(2, target=10)
+    for _ in range(2):
+        answers = [
+            stop(fnrl.Report({"step": step, "seed": seed, "eval_return": score}, None, (0, 1)))
+            for step, scores in enumerate(([1, 1], [0, 2], [1, 3], [0, 10]))
+            for seed, score in enumerate(scores)
+        ]
+        assert answers == [False] * 7 + [True]
+
+
+def test_early_stopping_warns_of_a_metric_that_never_comes(caplog):
+    row = {"step": 1, "seed": 0, "updates": 1, "episodes": 1, "eval_return": 0}
+    assert not fnrl.early_stopping(1, metric="eval_retrun")(fnrl.Report(row, None, (0,)))
+    assert "waits for `eval_retrun`" in caplog.text
+
+
+def whole_agent(observations, actions, metric="size", start=None):
+    return fnrl.Agent(
+        lambda key: {"params": jnp.zeros(1)},
+        lambda state, observation, carry, *_, **__: (observation[..., :1] * state["params"], carry),
+        lambda state, batch, key: (state, {metric: 1.0}),
+        initial_carry=lambda *batch: {} if start is None else {"count": jnp.full((*batch, 1), start, float)},
+        window=2,
+    )
+
+
+def test_what_a_whole_agent_cannot_do_is_refused():
+    def config(on_policy=False, **kwargs):
+        agent = {"name": "custom", "factory": whole_agent, "kwargs": kwargs, "on_policy": on_policy}
+        kept = {} if on_policy else {"replay": {"capacity": 8}}
+        return {"env": PENDULUM, "agent": agent, "train": {"steps": 4}, "eval": {"episodes": 0}, **kept}
+
+    with pytest.raises(fnrl.ConfigError, match="metric named `step`"):
+        train(config(metric="step"))
+    with pytest.raises(fnrl.ConfigError, match="cannot have a carry"):
+        train(config(on_policy=True, start=0))
+    with pytest.raises(fnrl.ConfigError, match="has no `actor`"):
+        train(config(), {"train.init_from": str(ROOT / "tests/fixtures/format-1/feed-forward")})
 
 
 def test_callbacks_stop_a_run_and_feed_weights_and_biases():
