@@ -15,7 +15,8 @@ def fnrl_turns(config: Any, overrides: dict[str, Any], steps: int) -> None:
     import psutil
 
     import fnrl
-    from fnrl.cli.devices import use_every_core
+    from fnrl.cli.devices import arrange_cpu
+    from fnrl.config.sources import load_config
 
     began, resident = 0.0, 0
 
@@ -31,7 +32,7 @@ def fnrl_turns(config: Any, overrides: dict[str, Any], steps: int) -> None:
         going_on, began = wants_turn(), time.perf_counter()
         return not going_on
 
-    use_every_core(overrides.get("seeds", 1))  # as the command line does
+    arrange_cpu([load_config(config, overrides)])  # as the command line does
     endless = {"train.steps": 10**9, "train.checkpoint_every": 10**9, "eval.every": 0, "log.every": steps}
     with tempfile.TemporaryDirectory() as out:
         result = fnrl.train(config, overrides | endless, out, callbacks=[pause], progress=False)

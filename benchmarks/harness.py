@@ -34,10 +34,11 @@ def peer_python(folder: Path, packages: Sequence[str]) -> str:
 class Contender:
     """The parent's end of a process that runs `function(**settings)` from a benchmarks module."""
 
-    def __init__(self, python: str, target: str, **settings: Any) -> None:
+    def __init__(self, python: str, target: str, one_thread: bool = False, **settings: Any) -> None:
         module, function = target.split(":")
         code = f"from benchmarks.{module} import {function}; {function}(**{settings!r})"
         environment = {key: value for key, value in os.environ.items() if key != "JAX_COMPILATION_CACHE_DIR"}
+        environment |= {"PJRT_NPROC": "1"} if one_thread else {}
         began = time.perf_counter()
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(

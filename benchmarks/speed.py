@@ -17,12 +17,7 @@ SIZES = {256: (256, 400), 64: (128, 2000)}  # for each width: the batch, and ste
 PARTS = ["launch", "steady", "replay"]
 # Products of [batch, width] by [width, width] in one update, forward and backward.
 PRODUCTS = {"sac": 16, "td3": 11.5, "ddpg": 10}
-RIVALS = {
-    "SBX": "fnrl host",
-    "Stable-Baselines3": "fnrl host",
-    "Rejax": "fnrl scan",
-    "Rejax, small replay": "fnrl scan",
-}
+RIVALS = {"SBX": "fnrl host", "Stable-Baselines3": "fnrl host", "Rejax": "fnrl scan"}
 
 
 def peers(folder: Path) -> str:
@@ -49,10 +44,19 @@ def steady(python: str, algorithm: str, width: int, batch: int, steps: int) -> N
         ),
         "fnrl scan": Contender(ours, "contenders:fnrl", **job, steps=steps, suite="builtin"),
     }
+    replays = {"Rejax": 131_072, "Rejax, small replay": 10_000}  # it slows down as its buffer grows
     if algorithm != "ddpg":  # Rejax has none, and its TD3 needs two critics
-        # Its steps slow down as its buffer grows, so it also runs with a small one.
-        for name, rows in (("Rejax", 131_072), ("Rejax, small replay", 10_000)):
+        for name, rows in replays.items():
             contenders[name] = Contender(python, "contenders:rejax", **slower, capacity=rows)
+    if (algorithm, width, jax.default_backend()) == ("sac", 64, "cpu"):
+        # fnrl's command line chooses one thread at this size, so the peers try it too.
+        contenders["SBX, one thread"] = Contender(
+            python, "contenders:baselines", True, **slower, package="sbx"
+        )
+        for name, rows in replays.items():
+            contenders[f"{name}, one thread"] = Contender(
+                python, "contenders:rejax", True, **slower, capacity=rows
+            )
     results = race(contenders | {"limit": Contender(ours, "contenders:matrix_products")})
     limit = results["limit"]["rate"] / (PRODUCTS[algorithm] * 2 * batch * width**2)
     print(f"{algorithm}, {width}x{width}, batch {batch}; {results['limit']['rate'] / 1e9:.0f} GFLOP/s")
@@ -60,7 +64,9 @@ def steady(python: str, algorithm: str, width: int, batch: int, steps: int) -> N
         (
             name,
             f"{own['rate']:,.0f}",
-            f"{results[RIVALS[name]]['rate'] / own['rate']:.2f}x" if name in RIVALS else "",
+            f"{results[rival]['rate'] / own['rate']:.2f}x"
+            if (rival := RIVALS.get(name.split(",")[0]))
+            else "",
             f"{own['compile_seconds']:.1f}",
             own["peak_mib"],
             f"{own['rate'] / limit:.0%}",

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fnrl.analysis.plots import plot
-from fnrl.cli.devices import join_job, keep_compilations, use_every_core
+from fnrl.cli.devices import arrange_cpu, join_job, keep_compilations
 from fnrl.config.sources import load_config, parse_overrides, presets, split_overrides
 from fnrl.config.yaml_text import dump_yaml, parse_yaml
 from fnrl.core.tasks import Team
@@ -29,7 +29,7 @@ def train_command(arguments: Namespace) -> str:
     config = load_config(arguments.config, overrides)
     keep_compilations(arguments.compilation_cache)
     if not join_job(arguments):
-        use_every_core(config.seeds * config.train.data_parallel)
+        arrange_cpu([config])
     result = train(arguments.config, overrides, arguments.out)
     steps, seconds, compiling = (result.summary[key] for key in ("steps", "seconds", "compile_seconds"))
     lines = [f"{result.out}: {steps:,} steps in {seconds:,.0f} s, of which {compiling:,.0f} s compiling"]
@@ -45,7 +45,7 @@ def sweep_command(arguments: Namespace) -> str:
     if not (shard := re.fullmatch(r"([0-9]+)/([0-9]+)", arguments.shard)):
         raise ConfigError(f"`--shard` should be I/N, such as 0/4, but is {arguments.shard}")
     keep_compilations(arguments.compilation_cache)
-    use_every_core(sum(load_config(arguments.config, point).seeds for point in grid_points(grid).values()))
+    arrange_cpu([load_config(arguments.config, point) for point in grid_points(grid).values()])
     results = sweep(arguments.config, grid, out=arguments.out, shard=(int(shard[1]), int(shard[2])))
     rows = []
     for result in results:

@@ -16,6 +16,8 @@ import pytest
 
 import fnrl
 from fnrl.cli import main
+from fnrl.cli.devices import arrange_cpu
+from fnrl.config.sources import load_config
 from fnrl.config.yaml_text import dump_yaml
 from tests.loopback import finish, start_job
 from tests.running import ROOT, assert_same_state, rows, saved, tiny, train
@@ -166,3 +168,25 @@ def test_only_the_cluster_flag_lets_jax_look_for_a_cluster(capsys):
         assert main(["train", "sac-pendulum", "--cluster"]) == 2
     initialize.assert_called_once_with()
     assert "found no Slurm job" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("overrides", "threads"),
+    [
+        ({}, "1"),
+        ({"env.suite": "builtin"}, "1"),
+        ({"network.critic_hidden": [256, 256]}, None),
+        ({"env.factory": "tests.toy_envs:Counting", "env.kwargs.width": 5_000}, None),
+        ({"network.memory": "gru"}, None),
+    ],
+)
+def test_only_small_updates_get_one_thread_and_a_users_choice_holds(overrides, threads):
+    configs = [load_config("sac-pendulum", overrides)]
+    with (
+        mock.patch.dict(os.environ, PJRT_NPROC="7"),
+        mock.patch("fnrl.cli.devices.find_spec", return_value=None),
+    ):
+        arrange_cpu(configs)
+        assert os.environ.pop("PJRT_NPROC") == "7"
+        arrange_cpu(configs)
+        assert os.environ.get("PJRT_NPROC") == threads
