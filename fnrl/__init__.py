@@ -1,8 +1,9 @@
 """Reinforcement learning as pure JAX functions."""
 
-import importlib.metadata
+import importlib
 from typing import TYPE_CHECKING, Any
 
+from fnrl.collector import collector_paused
 from fnrl.errors import ConfigError, TrainingError
 
 if TYPE_CHECKING:
@@ -77,10 +78,11 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
-        return importlib.metadata.version("fnrl")
+        return importlib.import_module("importlib.metadata").version("fnrl")
     for module, names in _HOMES.items():
         if name in names:
-            return getattr(importlib.import_module(f"fnrl.{module}"), name)
+            with collector_paused():
+                return getattr(importlib.import_module(f"fnrl.{module}"), name)
     raise AttributeError(f"module 'fnrl' has no attribute {name!r}")
 
 

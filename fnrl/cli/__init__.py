@@ -10,6 +10,7 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 
 from fnrl.cli.arguments import parse_arguments
+from fnrl.collector import collector_paused
 from fnrl.errors import ConfigError, TrainingError
 
 
@@ -68,8 +69,8 @@ def _run(arguments: Namespace) -> int:
     log.propagate = False
     try:
         with _printing_to_stderr():
-            from fnrl.cli import commands
-
+            with collector_paused():
+                from fnrl.cli import commands
             text = getattr(commands, f"{arguments.command.replace('-', '_')}_command")(arguments)
         print(printable(text.rstrip()), file=results)
         return 0

@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from fnrl.collector import collector_paused
 from fnrl.core.trees import take
 from fnrl.core.types import Tree
 from fnrl.errors import Diverged, TrainingError
@@ -70,9 +71,9 @@ class Session:
 
     def run(self) -> None:
         self._clock = began = time.perf_counter()
-        self.driver = self.plan.make_driver(
-            [Member(run["seed"], r.config.agent.numbers()) for r, run in self.runs]
-        )
+        members = [Member(run["seed"], r.config.agent.numbers()) for r, run in self.runs]
+        with collector_paused():
+            self.driver = self.plan.make_driver(members)
         try:
             resuming = "iteration" in self.records[0].progress["arrays"]  # an import holds only networks
             initial = None if resuming else self._initial_networks()

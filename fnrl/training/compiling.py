@@ -9,6 +9,8 @@ from typing import Any
 
 import jax
 
+from fnrl.collector import collector_paused
+
 Program = tuple[Any, tuple[Any, ...]]  # a jitted function, and the shapes of its arguments
 
 # On CPU. For code that runs once, compiling is the whole cost, and these cut it to a third.
@@ -50,7 +52,7 @@ def compile_together(
     if jax.config.values["jax_disable_jit"]:
         return start and start[0], [function for function, _ in programs]
     options = {"xla_gpu_deterministic_ops": True} if deterministic else {}
-    with ThreadPoolExecutor() as threads:
+    with collector_paused(), ThreadPoolExecutor() as threads:
         compiling = [
             threads.submit(_compile, call.lower(*shapes), options, once=False) for call, shapes in programs
         ]

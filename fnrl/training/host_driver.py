@@ -1,6 +1,7 @@
 """Steps envs in Python. The next action is chosen first, so the update runs while the envs step."""
 
 import functools
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -21,6 +22,21 @@ from fnrl.training.schedule import Schedule
 
 # Entries. Copying a leaf of this size costs less than passing it by itself.
 _SMALL_LEAF, _SMALL_ON_ACCELERATOR = 600, 2**18
+
+
+_LONGEST_POLL = 0.002  # seconds
+
+
+def _has_a_spare_core() -> bool:
+    on_one_thread = os.environ.get("PJRT_NPROC") == "1" and jax.device_count() == 1
+    return on_one_thread and hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) > 1
+
+
+def _poll(array: jax.Array) -> None:
+    """Staying awake keeps XLA's threads off this core. Waking an idle one takes up to half an update."""
+    deadline = time.perf_counter() + _LONGEST_POLL
+    while not array.is_ready() and time.perf_counter() < deadline:
+        os.sched_yield()
 
 
 class _Phase(NamedTuple):
@@ -86,7 +102,7 @@ class HostDriver(Driver):
                 strict=True,
             )
         )
-        self._on_accelerator = jax.default_backend() != "cpu"
+        self._on_accelerator, self._polls = jax.default_backend() != "cpu", _has_a_spare_core()
         small = _SMALL_ON_ACCELERATOR if self._on_accelerator else _SMALL_LEAF
         self._packer = packer = Packer(self.shapes, small, placement.per_device == 1, writers)
         self._writes = [
@@ -151,6 +167,8 @@ class HostDriver(Driver):
                 again = self._call(self._learn, self._count(updates))
                 action = action if again is None else again
             self.done += 1
+            if self._polls:
+                _poll(jax.tree.leaves(action)[0])
             self._hold(action)  # waits for `interact`, so the inbox is free to be overwritten
             if interrupted() or time.perf_counter() > deadline:
                 return
