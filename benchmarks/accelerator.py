@@ -124,6 +124,9 @@ def main() -> None:
         jobs = contenders(copies, batch, updates)
         with ThreadPoolExecutor() as threads:  # they compile side by side, and are then timed in turn
             starting = {n: threads.submit(Contender, sys.executable, t, **s) for n, (t, s) in jobs.items()}
+        for name in [name for name, each in starting.items() if each.exception()]:
+            print(f"{name} failed to start, with the error above, and is left out")
+            del starting[name]
         results = race({name: each.result() for name, each in starting.items()})
         rates = {
             name: own["rate"] / (copies if name.startswith("fnrl") else 1) for name, own in results.items()

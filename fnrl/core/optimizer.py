@@ -91,6 +91,16 @@ def _own_optimizer(config: OptimizerConfig, role: str, rate: Array) -> optax.Gra
     return optimizer
 
 
+def _adam(gradient: Tree, moments: Tree, epsilon: Array) -> tuple[Tree, Tree]:
+    """`optax.scale_by_adam`, with one division for each weight instead of three."""
+    count = optax.safe_increment(moments.count)
+    mu = optax.tree.update_moment(gradient, moments.mu, 0.9, 1)
+    nu = optax.tree.update_moment(gradient, moments.nu, 0.999, 2)
+    first, second = (1 / (1 - beta ** count.astype(epsilon.dtype)) for beta in (0.9, 0.999))
+    direction = jax.tree.map(lambda m, v: first * m / (jnp.sqrt(second * v) + epsilon), mu, nu)
+    return direction, moments._replace(count=count, mu=mu, nu=nu)
+
+
 def init_optimizer(config: OptimizerConfig, role: str, params: Tree) -> Tree:
     own = _own_optimizer(config, role, jnp.zeros((), float_dtype()))
     return optax.scale_by_adam().init(bundle(params)[0]) if own is None else own.init(params)
@@ -112,7 +122,7 @@ def optimizer_step(
         changes, moments = own.update(unbundle(gradient), moments, params)
         kept = params if coupled else optax.tree.scale(1 - rate * decay, params)
         return optax.apply_updates(kept, changes), moments, norm
-    direction, moments = optax.scale_by_adam(eps=hyper["adam_epsilon"]).update(gradient, moments)
+    direction, moments = _adam(gradient, moments, hyper["adam_epsilon"])
     if not coupled:
         direction = optax.tree.add_scale(direction, decay, weights)
     return unbundle(optax.tree.add_scale(weights, -rate, direction)), moments, norm

@@ -11,10 +11,13 @@ import jax.numpy as jnp
 from fnrl.core.trees import take
 from fnrl.core.types import Array, Features, Key, Tree
 from fnrl.errors import ConfigError
+from fnrl.networks import cpu_forms
 from fnrl.networks.cells import Cell, memory_width
 from fnrl.networks.config import NetworkConfig
 from fnrl.networks.custom import custom_layers
-from fnrl.networks.layers import ImageEncoder, Linear, layer_norm
+from fnrl.networks.layers import ImageEncoder, Linear, activate, layer_norm
+
+_NARROW = 32  # features
 
 
 class Inputs(NamedTuple):
@@ -121,7 +124,7 @@ class _Layers(nn.Module):
             x = layer(_join(x, action if index == self.action_layer else None))
             x = self.encoder_norm[index](x) if self.config.layer_norm else x
             if self.config.encoder_activation or index < len(self.encoder) - 1:
-                x = getattr(nn, self.config.activation)(x)
+                x = activate(self.config.activation, x)
         return x
 
     def _read(self, memory: Array | None, seen: Array, action: Array | None) -> Array:
@@ -132,7 +135,7 @@ class _Layers(nn.Module):
         for index, layer in enumerate(self.hidden):
             x = layer(_join(x, action if index == joins_at else None))
             x = self.hidden_norm[index](x) if self.config.layer_norm else x
-            x = getattr(nn, self.config.activation)(x)
+            x = activate(self.config.activation, x)
         return self.head(_join(x, action if joins_at == len(self.hidden) else None))
 
 
@@ -204,7 +207,20 @@ def ensemble(network: Network, count: int) -> Network:
     def each(function: Callable[..., Any]) -> Callable[..., Any]:
         return lambda params, *arguments: jax.vmap(lambda own: function(own, *arguments))(params)
 
+    def each_on_view(function: Callable[..., Array]) -> Callable[..., Array]:
+        """On CPU, copying narrow inputs costs less than transposing one wide first layer's result."""
+
+        def apply(params: Tree, view: View, action: Array | None = None) -> Array:
+            vector, images = view.inputs.features
+            if images or vector.shape[-1] > _NARROW or not cpu_forms.suit(vector):
+                return each(function)(params, view, action)
+            members = len(jax.tree.leaves(params)[0])  # TD3's actor asks only the first
+            copies = jax.tree.map(lambda x: jnp.broadcast_to(x, (members, *x.shape)), (view, action))
+            return jax.vmap(function)(params, *copies)
+
+        return apply
+
     def init(key: Key) -> Tree:
         return jax.vmap(network.init)(jax.random.split(key, count))
 
-    return Network(init, each(network.step), each(network.now), each(network.next))
+    return Network(init, each(network.step), each_on_view(network.now), each_on_view(network.next))

@@ -1,5 +1,7 @@
 """Properties of the compiled programs."""
 
+from unittest import mock
+
 import chex
 import jax
 import numpy as np
@@ -64,11 +66,23 @@ def test_a_delayed_actor_is_really_skipped_with_many_seeds():
     ],
     ids=["recurrent", "ppo", "team", "host"],
 )
-def test_programs_lower_for_cuda_and_tpu_and_hold_no_callback(config):
+def test_programs_lower_for_cuda_and_tpu_and_hold_no_callback(config, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # so that an accelerator's forms are traced
     for function, shapes in driver_for(config).programs:
         exported = jax.export.export(function, platforms=["cuda", "tpu"])(*shapes)
         assert exported.platforms == ("cuda", "tpu")
         assert "_callback" not in str(function.trace(*shapes).jaxpr)
+
+
+@pytest.mark.usefixtures("float64")
+def test_the_forms_for_an_accelerator_train_as_the_cpus_do():
+    config = tiny("Walk", "sac", network={"hidden": [32, 32]})
+    here = advance(driver_for(config), 30)
+    with mock.patch("jax.default_backend", return_value="tpu"):
+        driver = driver_for(config)
+        assert "optimization_barrier" not in lowered(driver)[1].as_text()
+        there = advance(driver, 30)
+    chex.assert_trees_all_close(here.agent, there.agent, rtol=1e-9, atol=1e-12)
 
 
 def test_four_updates_in_one_call_equal_four_single_updates():

@@ -1,0 +1,42 @@
+"""Forms of a layer's operations that equal the plain ones, and that XLA runs faster on a CPU."""
+
+import jax
+import jax.numpy as jnp
+from jax.lax import dot_general, optimization_barrier
+
+from fnrl.core.types import Array
+
+
+def suit(x: Array) -> bool:
+    """They pay on a plain batch of rows. On sequences they were slower."""
+    return x.ndim == 2 and jax.default_backend() == "cpu"
+
+
+@jax.custom_jvp
+def product(x: Array, kernel: Array) -> Array:
+    return x @ kernel
+
+
+@product.defjvp
+def _product_tangent(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    """The usual rule, but its gradient for the kernel first transposes the narrower operand.
+
+    XLA's fast product cannot read a transposed left operand, and the barriers stop XLA from folding
+    the transposition back into a slow one. Unlike a custom VJP, this keeps forward mode.
+    """
+    (x, kernel), (x_dot, kernel_dot) = primals, tangents
+    if kernel.shape[1] < kernel.shape[0]:
+        flipped = dot_general(optimization_barrier(kernel_dot.T), x, (((1,), (1,)), ((), ())))
+        from_kernel = optimization_barrier(flipped).T
+    else:
+        from_kernel = dot_general(optimization_barrier(x.T), kernel_dot, (((0,), (0,)), ((), ())))
+    return x @ kernel, x_dot @ kernel + from_kernel
+
+
+@jax.custom_jvp
+def relu(x: Array) -> Array:
+    """A selection is faster than a maximum, and the gradient needs only the result."""
+    return jnp.where(x < 0, 0, x)
+
+
+relu.defjvps(lambda tangent, result, _: jnp.where(result > 0, tangent, 0))
