@@ -22,8 +22,6 @@ from fnrl.training.schedule import Schedule
 
 # Entries. Copying a leaf of this size costs less than passing it by itself.
 _SMALL_LEAF, _SMALL_ON_ACCELERATOR = 600, 2**18
-
-
 _LONGEST_POLL = 0.002  # seconds
 
 
@@ -32,7 +30,7 @@ def _has_a_spare_core() -> bool:
     return on_one_thread and hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) > 1
 
 
-def _poll(array: jax.Array) -> None:
+def _poll(array: Any) -> None:
     """Staying awake keeps XLA's threads off this core. Waking an idle one takes up to half an update."""
     deadline = time.perf_counter() + _LONGEST_POLL
     while not array.is_ready() and time.perf_counter() < deadline:
