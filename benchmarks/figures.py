@@ -17,7 +17,7 @@ FIGURES = {
         {
             "Pendulum-v1": {agent.upper(): f"{agent}-pendulum" for agent in ("sac", "td3", "ddpg")},
             "LunarLanderContinuous-v3": {"SAC": "sac-lunarlander"},
-            "simple_spread-v4": {"MADDPG": "maddpg-spread"},
+            "simple_spread-v4": {team.upper(): f"{team}-spread" for team in ("masac", "matd3", "maddpg")},
         },
     ),
     "halfcheetah": (
