@@ -15,8 +15,12 @@ FIGURES = {
     "curves": (
         "step",
         {
-            "Pendulum-v1": {agent.upper(): f"{agent}-pendulum" for agent in ("sac", "td3", "ddpg")},
-            "LunarLanderContinuous-v3": {"SAC": "sac-lunarlander"},
+            "HalfCheetah-v5": {"SAC": "sac-halfcheetah"},
+            "Pendulum-v1, velocity only": {
+                "SAC, GRU": "sac-gru-pendulum-v",
+                "TD3, LSTM": "td3-lstm-pendulum-v",
+                "SAC, no memory": "sac-no-memory-pendulum-v",
+            },
             "simple_spread-v4": {team.upper(): f"{team}-spread" for team in ("masac", "matd3", "maddpg")},
         },
     ),
