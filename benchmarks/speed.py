@@ -51,11 +51,11 @@ def steady(python: str, algorithm: str, width: int, batch: int, steps: int) -> N
     if (algorithm, width, jax.default_backend()) == ("sac", 64, "cpu"):
         # fnrl's command line chooses one thread at this size, so the peers try it too.
         contenders["SBX, one thread"] = Contender(
-            python, "contenders:baselines", True, **slower, package="sbx"
+            python, "contenders:baselines", one_thread=True, **slower, package="sbx"
         )
         for name, rows in replays.items():
             contenders[f"{name}, one thread"] = Contender(
-                python, "contenders:rejax", True, **slower, capacity=rows
+                python, "contenders:rejax", one_thread=True, **slower, capacity=rows
             )
     results = race(contenders | {"limit": Contender(ours, "contenders:matrix_products")})
     limit = results["limit"]["rate"] / (PRODUCTS[algorithm] * 2 * batch * width**2)

@@ -129,7 +129,8 @@ def find_policy(folder: str | os.PathLike[str], seed: int | None, best: bool) ->
     if seed is not None and seed not in seeds:
         raise ConfigError(f"{folder} has no policy for seed {seed}, only for {', '.join(map(str, seeds))}")
     if seed is None:
-        seed = next((each for each in seeds if each not in failed_seeds(folder)), seeds[0])
+        failed = failed_seeds(folder)
+        seed = next((each for each in seeds if each not in failed), seeds[0])
     return seed, policy_path(folder, seed, best)
 
 
