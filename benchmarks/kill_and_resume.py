@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from fnrl.runs.checkpoints import Checkpoints
+from fnrl.storage.checkpoints import Checkpoints
 
 COMMON = ["network.hidden=16,16", "eval.episodes=1", "eval.max_steps=50", "eval.every=900", "log.every=70"]
 REPLAY = ["replay.capacity=500", "replay.batch_size=8", "train.warmup=200"]

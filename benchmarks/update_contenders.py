@@ -19,7 +19,7 @@ def _team_spaces(agents: int) -> tuple[dict[str, Box], dict[str, Box]]:
 def _serve_fnrl(agent: Any, buffer: Any, batch_size: int, updates: int) -> None:
     import jax
 
-    from fnrl.training.compiling import compile_together
+    from fnrl.tuning.compiling import compile_together
 
     generator = np.random.default_rng(0)
     rows = jax.tree.map(
@@ -160,12 +160,12 @@ def fnrl_compile(agents: int) -> None:
 
     from fnrl.config.sources import load_config
     from fnrl.runs.plan import Plan
-    from fnrl.training.driver import Member
+    from fnrl.training.driver import RunSpec
 
     def turn() -> int:
         jax.clear_caches()
         config = load_config("maddpg-spread", {"env.kwargs.N": agents, "replay.capacity": 10_000})
-        Plan(config).make_driver([Member(0, config.agent.numbers())]).compile(fresh=True)
+        Plan(config).make_driver([RunSpec(0, config.agent.numbers())]).compile(fresh=True)
         return 1
 
     serve(turn)

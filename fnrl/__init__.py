@@ -3,8 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from fnrl.collector import collector_paused
 from fnrl.errors import ConfigError, TrainingError
+from fnrl.tuning.garbage import gc_paused
 
 if TYPE_CHECKING:
     from fnrl.agents.base import Agent, AgentState
@@ -81,7 +81,7 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("importlib.metadata").version("fnrl")
     for module, names in _HOMES.items():
         if name in names:
-            with collector_paused():
+            with gc_paused():
                 return getattr(importlib.import_module(f"fnrl.{module}"), name)
     raise AttributeError(f"module 'fnrl' has no attribute {name!r}")
 

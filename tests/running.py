@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import fnrl
-from fnrl.runs.checkpoints import Checkpoints
+from fnrl.storage.checkpoints import Checkpoints
 
 ROOT = Path(__file__).parents[1]
 WALL_CLOCK = ("seconds", "steps_per_second")

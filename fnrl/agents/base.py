@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 
 from fnrl.agents.config import AgentConfig
+from fnrl.agents.parts.optimizer import optimizer_step
 from fnrl.core.normalizer import Normalizer, init_normalizer, normalize, update_normalizer
-from fnrl.core.observations import Observations
-from fnrl.core.optimizer import optimizer_step
-from fnrl.core.settings import suggestion
 from fnrl.core.trees import zero_where
 from fnrl.core.types import Array, Features, Hyper, Metrics, Tree, float_dtype
 from fnrl.errors import ConfigError
+from fnrl.settings.base import suggestion
+from fnrl.spaces.observations import Observations
 
 Carry = dict[str, Any]
 

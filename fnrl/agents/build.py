@@ -24,11 +24,12 @@ from fnrl.agents.sac import SAC, DeterministicSAC, DiscreteSAC
 from fnrl.agents.solo import solo_agent
 from fnrl.agents.td3 import TD3
 from fnrl.agents.team import team_agent
-from fnrl.core.actions import Actions
-from fnrl.core.settings import resolve, suggestion
-from fnrl.core.tasks import Solo, Task, Team
 from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
+from fnrl.settings.base import suggestion
+from fnrl.settings.user_code import resolve
+from fnrl.spaces.actions import Actions
+from fnrl.spaces.tasks import Solo, Task, Team
 
 _PPO_NETWORK = {"hidden": (64, 64), "activation": "tanh", "init": "orthogonal"}
 

@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fnrl.core.optimizer import OptimizerConfig
-from fnrl.core.settings import (
+from fnrl.agents.parts.optimizer import OptimizerConfig
+from fnrl.settings.base import (
     TRACED,
     Count,
     Fraction,

@@ -17,13 +17,13 @@ from fnrl.agents.base import AgentState, Carry, descend
 from fnrl.agents.config import OffPolicyConfig
 from fnrl.agents.experience import Experience, Noise, Windows, remembered, row_inputs
 from fnrl.agents.loss_terms import LossTerms, own_loss
+from fnrl.agents.parts.optimizer import init_optimizer
 from fnrl.core import losses
-from fnrl.core.actions import Actions
-from fnrl.core.optimizer import init_optimizer
 from fnrl.core.types import Array, Features, Hyper, Key, Metrics, Tree, float_dtype
 from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
 from fnrl.networks.network import Inputs, View, ensemble, initial_memory, make_network
+from fnrl.spaces.actions import Actions
 
 Config = TypeVar("Config", bound=OffPolicyConfig)
 

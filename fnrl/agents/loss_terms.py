@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 
 from fnrl.core.losses import weighted_mean
-from fnrl.core.settings import resolve
 from fnrl.core.types import Array, Hyper, Metrics, Tree
 from fnrl.errors import ConfigError, describe
+from fnrl.settings.user_code import resolve
 
 
 class LossTerms(NamedTuple):

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from fnrl.agents.base import Agent, AgentState, Carry
-from fnrl.core.tasks import Team, TeamObservation
 from fnrl.core.types import Array, Metrics, Transition, Tree
 from fnrl.errors import ConfigError
+from fnrl.spaces.tasks import Team, TeamObservation
 
 
 def by_name(task: Team, agent: Agent) -> Agent:

@@ -15,15 +15,15 @@ from fnrl.agents.config import PPOConfig
 from fnrl.agents.learner import draw_action_noise, uniform_action
 from fnrl.agents.loss_terms import LossTerms, own_loss
 from fnrl.agents.minibatches import scan_minibatches, shuffled_orders, value_loss
-from fnrl.core.distributions import categorical_entropy, clipped_gaussian_log_prob, gaussian_entropy
+from fnrl.agents.parts.distributions import categorical_entropy, clipped_gaussian_log_prob, gaussian_entropy
+from fnrl.agents.parts.optimizer import init_optimizer
 from fnrl.core.losses import clipped_surrogate, weighted_mean
-from fnrl.core.optimizer import init_optimizer
 from fnrl.core.returns import advantages
-from fnrl.core.tasks import Solo
 from fnrl.core.types import Array, Features, Key, Metrics, Transition, Tree, float_dtype
 from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
 from fnrl.networks.network import Inputs, Network, View, make_network
+from fnrl.spaces.tasks import Solo
 
 
 class _Rows(NamedTuple):

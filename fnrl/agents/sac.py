@@ -11,9 +11,9 @@ from fnrl.agents.config import SACConfig
 from fnrl.agents.experience import Experience, Noise
 from fnrl.agents.learner import Learner
 from fnrl.agents.loss_terms import own_loss
+from fnrl.agents.parts.distributions import categorical_entropy, one_hot_argmax, squashed_gaussian
+from fnrl.agents.parts.optimizer import init_optimizer
 from fnrl.core import losses
-from fnrl.core.distributions import categorical_entropy, one_hot_argmax, squashed_gaussian
-from fnrl.core.optimizer import init_optimizer
 from fnrl.core.types import Array, Hyper, Key, Metrics, Tree
 from fnrl.networks.network import View
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from fnrl.agents.base import Agent, AgentState, Carry, Perception, acting_part, init_hyper
 from fnrl.agents.experience import Experience, Noise, episode_starts, make_view
 from fnrl.agents.learner import Learner, draw_action_noise
-from fnrl.core.tasks import Solo
 from fnrl.core.types import Key, Metrics, Transition, Tree
+from fnrl.spaces.tasks import Solo
 
 
 def solo_agent(task: Solo, learner: Learner) -> Agent:

@@ -10,7 +10,7 @@ from fnrl.agents.config import TD3Config
 from fnrl.agents.experience import Experience, Noise
 from fnrl.agents.learner import Learner, is_due
 from fnrl.agents.loss_terms import own_loss
-from fnrl.core.distributions import ornstein_uhlenbeck, straight_through_gumbel
+from fnrl.agents.parts.distributions import ornstein_uhlenbeck, straight_through_gumbel
 from fnrl.core.losses import weighted_mean
 from fnrl.core.trees import take
 from fnrl.core.types import Array, Hyper, Key, Metrics, Tree, float_dtype

@@ -15,11 +15,11 @@ import numpy as np
 from fnrl.agents.base import LEARNED, Agent, AgentState, Carry, Perception, acting_part, init_hyper
 from fnrl.agents.experience import Experience, Noise, Returns, Seat, episode_starts, make_view
 from fnrl.agents.learner import Learner, Sight, draw_action_noise
-from fnrl.core.tasks import Group, Team, TeamObservation
 from fnrl.core.trees import zero_where
 from fnrl.core.types import Array, Features, Key, Metrics, Transition, Tree, float_dtype
 from fnrl.errors import ConfigError
 from fnrl.networks.network import View
+from fnrl.spaces.tasks import Group, Team, TeamObservation
 
 _OWN_AXES = AgentState(**dict.fromkeys(LEARNED, 0))
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fnrl.analysis.reading import Run, read_runs
-from fnrl.core.settings import suggestion
 from fnrl.errors import ConfigError, missing_extra
+from fnrl.settings.base import suggestion
 
 _MOST_POINTS = 200
 

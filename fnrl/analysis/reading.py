@@ -12,7 +12,7 @@ import numpy as np
 
 from fnrl.config.sources import label, load_config
 from fnrl.errors import ConfigError
-from fnrl.runs.folder import read_summary
+from fnrl.storage.folder import read_summary
 
 Folders = Sequence[str | os.PathLike[str]]
 _MARKS = ("summary.json", "evaluations.npz", "*monitor.csv")

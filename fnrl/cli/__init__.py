@@ -10,8 +10,8 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 
 from fnrl.cli.arguments import parse_arguments
-from fnrl.collector import collector_paused
 from fnrl.errors import ConfigError, TrainingError
+from fnrl.tuning.garbage import gc_paused
 
 
 class _Notes(logging.Handler):
@@ -69,7 +69,7 @@ def _run(arguments: Namespace) -> int:
     log.propagate = False
     try:
         with _printing_to_stderr():
-            with collector_paused():
+            with gc_paused():
                 from fnrl.cli import commands
             text = getattr(commands, f"{arguments.command.replace('-', '_')}_command")(arguments)
         print(printable(text.rstrip()), file=results)

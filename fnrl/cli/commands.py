@@ -12,16 +12,16 @@ from fnrl.analysis.plots import plot
 from fnrl.cli.devices import arrange_cpu, join_job, keep_compilations
 from fnrl.config.sources import load_config, parse_overrides, presets, split_overrides
 from fnrl.config.yaml_text import dump_yaml, parse_yaml
-from fnrl.core.tasks import Team
-from fnrl.envs.inspection import TRIAL_STEPS, as_mistake, inspect_env
+from fnrl.envs.inspection import TRIAL_STEPS, as_config_error, inspect_env
 from fnrl.errors import ConfigError, TrainingError
 from fnrl.interop.export import export
 from fnrl.interop.torch_import import import_torch
 from fnrl.runs.api import evaluate, train
-from fnrl.runs.files import to_json
 from fnrl.runs.plan import Plan, in_units
-from fnrl.runs.stored_state import with_networks_of
 from fnrl.runs.sweep import grid_points, sweep
+from fnrl.spaces.tasks import Team
+from fnrl.storage.files import to_json
+from fnrl.storage.stored_state import with_networks_of
 
 
 def train_command(arguments: Namespace) -> str:
@@ -76,7 +76,7 @@ def plot_command(arguments: Namespace) -> str:
 def check_command(arguments: Namespace) -> str:
     config = load_config(arguments.config, parse_overrides(arguments.overrides))
     plan = Plan(config)
-    with contextlib.closing(plan.env), as_mistake():
+    with contextlib.closing(plan.env), as_config_error():
         warnings = inspect_env(plan.env)
     if config.train.init_from:
         with_networks_of(

@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args, get_origin
 from fnrl.agents.config import AGENT_CONFIGS
 from fnrl.config.schema import SECTIONS, Config
 from fnrl.config.yaml_text import MOST_BYTES, MOST_DEPTH, MOST_VALUES
-from fnrl.core.settings import TRACED, Settings
+from fnrl.settings.base import TRACED, Settings
 
 _INTRODUCTION = f"""# Config reference
 

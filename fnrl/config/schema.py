@@ -7,11 +7,11 @@ from pydantic import SerializeAsAny
 
 from fnrl.agents.build import parse_settings
 from fnrl.agents.config import AGENT_CONFIGS, AgentSettings, CustomConfig, PPOConfig, TeamConfig
-from fnrl.core.settings import Count, Natural, Settings, setting, suggestion
 from fnrl.envs.config import EnvConfig
 from fnrl.errors import ConfigError, check_format
 from fnrl.networks.config import NetworkConfig
 from fnrl.replay.ring import ReplayConfig
+from fnrl.settings.base import Count, Natural, Settings, setting, suggestion
 from fnrl.training.config import EvalConfig, LogConfig, TrainConfig
 
 FORMAT_VERSION = 1

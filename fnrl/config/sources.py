@@ -9,8 +9,8 @@ from typing import Any
 
 from fnrl.config.schema import SECTIONS, Config, parse_config
 from fnrl.config.yaml_text import parse_yaml, read_yaml
-from fnrl.core.settings import suggestion
 from fnrl.errors import ConfigError
+from fnrl.settings.base import suggestion
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 

@@ -9,7 +9,6 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from fnrl.core.distributions import clamp
 from fnrl.core.types import Array
 
 
@@ -19,6 +18,11 @@ def weighted_mean(values: Array, weight: Array | None = None) -> Array:
         return values.mean()
     chex.assert_equal_shape([values, weight])
     return jnp.where(weight > 0, values, 0).sum() / jnp.maximum(weight.sum(), 1)
+
+
+def clamp(values: Array, low: Array | float, high: Array | float) -> Array:
+    """`jnp.clip`, but with torch's gradient of 1 exactly on a bound."""
+    return jnp.where(values < low, low, jnp.where(values > high, high, values))
 
 
 def _lower(a: Array, b: Array) -> Array:

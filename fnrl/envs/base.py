@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from fnrl.core.actions import unbounded_from
 from fnrl.core.types import Tree
+from fnrl.spaces.actions import unbounded_from
 
 TRAINING, EVALUATION, HELD_OUT = range(3)
 

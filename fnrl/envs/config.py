@@ -4,7 +4,8 @@ from typing import Any, Literal, Self
 
 from pydantic import field_validator, model_validator
 
-from fnrl.core.settings import Count, Keywords, Natural, Real, Reference, Settings, reference_name, setting
+from fnrl.settings.base import Count, Keywords, Natural, Real, Reference, Settings, setting
+from fnrl.settings.user_code import reference_name
 
 HOST_SUITES = ("gymnasium", "pettingzoo")
 

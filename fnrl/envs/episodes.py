@@ -11,12 +11,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from fnrl.core.tasks import Task
 from fnrl.core.trees import take
 from fnrl.core.types import Tree
 from fnrl.envs.base import TRAINING, Outcome, episode_seed
 from fnrl.envs.pool import LocalPool, WorkerPool
 from fnrl.errors import EnvError
+from fnrl.spaces.tasks import Task
 
 LONGEST_REPLAY = 100_000  # steps of one episode; an endless one must not fill the memory
 
@@ -80,12 +80,12 @@ class Episodes:
             self.actions[copy] = [take(logged, offset + step) for step in range(length)]
             offset += length
             self.returns[copy] = record["returns"][index]
-            if not self._comes_back(copy, wanted, record.get(f"snapshot_{index}")):
+            if not self._try_restore(copy, wanted, record.get(f"snapshot_{index}")):
                 self._next_episode(copy)
                 lost[copy] = self._one(copy, "reset", self._seed(copy))
         return lost
 
-    def _comes_back(self, copy: int, wanted: Tree, snapshot: np.ndarray | None) -> bool:
+    def _try_restore(self, copy: int, wanted: Tree, snapshot: np.ndarray | None) -> bool:
         try:
             if snapshot is None:
                 return self.steps[copy] <= LONGEST_REPLAY and self._replays_to(copy, wanted)

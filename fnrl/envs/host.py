@@ -9,10 +9,10 @@ import gymnasium
 import numpy as np
 from gymnasium import wrappers
 
-from fnrl.core.tasks import Solo, Task, Team, TeamObservation
 from fnrl.core.types import Tree
 from fnrl.envs.base import Outcome, bounded
 from fnrl.errors import ConfigError, EnvError
+from fnrl.spaces.tasks import Solo, Task, Team, TeamObservation
 
 _OLD_API = (
     "the env has the old Gym interface. `step` must return (observation, reward, terminated, truncated, "

@@ -7,12 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from fnrl.core.tasks import Solo, Task
 from fnrl.core.types import Tree
 from fnrl.envs.host import HostEnv
 from fnrl.envs.jax_env import SteppedJaxEnv
 from fnrl.envs.make import Env
 from fnrl.errors import ConfigError, EnvError, describe
+from fnrl.spaces.tasks import Solo, Task
 
 TRIAL_STEPS = 300
 
@@ -31,7 +31,7 @@ def random_action(task: Task, generator: np.random.Generator) -> Tree:
 
 
 @contextlib.contextmanager
-def as_mistake() -> Iterator[None]:
+def as_config_error() -> Iterator[None]:
     """An env that raises before training starts is a mistake in it, not a run that failed."""
     try:
         yield

@@ -6,12 +6,12 @@ from typing import Any, Protocol
 import jax
 import jax.numpy as jnp
 
-from fnrl.core.observations import Observations, map_parts
-from fnrl.core.tasks import Solo, Task, Team, TeamObservation
 from fnrl.core.trees import select
 from fnrl.core.types import Key, Tree, float_dtype
 from fnrl.envs.base import Outcome, bounded
 from fnrl.errors import ConfigError
+from fnrl.spaces.observations import Observations, map_parts
+from fnrl.spaces.tasks import Solo, Task, Team, TeamObservation
 
 
 class JaxEnv(Protocol):

@@ -6,7 +6,6 @@ from typing import Any
 
 import gymnasium
 
-from fnrl.core.settings import import_module, reference_name, resolve, suggestion
 from fnrl.envs.builtin.cue import Cue
 from fnrl.envs.builtin.pendulum import Pendulum
 from fnrl.envs.builtin.spread import SimpleSpread
@@ -17,6 +16,8 @@ from fnrl.envs.suites.gymnax import Gymnax
 from fnrl.envs.suites.jaxmarl import JaxMARL
 from fnrl.envs.suites.playground import Playground
 from fnrl.errors import ConfigError, describe, missing_extra, require_extra
+from fnrl.settings.base import suggestion
+from fnrl.settings.user_code import import_module, reference_name, resolve
 
 Env = HostEnv | PackedJaxEnv
 

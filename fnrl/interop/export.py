@@ -14,14 +14,15 @@ import safetensors.numpy
 
 from fnrl.agents.build import build_agent, parse_settings
 from fnrl.agents.config import TeamConfig
-from fnrl.core.tasks import Solo, describe_space
 from fnrl.core.trees import named_leaves, take
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError, TrainingError, missing_extra
 from fnrl.interop import fnrl_policy
 from fnrl.interop.graph import trace
-from fnrl.runs.files import PARTIAL, write_atomically
 from fnrl.runs.policy import Policy, acting_settings, find_policy, load_policy, read_policy_file, saved_seeds
+from fnrl.spaces.stored import describe_space
+from fnrl.spaces.tasks import Solo
+from fnrl.storage.files import PARTIAL, write_atomically
 
 log = logging.getLogger("fnrl")
 Arrays = dict[str, Any]

@@ -12,16 +12,16 @@ import numpy as np
 
 from fnrl.config.sources import Source, load_config
 from fnrl.config.yaml_text import read_yaml
-from fnrl.core.tasks import Solo, Task
 from fnrl.core.trees import named_leaves, take
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError
 from fnrl.interop.torch_layers import LayerMap, links, params_of
 from fnrl.interop.torch_layouts import Layout, read_layout
 from fnrl.runs.api import Result
-from fnrl.runs.folder import read_summary
 from fnrl.runs.plan import Plan
 from fnrl.runs.record import Record
+from fnrl.spaces.tasks import Solo, Task
+from fnrl.storage.folder import read_summary
 
 log = logging.getLogger("fnrl")
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from fnrl.core.settings import Count, Natural, Reference, Settings, Sizes, setting
+from fnrl.settings.base import Count, Natural, Reference, Settings, Sizes, setting
 
 
 class NetworkConfig(Settings):

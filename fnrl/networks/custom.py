@@ -7,9 +7,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from fnrl.core.settings import resolve
 from fnrl.core.types import Array, Key, Tree, float_dtype
 from fnrl.errors import ConfigError, describe
+from fnrl.settings.user_code import resolve
 
 Pair = tuple[Callable[[Key], Tree], Callable[[Tree, Array], Array]]
 

@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 
 from fnrl.core.types import Array, Key, float_dtype
-from fnrl.networks import cpu_forms
+from fnrl.tuning import cpu_kernels
 
 Initializer = Callable[..., Array]
 
@@ -49,15 +49,15 @@ class Linear(nn.Module):
         kernel_init, bias_init = _initializers(self.scheme, x.shape[-1], self.width, self.head_gain)
         kernel = self.param("kernel", kernel_init, (x.shape[-1], self.width), float_dtype())
         bias = self.param("bias", bias_init, (self.width,), float_dtype())
-        if self.dtype is None and cpu_forms.suit(x):
-            return cpu_forms.product(x, kernel) + bias
+        if self.dtype is None and cpu_kernels.are_faster(x):
+            return cpu_kernels.product(x, kernel) + bias
         # One plain matrix product is the fastest form on CPU, but joining axes would undo their sharding.
         rows = x.reshape(-1, x.shape[-1]) if jax.sharding.get_abstract_mesh().empty else x
         return (product(rows, kernel, self.dtype) + bias).reshape(*x.shape[:-1], self.width)
 
 
 def activate(name: str, x: Array) -> Array:
-    return cpu_forms.relu(x) if name == "relu" and cpu_forms.suit(x) else getattr(nn, name)(x)
+    return cpu_kernels.relu(x) if name == "relu" and cpu_kernels.are_faster(x) else getattr(nn, name)(x)
 
 
 def layer_norm() -> nn.Module:

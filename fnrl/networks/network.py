@@ -11,11 +11,11 @@ import jax.numpy as jnp
 from fnrl.core.trees import take
 from fnrl.core.types import Array, Features, Key, Tree
 from fnrl.errors import ConfigError
-from fnrl.networks import cpu_forms
 from fnrl.networks.cells import Cell, memory_width
 from fnrl.networks.config import NetworkConfig
 from fnrl.networks.custom import custom_layers
 from fnrl.networks.layers import ImageEncoder, Linear, activate, layer_norm
+from fnrl.tuning import cpu_kernels
 
 _NARROW = 32  # features
 
@@ -212,7 +212,7 @@ def ensemble(network: Network, count: int) -> Network:
 
         def apply(params: Tree, view: View, action: Array | None = None) -> Array:
             vector, images = view.inputs.features
-            if images or vector.shape[-1] > _NARROW or not cpu_forms.suit(vector):
+            if images or vector.shape[-1] > _NARROW or not cpu_kernels.are_faster(vector):
                 return each(function)(params, view, action)
             members = len(jax.tree.leaves(params)[0])  # TD3's actor asks only the first
             copies = jax.tree.map(lambda x: jnp.broadcast_to(x, (members, *x.shape)), (view, action))

@@ -10,11 +10,11 @@ import numpy as np
 from gymnasium import spaces
 
 from fnrl.core.packing import Packer
-from fnrl.core.settings import Count, Settings, setting
-from fnrl.core.tasks import Solo, Task, Team
 from fnrl.core.trees import widen
 from fnrl.core.types import Array, Key, Transition, Tree, float_dtype
 from fnrl.errors import ConfigError
+from fnrl.settings.base import Count, Settings, setting
+from fnrl.spaces.tasks import Solo, Task, Team
 
 _SMALL_FIELD = 128  # entries
 

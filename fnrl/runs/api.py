@@ -15,12 +15,12 @@ from fnrl.envs.base import EVALUATION, HELD_OUT
 from fnrl.envs.make import make_env
 from fnrl.errors import ConfigError
 from fnrl.runs.evaluation import Evaluator
-from fnrl.runs.folder import read_summary
 from fnrl.runs.plan import Plan
 from fnrl.runs.policy import Policy, check_same_spaces, failed_seeds, find_policy, load_policy, saved_seeds
 from fnrl.runs.record import Record
 from fnrl.runs.session import Callback, Session
 from fnrl.runs.video import record_episode
+from fnrl.storage.folder import read_summary
 
 log = logging.getLogger("fnrl")
 

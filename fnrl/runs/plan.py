@@ -13,17 +13,17 @@ from fnrl.agents.build import build_agent
 from fnrl.config.schema import Config
 from fnrl.core.trees import byte_size
 from fnrl.envs.episodes import Episodes
-from fnrl.envs.inspection import as_mistake, try_one_step
+from fnrl.envs.inspection import as_config_error, try_one_step
 from fnrl.envs.jax_env import PackedJaxEnv
 from fnrl.envs.make import make_env
 from fnrl.envs.pool import make_pool
 from fnrl.errors import ConfigError, describe
 from fnrl.replay.ring import ReplayBuffer, example_transition
 from fnrl.replay.rollout import Rollout
-from fnrl.runs.metrics_log import check_metric_names
 from fnrl.runs.policy import check_loadable
-from fnrl.training import hosts
-from fnrl.training.driver import Driver, Member
+from fnrl.storage.metrics_log import check_metric_names
+from fnrl.training import distributed
+from fnrl.training.driver import Driver, RunSpec
 from fnrl.training.host_driver import HostDriver
 from fnrl.training.iteration import Iteration
 from fnrl.training.scan_driver import ScanDriver
@@ -48,7 +48,7 @@ def memory_limit() -> int:
 
 def _check_devices(config: Config) -> None:
     shards = config.train.data_parallel
-    if config.env.on_host and (shards > 1 or hosts.several()):
+    if config.env.on_host and (shards > 1 or distributed.is_multiprocess()):
         what = "`train.data_parallel`" if shards > 1 else "a job of several processes"
         raise ConfigError(f"{what} needs a JAX env, but the {config.env.suite} suite steps envs in Python")
     if shards == 1:
@@ -63,7 +63,7 @@ def _check_devices(config: Config) -> None:
             raise ConfigError(
                 f"`{key}` should be a multiple of `train.data_parallel`, {shards}, but is {size}"
             )
-    if hosts.several() and shards % jax.device_count():
+    if distributed.is_multiprocess() and shards % jax.device_count():
         raise ConfigError(
             f"`train.data_parallel` is {shards}, not a multiple of the job's {jax.device_count()} devices"
         )
@@ -117,7 +117,7 @@ class Plan:
             self._check_limits()
             if _own_code(config):
                 check_metric_names(self.iteration.metric_names)  # this traces the update
-        with as_mistake():
+        with as_config_error():
             try_one_step(self.env)
 
     @property
@@ -125,7 +125,7 @@ class Plan:
         """What one run's state takes."""
         return self.replay_bytes + byte_size(self.iteration.agent_shapes)
 
-    def make_driver(self, members: Sequence[Member]) -> Driver:
+    def make_driver(self, members: Sequence[RunSpec]) -> Driver:
         if isinstance(self.env, PackedJaxEnv):
             return ScanDriver(self.iteration, self.schedule, members, self.env)
         env = self.config.env

@@ -15,13 +15,13 @@ import safetensors.numpy
 from fnrl.agents.base import Agent
 from fnrl.agents.build import build_agent, parse_settings
 from fnrl.config.schema import Config
-from fnrl.core.settings import reference_name, resolve
-from fnrl.core.tasks import Solo, Task, describe_task, restore_task
 from fnrl.core.trees import from_named_leaves, named_leaves
 from fnrl.core.types import Key, Tree, float_dtype
 from fnrl.errors import ConfigError, check_format
-from fnrl.runs.files import write_atomically
-from fnrl.runs.folder import read_summary
+from fnrl.settings.user_code import reference_name, resolve
+from fnrl.spaces.tasks import Solo, Task, describe_task, restore_task
+from fnrl.storage.files import write_atomically
+from fnrl.storage.folder import read_summary
 
 FORMAT_VERSION = 1
 _TRAINING_CODE = ("optimizer", "actor_loss", "critic_loss", "critic")

@@ -8,15 +8,15 @@ import jax
 import numpy as np
 
 from fnrl.config.schema import Config
-from fnrl.core.tasks import Task
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError
-from fnrl.runs.checkpoints import Checkpoint
 from fnrl.runs.evaluation import Score
-from fnrl.runs.folder import RunFolder, read_summary
-from fnrl.runs.metrics_log import MetricsLog, Row
 from fnrl.runs.policy import policy_path, read_policy_file, save_policy, saved_seeds
-from fnrl.training import hosts
+from fnrl.spaces.tasks import Task
+from fnrl.storage.checkpoints import Checkpoint
+from fnrl.storage.folder import RunFolder, read_summary
+from fnrl.storage.metrics_log import MetricsLog, Row
+from fnrl.training import distributed
 
 
 def new_progress(config: Config) -> dict[str, Any]:
@@ -42,9 +42,9 @@ class Record:
         self.folder = RunFolder(path, config)
         self.log: MetricsLog | None = None
         try:
-            if hosts.is_leader():
+            if distributed.is_leader():
                 self.folder.checkpoints.finish_interrupted_save()
-            hosts.wait()
+            distributed.barrier()
             if not path.is_dir():
                 raise ConfigError(
                     f"process {jax.process_index()} cannot see {path}: all need one file system"
@@ -88,7 +88,7 @@ class Record:
         )
 
     def begin(self) -> None:
-        if not hosts.is_leader():
+        if not distributed.is_leader():
             return
         for run in self.progress["runs"]:  # the best policy may be from steps that came after the checkpoint
             with contextlib.suppress(ConfigError):
@@ -139,7 +139,7 @@ class Record:
         runs = [
             run | {"return": self._current_return(run), "failed": "error" in run} for run in progress["runs"]
         ]
-        if hosts.is_leader():
+        if distributed.is_leader():
             self.folder.write_summary(facts | {"runs": runs, "inexact_resumes": progress["inexact_resumes"]})
 
     def close(self) -> None:
@@ -159,5 +159,5 @@ class Record:
 
     def _save_policy(self, run: dict[str, Any], task: Task, params: Tree, best: bool) -> None:
         path = policy_path(self.path, run["seed"], best)
-        if hosts.is_leader():
+        if distributed.is_leader():
             save_policy(path, self.config, task, params, self.progress["step"], self._current_return(run))

@@ -13,22 +13,22 @@ from typing import Any
 import jax
 import numpy as np
 
-from fnrl.collector import collector_paused
 from fnrl.core.trees import take
 from fnrl.core.types import Tree
 from fnrl.errors import Diverged, TrainingError
 from fnrl.runs.evaluation import Evaluator
-from fnrl.runs.metrics_log import Row, summarize
 from fnrl.runs.plan import Plan
 from fnrl.runs.policy import Policy
 from fnrl.runs.progress import Progress
 from fnrl.runs.record import Record
 from fnrl.runs.signals import Interrupted, StopRequest
-from fnrl.runs.stored_state import arrays_of, join_runs, restore_state, stored_part, with_networks_of
-from fnrl.training import hosts
-from fnrl.training.compiling import release_memory
-from fnrl.training.driver import Member, only
+from fnrl.storage.metrics_log import Row, summarize
+from fnrl.storage.stored_state import arrays_of, join_runs, restore_state, stored_part, with_networks_of
+from fnrl.training import distributed
+from fnrl.training.driver import RunSpec, only
 from fnrl.training.iteration import FAULTS
+from fnrl.tuning.compiling import release_memory
+from fnrl.tuning.garbage import gc_paused
 
 log = logging.getLogger("fnrl")
 _CHUNK_SECONDS = 0.5
@@ -57,7 +57,7 @@ class Session:
         self, plan: Plan, records: Sequence[Record], callbacks: Sequence[Callback], shown: bool
     ) -> None:
         self.plan, self.config, self.records = plan, plan.config, records
-        self.callbacks, self.shown = callbacks, shown and hosts.is_leader()
+        self.callbacks, self.shown = callbacks, shown and distributed.is_leader()
         ends = accumulate((record.config.seeds for record in records), initial=0)
         self.spans = [slice(*pair) for pair in pairwise(ends)]
         self.runs = [(record, run) for record in records for run in record.progress["runs"]]
@@ -71,8 +71,8 @@ class Session:
 
     def run(self) -> None:
         self._clock = began = time.perf_counter()
-        members = [Member(run["seed"], r.config.agent.numbers()) for r, run in self.runs]
-        with collector_paused():
+        members = [RunSpec(run["seed"], r.config.agent.numbers()) for r, run in self.runs]
+        with gc_paused():
             self.driver = self.plan.make_driver(members)
         try:
             resuming = "iteration" in self.records[0].progress["arrays"]  # an import holds only networks
@@ -106,7 +106,7 @@ class Session:
         for record, span in zip(self.records, self.spans, strict=True):
             record.save_policies(self.plan.task, self._policies()[span])
             record.write_summary(status)
-        hosts.wait()
+        distributed.barrier()
         if status == "interrupted":
             log.warning("Saved at step %s. The same command goes on from there.", f"{self.step:,}")
 
@@ -117,7 +117,9 @@ class Session:
         """
         try:
             if not (
-                self._writing or hosts.several() or isinstance(error, Diverged | jax.errors.JaxRuntimeError)
+                self._writing
+                or distributed.is_multiprocess()
+                or isinstance(error, Diverged | jax.errors.JaxRuntimeError)
             ):
                 self._check_faults()
                 self._save()
@@ -139,7 +141,7 @@ class Session:
             if ((log_due or eval_due) and unreported) or (final and unscored and config.eval.episodes):
                 self._report(eval_due and config.eval.episodes > 0)
             progress.show(self.step, self._recent_return)
-            signal, stopped = hosts.highest(self.stop.signal or 0, self._stopped_by_callback)
+            signal, stopped = distributed.all_max(self.stop.signal or 0, self._stopped_by_callback)
             if final or stopped:
                 return "finished" if final else "stopped"
             if signal:
@@ -201,7 +203,7 @@ class Session:
     def _report(self, evaluate: bool) -> None:
         plan, episodes = self.plan, self.config.eval.episodes
         speed = (self.step - self._last_row[0]) / (time.perf_counter() - self._last_row[1])
-        policies = self._policies() if evaluate or self.callbacks or hosts.several() else []
+        policies = self._policies() if evaluate or self.callbacks or distributed.is_multiprocess() else []
         # Evaluation can be interrupted, so it comes before anything is written.
         scores = {
             i: self.evaluator.score(policies[i], run["seed"], episodes)
@@ -234,7 +236,7 @@ class Session:
         self._saved_step = None if self._saved_step == self.step else self._saved_step
         seeds = tuple(row["seed"] for row in rows.values())
         for index, row in rows.items():
-            for callback in self.callbacks if hosts.is_leader() else ():
+            for callback in self.callbacks if distributed.is_leader() else ():
                 policy = Policy(plan.task, plan.agent, policies[index], self._act)
                 self._stopped_by_callback |= bool(callback(Report(dict(row), policy, seeds)))
         self._last_row = (self.step, time.perf_counter())

@@ -12,11 +12,11 @@ from fnrl.config.schema import Config
 from fnrl.config.sources import Source, label, load_config
 from fnrl.errors import ConfigError, Diverged
 from fnrl.runs.api import Result
-from fnrl.runs.folder import read_summary
 from fnrl.runs.plan import Plan, memory_limit
 from fnrl.runs.record import Record
 from fnrl.runs.session import Session
-from fnrl.training import hosts
+from fnrl.storage.folder import read_summary
+from fnrl.training import distributed
 
 log = logging.getLogger("fnrl")
 _MOST_POINTS, _MOST_FOLDERS_AT_ONCE = 10_000, 64
@@ -77,7 +77,7 @@ def sweep(
     """
     if not 0 <= shard[0] < shard[1]:
         raise ConfigError(f"a shard is I/N with I from 0 to N - 1, but is {shard[0]}/{shard[1]}")
-    if hosts.several():
+    if distributed.is_multiprocess():
         raise ConfigError("a sweep runs in one process. Share it out among machines with `shard`.")
     folder = Path(out).expanduser()
     if (folder / "summary.json").exists():

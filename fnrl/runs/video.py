@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from fnrl.config.schema import Config
-from fnrl.core.settings import resolve
 from fnrl.envs.jax_env import PackedJaxEnv, SteppedJaxEnv
 from fnrl.envs.make import make_env
 from fnrl.errors import ConfigError, require_extra
 from fnrl.runs.evaluation import Evaluator
-from fnrl.runs.files import PARTIAL
 from fnrl.runs.policy import Policy
+from fnrl.settings.user_code import resolve
+from fnrl.storage.files import PARTIAL
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from fnrl.core.settings import Count, Natural, Real, Settings, setting
+from fnrl.settings.base import Count, Natural, Real, Settings, setting
 
 
 class TrainConfig(Settings):

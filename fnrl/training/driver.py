@@ -8,13 +8,13 @@ import jax
 import numpy as np
 
 from fnrl.core.types import Tree, float_dtype
-from fnrl.training.compiling import Program
 from fnrl.training.iteration import Iteration, RunState
 from fnrl.training.placement import Placement
 from fnrl.training.schedule import Schedule
+from fnrl.tuning.compiling import Program
 
 
-class Member(NamedTuple):
+class RunSpec(NamedTuple):
     """One run of a program: its seed, and its values of the traced settings."""
 
     seed: int
@@ -28,7 +28,7 @@ class Driver(ABC):
     start_program: Program
     programs: list[Program]
 
-    def __init__(self, iteration: Iteration, schedule: Schedule, members: Sequence[Member]) -> None:
+    def __init__(self, iteration: Iteration, schedule: Schedule, members: Sequence[RunSpec]) -> None:
         self.iteration, self.schedule, self.members = iteration, schedule, members
         self.placement = Placement(len(members), iteration.shards)
         self.done = 0  # iterations

@@ -15,10 +15,10 @@ from fnrl.core.trees import take
 from fnrl.core.types import Tree, float_dtype
 from fnrl.envs.base import Outcome
 from fnrl.envs.episodes import Episodes
-from fnrl.training.compiling import Program, compile_together
-from fnrl.training.driver import Driver, Member, given_fields
+from fnrl.training.driver import Driver, RunSpec, given_fields
 from fnrl.training.iteration import Iteration, RunState, purpose_keys
 from fnrl.training.schedule import Schedule
+from fnrl.tuning.compiling import Program, compile_together
 
 # Entries. Copying a leaf of this size costs less than passing it by itself.
 _SMALL_LEAF, _SMALL_ON_ACCELERATOR = 600, 2**18
@@ -67,7 +67,7 @@ class HostDriver(Driver):
     """The state stays packed between calls, and each call returns only the arrays that it changes."""
 
     def __init__(
-        self, iteration: Iteration, schedule: Schedule, members: Sequence[Member], episodes: Episodes
+        self, iteration: Iteration, schedule: Schedule, members: Sequence[RunSpec], episodes: Episodes
     ) -> None:
         super().__init__(iteration, schedule, members)
         self.episodes = episodes

@@ -13,18 +13,18 @@ import jax
 import jax.numpy as jnp
 
 from fnrl.agents.base import Agent
-from fnrl.core.tasks import Task
 from fnrl.core.trees import all_finite, select, widen, zero_where
 from fnrl.core.types import Array, Hyper, Key, Metrics, Transition, Tree, float_dtype
 from fnrl.envs.base import Outcome
 from fnrl.replay.ring import ReplayBuffer, RingState
 from fnrl.replay.rollout import Rollout
+from fnrl.spaces.tasks import Task
 
 INIT, ACT, SAMPLE, UPDATE, ENV, FIRST_RESET = range(6)
 FAULTS = (None, "the env's observation", "the env's reward", "the update's losses or gradients", "the action")
 
 
-class Tally(NamedTuple):
+class MetricSums(NamedTuple):
     """Sums since the last logged row. `episodes` holds their count, length, and each agent's return."""
 
     episodes: Array
@@ -46,7 +46,7 @@ class RunState(NamedTuple):
     action: Tree
     carry: Tree
     episode: Array
-    tally: Tally
+    tally: MetricSums
     keys: Array
     iteration: Array
     updates: Array
@@ -79,7 +79,7 @@ class Iteration:
     def start(self, keys: Array, numbers: Hyper, env: Tree, observation: Tree, random: bool) -> RunState:
         agent, zero = self.agent.init(key_for(keys, INIT), **numbers), jnp.zeros((), jnp.int32)
         episode = jnp.zeros((self.copies, 2 + len(self.task.names or [0])), float_dtype())
-        tally = Tally(episode[0], jnp.zeros(len(self.metric_names), float_dtype()), zero)
+        tally = MetricSums(episode[0], jnp.zeros(len(self.metric_names), float_dtype()), zero)
         carry, fault = self.agent.initial_carry(self.copies), jnp.zeros(2, jnp.int32)
         state = RunState(
             agent, self.buffer.init(), env, observation, None, carry, episode, tally, keys, zero, zero, fault

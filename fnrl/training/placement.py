@@ -9,7 +9,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from fnrl.core.trees import take
 from fnrl.core.types import Tree
-from fnrl.training import hosts
+from fnrl.training import distributed
 from fnrl.training.iteration import RunState
 
 # Equal in every run, and kept out of the vmap: with a batched predicate `cond` runs both branches,
@@ -36,7 +36,7 @@ class Placement:
         if shards > 1:
             used = max(count for count in range(1, len(devices) + 1) if shards % count == 0)
         else:  # no process can sit a program out
-            used = len(devices) if hosts.several() else -(-runs // self.per_device)
+            used = len(devices) if distributed.is_multiprocess() else -(-runs // self.per_device)
         self.devices, self.split = devices[:used], shards > 1 and used > 1
         self.slots = 1 if self.split else self.per_device * used
         self.mesh = Mesh(np.array(self.devices), ("devices",), axis_types=(AxisType.Auto,))
@@ -98,7 +98,7 @@ class Placement:
 
     def view(self, tree: Tree) -> Tree:
         """The runs' arrays in NumPy, from whichever process holds them. On CPU they may not be copies."""
-        tree = self._gather(tree) if hosts.several() else tree
+        tree = self._gather(tree) if distributed.is_multiprocess() else tree
         return jax.tree.map(lambda leaf: leaf[: self.runs], jax.device_get(tree))
 
     def shapes(self, tree: Tree, sharding: Any = None) -> Tree:

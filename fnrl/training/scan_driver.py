@@ -8,11 +8,11 @@ import numpy as np
 
 from fnrl.core.types import Array, Tree
 from fnrl.envs.jax_env import PackedJaxEnv
-from fnrl.training import hosts
-from fnrl.training.compiling import compile_together
-from fnrl.training.driver import Driver, Member, given_fields
+from fnrl.training import distributed
+from fnrl.training.driver import Driver, RunSpec, given_fields
 from fnrl.training.iteration import ENV, FIRST_RESET, Iteration, RunState, key_for, purpose_keys
 from fnrl.training.schedule import Schedule
+from fnrl.tuning.compiling import compile_together
 
 _LONGEST_CHUNK = 2048
 
@@ -21,7 +21,7 @@ class ScanDriver(Driver):
     state: RunState
 
     def __init__(
-        self, iteration: Iteration, schedule: Schedule, members: Sequence[Member], env: PackedJaxEnv
+        self, iteration: Iteration, schedule: Schedule, members: Sequence[RunSpec], env: PackedJaxEnv
     ) -> None:
         super().__init__(iteration, schedule, members)
 
@@ -66,7 +66,7 @@ class ScanDriver(Driver):
         orders = self._orders(min(until - self.done, _LONGEST_CHUNK))
         # A chunk cannot be interrupted, so it is sized by the speed of the one before.
         work = np.cumsum(orders[1 : orders[0, 0] + 1, 0] + 0.01)
-        (length,) = hosts.highest(max(int(np.searchsorted(work, self._work_per_second * seconds)), 1))
+        (length,) = distributed.all_max(max(int(np.searchsorted(work, self._work_per_second * seconds)), 1))
         orders[0, 0] = length
         began = time.perf_counter()
         self.state = self._chunk(self.state, self.placement.own(orders, self.placement.everywhere))
@@ -79,7 +79,7 @@ class ScanDriver(Driver):
         return self.placement.view(part(self.state))
 
     def to_save(self) -> RunState:
-        if not hosts.several():
+        if not distributed.is_multiprocess():
             return super().to_save()
         state = self.peek(lambda state: state._replace(replay=state.replay._replace(rows=None)))  # type: ignore[arg-type]
         return state._replace(replay=state.replay._replace(rows=self.state.replay.rows))

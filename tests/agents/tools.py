@@ -5,8 +5,8 @@ import jax.numpy as jnp
 
 from fnrl.agents.build import _make_learner, parse_settings
 from fnrl.agents.learner import Sight
-from fnrl.core.tasks import Solo
 from fnrl.networks.config import NetworkConfig
+from fnrl.spaces.tasks import Solo
 
 KEY = jax.random.key(0)
 

@@ -9,7 +9,7 @@ import fnrl
 from fnrl.analysis import statistics
 from fnrl.cli import main
 from fnrl.config.sources import load_config
-from fnrl.runs.folder import RunFolder
+from fnrl.storage.folder import RunFolder
 
 
 def write_run(path, finals, task="Pendulum-v1", status="finished", gamma=0.99, overrides=None):

@@ -6,11 +6,13 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fnrl import ConfigError
-from fnrl.core import distributions, losses, normalizer
-from fnrl.core.actions import actions_of
-from fnrl.core.observations import Observations
+from fnrl.agents.parts import distributions
+from fnrl.core import losses, normalizer
 from fnrl.core.returns import advantages, n_step_returns
-from fnrl.core.tasks import Team, describe_space, restore_space
+from fnrl.spaces.actions import actions_of
+from fnrl.spaces.observations import Observations
+from fnrl.spaces.stored import describe_space, restore_space
+from fnrl.spaces.tasks import Team
 
 
 def column(*values, dtype=float):

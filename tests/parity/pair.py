@@ -10,9 +10,9 @@ import torch
 import fnrl
 from fnrl import testing
 from fnrl.agents.build import parse_settings
-from fnrl.core.tasks import Team
 from fnrl.core.trees import take
 from fnrl.networks.config import NetworkConfig
+from fnrl.spaces.tasks import Team
 from tests.batches import batch_for
 from tests.parity.reference import on_policy, sequences, single
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import fnrl
-from fnrl.runs.checkpoints import Checkpoints
+from fnrl.storage.checkpoints import Checkpoints
 from tests.marks import slow_unless
 from tests.running import assert_same_state, replay, rows, saved, tiny, train
 from tests.toy_envs import Walk
@@ -138,7 +138,7 @@ def test_a_full_disk_leaves_the_last_good_checkpoint_whole(run, unbroken, monkey
     def full(path):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("fnrl.runs.checkpoints.sync", full)
+    monkeypatch.setattr("fnrl.storage.checkpoints.sync", full)
     with pytest.raises(fnrl.TrainingError, match="No space left"):
         train(tiny(), {"train.steps": 100, "train.keep_checkpoints": 1})
     assert sorted(path.name for path in (run / "checkpoints").iterdir()) == ["60", "80"]

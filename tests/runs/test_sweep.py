@@ -10,7 +10,7 @@ import pytest
 import fnrl
 from fnrl.cli import main
 from fnrl.config.yaml_text import dump_yaml
-from fnrl.training import compiling
+from fnrl.tuning import compiling
 from tests.running import ROOT, saved, tiny, train
 
 PENDULUM = {"suite": "builtin", "id": "Pendulum-v1"}

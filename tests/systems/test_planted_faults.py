@@ -57,7 +57,7 @@ FAULTS = {
         "test_4_sac.py::test_the_mean_action_climbs_q_to_its_peak",
     ),
     "4: an epsilon in the tanh correction": (
-        "core/distributions.py",
+        "agents/parts/distributions.py",
         "2 * (math.log(2) - pre_tanh - jax.nn.softplus(-2 * pre_tanh))",
         "jnp.log(1 - jnp.tanh(pre_tanh) ** 2 + 1e-6)",
         "test_4_sac.py::test_the_tanh_correction_has_no_epsilon",
@@ -69,7 +69,7 @@ FAULTS = {
         "test_5_recurrent_ddpg.py::test_the_gradient_reaches_the_cues_step_but_not_an_earlier_episode",
     ),
     "5: actions are clipped to low[0], high[0] and never rescaled": (
-        "core/actions.py",
+        "spaces/actions.py",
         "return scaled.reshape(",
         "return jnp.clip(action, low[0], high[0]).reshape(",
         "test_5_recurrent_ddpg.py::test_every_dimension_reaches_both_of_its_own_bounds",

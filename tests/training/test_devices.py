@@ -30,9 +30,9 @@ ONE_UPDATE = {"data_parallel": 2, "steps": 24, "warmup": 20, "updates_per_step":
 PROGRAM_TEXT = """
 from fnrl.config.sources import load_config
 from fnrl.runs.plan import Plan
-from fnrl.training.driver import Member
+from fnrl.training.driver import RunSpec
 config = load_config("c.yaml")
-driver = Plan(config).make_driver([Member(0, config.agent.numbers())])
+driver = Plan(config).make_driver([RunSpec(0, config.agent.numbers())])
 driver.compile(fresh=False)
 print(driver._chunk.as_text())
 """

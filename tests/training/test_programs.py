@@ -10,7 +10,7 @@ import pytest
 from fnrl.config.sources import load_config
 from fnrl.core.trees import take
 from fnrl.runs.plan import Plan
-from fnrl.training.driver import Member
+from fnrl.training.driver import RunSpec
 from tests.running import tiny
 
 PENDULUM = {"suite": "builtin", "id": "Pendulum-v1"}
@@ -19,7 +19,7 @@ SPREAD = {"suite": "builtin", "id": "simple_spread-v4"}
 
 def driver_for(config, overrides=None):
     config = load_config(config, overrides)
-    return Plan(config).make_driver([Member(seed, config.agent.numbers()) for seed in config.run_seeds])
+    return Plan(config).make_driver([RunSpec(seed, config.agent.numbers()) for seed in config.run_seeds])
 
 
 def lowered(driver):

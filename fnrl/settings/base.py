@@ -1,16 +1,14 @@
 """The base class and field types of every group of settings."""
 
 import difflib
-import importlib
-import os
-import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 import pydantic
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
 
 from fnrl.errors import ConfigError
+from fnrl.settings.user_code import reference_name
 
 TRACED = "traced"  # marks a number that is a leaf of the state, so changing it compiles nothing
 
@@ -51,13 +49,6 @@ def _reference(value: Any) -> Any:
     raise ValueError("should be written `module:callable`")
 
 
-def reference_name(target: str | Callable[..., Any]) -> str:
-    if isinstance(target, str):
-        return target
-    named = target if hasattr(target, "__qualname__") else type(target)
-    return f"{named.__module__}:{named.__qualname__}"
-
-
 Real = Annotated[float, BeforeValidator(_number)]
 Whole = Annotated[int, BeforeValidator(_number)]
 Positive = Annotated[Real, Field(gt=0)]
@@ -72,32 +63,6 @@ Reference = Annotated[Any, PlainValidator(_reference), PlainSerializer(reference
 
 def setting(default: Any, description: str) -> Any:
     return Field(default=default, description=description)
-
-
-def import_module(name: str, key: str) -> Any:
-    """Import a user's module, which may lie in the working directory."""
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    importlib.invalidate_caches()
-    try:
-        return importlib.import_module(name)
-    except Exception as error:
-        raise ConfigError(f"{key}: cannot import `{name}`: {type(error).__name__}: {error}") from error
-
-
-def resolve(target: Any, key: str) -> Callable[..., Any]:
-    """The callable that a `module:callable` setting names."""
-    if callable(target):
-        return target
-    module, _, attributes = target.partition(":")
-    found = import_module(module, key)
-    for attribute in attributes.split("."):
-        if not hasattr(found, attribute):
-            raise ConfigError(f"{key}: `{module}` has no `{attributes}`")
-        found = getattr(found, attribute)
-    if not callable(found):
-        raise ConfigError(f"{key}: `{target}` is not callable")
-    return found
 
 
 def suggestion(word: Any, choices: Any, prefix: str = "") -> str:

@@ -14,7 +14,7 @@ from fnrl.core.types import Tree
 from fnrl.errors import ConfigError
 from fnrl.replay.ring import ReplayBuffer
 from fnrl.replay.rollout import Rollout
-from fnrl.runs.checkpoints import Checkpoints
+from fnrl.storage.checkpoints import Checkpoints
 from fnrl.training.iteration import RunState
 
 _ROWS = "replay.rows."

@@ -13,9 +13,9 @@ from fnrl.config.schema import Config
 from fnrl.config.sources import load_config
 from fnrl.config.yaml_text import dump_yaml
 from fnrl.errors import ConfigError, check_format
-from fnrl.runs.checkpoints import Checkpoints
-from fnrl.runs.files import PARTIAL, read_json, to_json, write_atomically
-from fnrl.training import hosts
+from fnrl.storage.checkpoints import Checkpoints
+from fnrl.storage.files import PARTIAL, read_json, to_json, write_atomically
+from fnrl.training import distributed
 
 FORMAT, FORMAT_VERSION = "fnrl-run", 1
 _LOCK = ".lock"
@@ -54,7 +54,7 @@ class RunFolder:
     def __init__(self, path: Path, config: Config) -> None:
         self.path, self.config, self.checkpoints = path, config, Checkpoints(path)
         self._commit, self._lock = _git_commit(), filelock.FileLock(path / _LOCK)
-        if not hosts.is_leader():
+        if not distributed.is_leader():
             return
         try:
             self._refuse_foreign()

@@ -6,15 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import log_ndtr
 
+from fnrl.core.losses import clamp
 from fnrl.core.types import Array
 
 LOG_STD_RANGE = (-20.0, 2.0)
 _LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
-
-
-def clamp(values: Array, low: Array | float, high: Array | float) -> Array:
-    """`jnp.clip`, but with torch's gradient of 1 exactly on a bound."""
-    return jnp.where(values < low, low, jnp.where(values > high, high, values))
 
 
 def log_tanh_slope(pre_tanh: Array) -> Array:

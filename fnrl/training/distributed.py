@@ -5,7 +5,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 
-def several() -> bool:
+def is_multiprocess() -> bool:
     return jax.process_count() > 1
 
 
@@ -14,12 +14,12 @@ def is_leader() -> bool:
     return jax.process_index() == 0
 
 
-def highest(*values: int) -> list[int]:
+def all_max(*values: int) -> list[int]:
     """Of each value, over all processes. Every process must call it, so it also waits for them."""
-    if not several():
+    if not is_multiprocess():
         return list(values)
     return multihost_utils.process_allgather(np.array(values, np.int32)).max(0).tolist()
 
 
-def wait() -> None:
-    highest(0)
+def barrier() -> None:
+    all_max(0)

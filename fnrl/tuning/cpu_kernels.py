@@ -7,7 +7,7 @@ from jax.lax import dot_general, optimization_barrier
 from fnrl.core.types import Array
 
 
-def suit(x: Array) -> bool:
+def are_faster(x: Array) -> bool:
     """They pay on a plain batch of rows. On sequences they were slower."""
     return x.ndim == 2 and jax.default_backend() == "cpu"
 

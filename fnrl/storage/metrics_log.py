@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from fnrl.errors import ConfigError
-from fnrl.runs.files import to_json
-from fnrl.training.iteration import Tally
+from fnrl.storage.files import to_json
+from fnrl.training.iteration import MetricSums
 
 Row = dict[str, Any]
 _OWN_KEYS = ("step", "seed", "updates", "seconds", "steps_per_second", "episodes")
@@ -19,7 +19,7 @@ def check_metric_names(names: Sequence[str]) -> None:
             raise ConfigError(f"the agent's update returns a metric named `{name}`, which the trainer logs")
 
 
-def summarize(tally: Tally, metric_names: Sequence[str], agents: Sequence[str]) -> Row:
+def summarize(tally: MetricSums, metric_names: Sequence[str], agents: Sequence[str]) -> Row:
     """One run's means since its last row."""
     row: Row = {}
     count, length, *returns = tally.episodes.tolist()

@@ -8,19 +8,10 @@ import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 
-from fnrl.core.settings import (
-    TRACED,
-    Count,
-    Fraction,
-    NonNegative,
-    Positive,
-    Reference,
-    Settings,
-    resolve,
-    setting,
-)
 from fnrl.core.types import Array, Hyper, Tree, float_dtype
 from fnrl.errors import ConfigError
+from fnrl.settings.base import TRACED, Count, Fraction, NonNegative, Positive, Reference, Settings, setting
+from fnrl.settings.user_code import resolve
 
 _SMALL_LEAF = 2048  # entries. It decides how moments are stored, so it is part of the format.
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from fnrl.errors import ConfigError, TrainingError, check_format
-from fnrl.runs.files import PARTIAL, read_json, sync, to_json
-from fnrl.training import hosts
+from fnrl.storage.files import PARTIAL, read_json, sync, to_json
+from fnrl.training import distributed
 
 FORMAT_VERSION = 1
 log = logging.getLogger("fnrl")
@@ -77,15 +77,15 @@ class Checkpoints:
         progress = progress | {"arrays": sorted(arrays)}
         partial, final = self.folder / f"{step}{PARTIAL}", self.folder / str(step)
         try:
-            if hosts.is_leader():
+            if distributed.is_leader():
                 self.clear_leftovers()
                 partial.mkdir(parents=True)
-            hosts.wait()
+            distributed.barrier()
             # Orbax finds its database's parts by globbing, and silently finds none under such a path.
             one_database = not glob.has_magic(str(partial.resolve()))
             with ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_ocdbt=one_database)) as checkpointer:
                 checkpointer.save(partial.resolve() / "arrays", arrays)
-            if not hosts.is_leader():
+            if not distributed.is_leader():
                 return
             for note in partial.glob("arrays/commit_success.txt"):
                 note.write_bytes(b"")  # it holds the absolute path, and folders get shared

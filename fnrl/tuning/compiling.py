@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from fnrl.collector import collector_paused
+from fnrl.tuning.garbage import gc_paused
 
 Program = tuple[Any, tuple[Any, ...]]  # a jitted function, and the shapes of its arguments
 
@@ -52,7 +52,7 @@ def compile_together(
     if jax.config.values["jax_disable_jit"]:
         return start and start[0], [function for function, _ in programs]
     options = {"xla_gpu_deterministic_ops": True} if deterministic else {}
-    with collector_paused(), ThreadPoolExecutor() as threads:
+    with gc_paused(), ThreadPoolExecutor() as threads:
         compiling = [
             threads.submit(_compile, call.lower(*shapes), options, once=False) for call, shapes in programs
         ]

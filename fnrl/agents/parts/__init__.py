@@ -1,0 +1,1 @@
+"""What an algorithm is given to work with. Each part is chosen once, in `agents/build.py`."""

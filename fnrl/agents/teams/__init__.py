@@ -1,0 +1,1 @@
+"""A team of agents, as a combinator over any algorithm."""

@@ -1,0 +1,1 @@
+"""The base of the config classes, and loading the code that a config names."""

@@ -1,0 +1,1 @@
+"""Observation and action spaces, a team's tasks, and their stored form."""

@@ -1,0 +1,1 @@
+"""Everything on disk: the run folder, checkpoints, policy files, logs and migrations."""
