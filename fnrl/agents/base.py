@@ -2,21 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, NoReturn, Protocol
 
-import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from fnrl.agents.config import AgentConfig
-from fnrl.agents.parts.optimizer import optimizer_step
-from fnrl.core.normalizer import Normalizer, init_normalizer, normalize, update_normalizer
 from fnrl.core.trees import zero_where
-from fnrl.core.types import Array, Features, Hyper, Metrics, Tree, float_dtype
+from fnrl.core.types import Array, Hyper, Key, Metrics, Transition, Tree, float_dtype
 from fnrl.errors import ConfigError
 from fnrl.settings.base import suggestion
-from fnrl.spaces.observations import Observations
 
-Carry = dict[str, Any]
+Carry = dict[str, Tree]
 
 
 class AgentState(NamedTuple):
@@ -35,12 +32,75 @@ class AgentState(NamedTuple):
     critic_optimizer: Tree = None
     alpha_optimizer: Tree = None
     normalizer: Tree = None
-    hyper: Any = None
-    updates: Any = None
+    hyper: Hyper = None  # type: ignore[assignment]  # only a user's own agent may leave these two out
+    updates: Array = None  # type: ignore[assignment]
 
 
-NETWORKS = AgentState._fields[:5]
-LEARNED = AgentState._fields[:8]
+NETWORKS = ("actor", "critic", "target_actor", "target_critic", "log_alpha")
+LEARNED = (*NETWORKS, "actor_optimizer", "critic_optimizer", "alpha_optimizer")
+
+
+class InitFn(Protocol):
+    def __call__(self, key: Key, **numbers: ArrayLike) -> Tree:
+        """The first state. `numbers` replace numeric settings, and may be traced: `vmap` them for a sweep."""
+
+
+class ActFn(Protocol):
+    def __call__(
+        self,
+        state: Tree,
+        observation: Tree,
+        carry: Tree,
+        key: Key | None = None,
+        *,
+        reward: Tree = None,
+        random: ArrayLike = False,
+    ) -> tuple[Tree, Tree]:
+        """The env's action and the new carry, for any leading batch axes.
+
+        Without a key the action is deterministic. With a key and `random` it is uniform.
+        """
+
+
+class UpdateFn(Protocol):
+    def __call__(
+        self,
+        state: Tree,
+        batch: Transition,
+        key: Key | None = None,
+        *,
+        noise: Tree = None,
+        weight: ArrayLike | None = None,
+    ) -> tuple[Tree, Metrics]:
+        """The new state and its metrics. `batch` holds `[B]` rows, or `[window, B]` if there is a `window`.
+
+        `weight` (`[B]`) scales each sample in the critics' loss. The metrics then include `td_error`, `[B]`.
+        """
+
+
+class InitialCarryFn(Protocol):
+    def __call__(self, *batch: int, critics: bool = False) -> Tree:
+        """Memory, previous action and correlated noise. With `critics`, also the memory that `q` reads."""
+
+
+class QFn(Protocol):
+    def __call__(
+        self, state: Tree, observation: Tree, action: Tree, *, carry: Tree = None, reward: Tree = None
+    ) -> Tree:
+        """Each critic's expected return, `[critics, ...]`, in the env's reward units."""
+
+
+class ValueFn(Protocol):
+    def __call__(self, state: Tree, observation: Tree) -> Tree:
+        """PPO's expected return, in the env's reward units."""
+
+
+def _no_q(*arguments: object, **keywords: object) -> NoReturn:
+    raise ConfigError("this agent has no Q function. PPO has `agent.value`")
+
+
+def _no_value(*arguments: object, **keywords: object) -> NoReturn:
+    raise ConfigError("this agent has no value function. Off-policy agents have `agent.q`")
 
 
 @dataclass(frozen=True)
@@ -48,13 +108,9 @@ class Agent:
     """Pure functions, for your own `jit`, `vmap` and `scan`. None changes or consumes an argument.
 
     init(key, **numbers) -> state
-        `numbers` replace numeric settings, and may be traced: `vmap` over them for a sweep.
     act(state, observation, carry, key=None, *, reward=None, random=False) -> (action, carry)
-        Any leading batch axes. Without a key it is deterministic. `random` draws a uniform action.
     update(state, batch, key) -> (state, metrics)
-        `batch` is a `Transition` of `[B]` rows, or of `[window, B]` when `window` is not `None`.
     initial_carry(*batch) -> carry
-        Memory, previous action and correlated noise; empty when the agent has none of them.
     reset_carry(carry, done) -> carry
         Starts the carry anew where an episode has ended.
     observe(state, observation) -> state
@@ -63,74 +119,32 @@ class Agent:
         The random numbers of `update(state, batch, key)`, which equals `update(state, batch, noise=noise)`.
     policy_state(state) -> state
         The part of the state that `act` reads.
+    q(state, observation, action) -> [critics, ...]
+    value(state, observation) -> [...]
     """
 
-    init: Callable[..., Any]
-    act: Callable[..., tuple[Any, Any]]
-    update: Callable[..., tuple[Any, Metrics]]
+    init: InitFn
+    act: ActFn
+    update: UpdateFn
     _: KW_ONLY
-    initial_carry: Callable[..., Any] = lambda *batch: {}
-    reset_carry: Callable[[Any, Any], Any] = zero_where
-    observe: Callable[[Any, Any], Any] = lambda state, observation: state
-    draw_noise: Callable[[Any, Any], Any] = lambda key, batch: None
-    policy_state: Callable[[Any], Any] = lambda state: state
+    initial_carry: InitialCarryFn = lambda *batch, critics=False: {}
+    reset_carry: Callable[[Tree, Tree], Tree] = zero_where
+    observe: Callable[[Tree, Tree], Tree] = lambda state, observation: state
+    draw_noise: Callable[[Key, Transition], Tree] = lambda key, batch: None
+    policy_state: Callable[[Tree], Tree] = lambda state: state
     window: int | None = None
+    q: QFn = _no_q
+    value: ValueFn = _no_value
 
 
 def acting_part(state: AgentState) -> AgentState:
     return AgentState(actor=state.actor, normalizer=state.normalizer, hyper=state.hyper)
 
 
-def init_hyper(config: AgentConfig, numbers: dict[str, Any]) -> Hyper:
-    defaults, known = config.numbers(), (*config.traced(), *config.extra)
+def init_hyper(config: AgentConfig, numbers: dict[str, ArrayLike]) -> Hyper:
+    """The traced hyperparameters: the config's, but for those in `numbers`."""
+    known = (*config.traced(), *config.extra)
     for name in numbers:
         if name not in known:
             raise ConfigError(f"`{name}` is not a numeric setting in use.{suggestion(name, known)}")
-    return {name: jnp.array(value, float_dtype()) for name, value in (defaults | numbers).items()}
-
-
-def step_network(config: AgentConfig, role: str, state: AgentState, grads: Tree) -> tuple[AgentState, Array]:
-    """Apply `grads` to the `actor`, `critic` or `alpha`. Also returns their norm."""
-    field, optimizer = "log_alpha" if role == "alpha" else role, f"{role}_optimizer"
-    params, moments, norm = optimizer_step(
-        config, role, state.hyper, state.updates, getattr(state, field), grads, getattr(state, optimizer)
-    )
-    return state._replace(**{field: params, optimizer: moments}), norm
-
-
-def descend(
-    config: AgentConfig, role: str, state: AgentState, loss: Callable[[Tree], tuple[Array, Metrics]]
-) -> tuple[AgentState, Metrics]:
-    """One optimiser step. `loss` is a function of that one network, so no other can move."""
-    (value, metrics), grads = jax.value_and_grad(loss, has_aux=True)(getattr(state, role))
-    state, norm = step_network(config, role, state, grads)
-    return state, {f"{role}_loss": value, f"{role}_grad_norm": norm, **metrics}
-
-
-class Perception(NamedTuple):
-    """From stored observations to network features. `agents` is the length of a last batch axis."""
-
-    observations: Observations
-    normalized: bool
-    agents: int = 1
-
-    def init(self) -> Normalizer | None:
-        size = self.agents * len(self.observations.continuous)
-        return init_normalizer(size) if self.normalized and size else None
-
-    def observe(self, normalizer: Normalizer | None, observation: Tree, present: Any = None) -> Any:
-        if normalizer is None:
-            return None
-        vector = self.observations.features(observation).vector
-        weight = None if present is None else jnp.broadcast_to(present[..., None], vector.shape)
-        return update_normalizer(normalizer, self._rows(vector), weight)
-
-    def features(self, normalizer: Normalizer | None, observation: Tree) -> Features:
-        features = self.observations.features(observation)
-        if normalizer is None:
-            return features
-        scaled = normalize(normalizer, self._rows(features.vector)).reshape(features.vector.shape)
-        return features._replace(vector=jnp.where(self.observations.continuous, scaled, features.vector))
-
-    def _rows(self, vector: Array) -> Array:
-        return vector.reshape(-1, self.agents * vector.shape[-1])
+    return {name: jnp.array(value, float_dtype()) for name, value in (config.numbers() | numbers).items()}

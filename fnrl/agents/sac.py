@@ -1,126 +1,109 @@
-"""Soft actor-critic (Haarnoja et al., 2018), and its form for discrete actions (Christodoulou, 2019)."""
+"""Soft actor-critic for Box actions (Haarnoja et al., 2018, "Soft Actor-Critic Algorithms and Applications").
 
-import math
-from typing import Any
+Shapes: `K` counts critics and `A` action dimensions. `...` is `[B]`, or `[T, B]` with memory.
+Parts: the policy is `squashed_gaussian` (parts/distributions.py), the critics' head is `scalar_head`
+(parts/critic_heads.py), and `batch.discount` is `gamma * (1 - terminated)` (parts/windows.py).
+"""
 
-import jax
-import jax.numpy as jnp
-
-from fnrl.agents.base import AgentState, Carry, descend, step_network
+from fnrl.agents.algorithm import Algorithm
+from fnrl.agents.base import AgentState
 from fnrl.agents.config import SACConfig
-from fnrl.agents.experience import Experience, Noise
-from fnrl.agents.learner import Learner
-from fnrl.agents.loss_terms import own_loss
-from fnrl.agents.parts.distributions import categorical_entropy, one_hot_argmax, squashed_gaussian
-from fnrl.agents.parts.optimizer import init_optimizer
-from fnrl.core import losses
+from fnrl.agents.parts.assembly import InputShapes, Parts, copy_of, init_networks, initial_state, off_policy_parts
+from fnrl.agents.parts.batch import Batch
+from fnrl.agents.parts.distributions import jittered, squashed_gaussian
+from fnrl.agents.parts.exploration import sampling
+from fnrl.agents.parts.noise import Noise
+from fnrl.agents.parts.steps import LossInfo, move_targets, regression_info, step_actor, step_critic
+from fnrl.agents.parts.temperature import init_temperature, step_temperature, temperature
+from fnrl.core.losses import lowest, mean_of_each, weighted_mean
 from fnrl.core.types import Array, Hyper, Key, Metrics, Tree
-from fnrl.networks.network import View
+from fnrl.networks.config import NetworkConfig
+from fnrl.networks.inputs import NetworkInputs
+from fnrl.spaces.actions import BoxActions
 
 
-class SAC(Learner[SACConfig]):
-    def learn(self, state: AgentState, batch: Experience, noise: Noise) -> tuple[AgentState, Metrics]:
-        alpha = self.alpha(state)
-        next_action, log_prob = self.sample(self.actor.next(state.actor, batch.actor), noise.target)
-        next_q = self.q_next(state.target_critic, batch, next_action)
-        state, critic_metrics = self.step_critic(state, batch, self.value(next_q, log_prob, alpha))
+def critic_loss(
+    critic: Tree, parts: Parts[SACConfig], state: AgentState, batch: Batch, noise: Noise, key: Key | None
+) -> tuple[Array, LossInfo]:
+    """Equations 3 and 5, with the lowest of the target critics Q':
 
-        def actor_loss(actor: Tree) -> tuple[Array, Metrics]:
-            output = self.actor_now(actor, batch.actor)
-            action, log_prob = self.sample(output, noise.actor)
-            q, weight = self.q_now(state.critic, batch, action), batch.returns.weight
-            each = self.output_penalty(state.hyper, output) - self.value(q, log_prob, alpha)
-            terms = self.terms(state, batch, losses.weighted_mean(each, weight), actor, state.critic)
-            metrics = {"entropy": losses.weighted_mean(self.entropy(log_prob), weight)}
-            return own_loss(
-                self.config, "actor", terms._replace(q=q, action=action, log_prob=log_prob), metrics
-            )
+        a' ~ pi(. | s')
+        y = r + gamma * (1 - d) * (min_k Q'_k(s', a') - alpha * log pi(a' | s'))
+        loss = sum_k mean (Q_k(s, a) - y)^2
 
-        state, actor_metrics = descend(self.config, "actor", state, actor_loss)
-        metrics = critic_metrics | actor_metrics | {"alpha": alpha}
+    The paper halves each square, which is `agent.critic_loss_weight=0.5`.
+    """
+    alpha = temperature(parts.config, state)
+    next_output = parts.actor.next(state.actor, batch.actor_inputs)
+    next_action, next_log_prob = parts.policy.sample(next_output, noise.target, state.hyper)  # [..., A], [...]
+    next_q = parts.critic.next(state.target_critic, batch.critic_inputs, next_action)  # [K, ..., 1]
+    target = parts.head.target(next_q, batch.reward, batch.discount, -alpha * next_log_prob)  # y: [...]
 
-        if state.log_alpha is not None:
-            target = state.hyper.get("target_entropy", self.default_target_entropy())
-            metrics["alpha_loss"], gradient = jax.value_and_grad(losses.temperature_loss)(
-                state.log_alpha, metrics["entropy"], target
-            )
-            if batch.returns.weight is not None:  # an agent that is absent from every row has no entropy
-                gradient *= batch.returns.weight.max()
-            state, _ = step_network(self.config, "alpha", state, gradient)
-        return self.move_targets(state), metrics
-
-    def sample(self, output: Array, noise: Array) -> tuple[Array, Array]:
-        """An action and its log-probability, in normalised units."""
-        mean, log_std = jnp.split(output, 2, -1)
-        action, log_prob = squashed_gaussian(mean, log_std, noise, self.config.tanh_epsilon)
-        return action, self.actions.mask_fixed(log_prob).sum(-1)
-
-    def value(self, q: Array, log_prob: Array, alpha: Array) -> Array:
-        return losses.soft_value(q, log_prob, alpha)
-
-    def entropy(self, log_prob: Array) -> Array:
-        return -log_prob
-
-    def default_target_entropy(self) -> float:
-        return -float(self.actions.free.sum())
-
-    def alpha(self, state: AgentState) -> Array:
-        return state.hyper["alpha"] if state.log_alpha is None else jnp.exp(state.log_alpha)
-
-    def actor_outputs(self) -> int:
-        return 2 * self.actions.size
-
-    def target_action(self, state: AgentState, view: View, noise: Array) -> Array:
-        return self.sample(self.actor.next(state.actor, view), noise)[0]
-
-    def current_action(self, state: AgentState, view: View, noise: Array) -> Array:
-        return self.sample(self.actor_now(state.actor, view), noise)[0]
-
-    def explore(self, hyper: Hyper, output: Array, carry: Carry, noise: Any) -> tuple[Array, Carry]:
-        if noise is None:
-            noise = jnp.zeros_like(output[..., : self.actions.size])
-        return self.sample(output, noise)[0], carry
-
-    def init(self, key: Key, hyper: Hyper) -> AgentState:
-        state = super().init(key, hyper)
-        if not self.config.tune_alpha or self.config.deterministic:
-            return state
-        log_alpha = jnp.log(hyper["alpha"])
-        return state._replace(
-            log_alpha=log_alpha, alpha_optimizer=init_optimizer(self.config, "alpha", log_alpha)
-        )
+    q, statistics = parts.critic.train(critic, batch.critic_inputs, key)  # at the stored action: [K, ..., 1]
+    each_loss = mean_of_each(parts.head.loss(q, target), batch.weight)  # [K]
+    loss = state.hyper["critic_loss_weight"] * each_loss.sum()
+    return loss, regression_info(batch, parts.head.value(q), target, each_loss, statistics)
 
 
-class DiscreteSAC(SAC):
-    """Critics give a value for every action, so expectations over the agent's own are exact."""
+def actor_loss(
+    actor: Tree, parts: Parts[SACConfig], state: AgentState, batch: Batch, noise: Noise, key: Key | None
+) -> tuple[Array, LossInfo]:
+    """Equation 9. The action is reparameterised, so the gradient reaches the actor through Q:
 
-    critic_lists_actions = True
+        a = tanh(mean(s) + std(s) * noise)
+        loss = mean (alpha * log pi(a | s) - min_k Q_k(s, a))
 
-    def sample(self, output: Array, noise: Array) -> tuple[Array, Array]:
-        """A one-hot sample, which only acting and other agents use, and every action's log-probability."""
-        return one_hot_argmax(output + noise), jax.nn.log_softmax(output)
+    The paper has no penalty on the actor's output, and its weight is 0 by default.
+    """
+    alpha = temperature(parts.config, state)
+    output, statistics = parts.actor.train(actor, batch.actor_inputs, key)
+    action, log_prob = parts.policy.sample(output, noise.actor, state.hyper)  # [..., A], [...]
+    q = parts.head.value(parts.critic.now(state.critic, batch.critic_inputs, action))  # [K, ...]
 
-    def value(self, q: Array, log_prob: Array, alpha: Array) -> Array:
-        return losses.expected_soft_value(q, log_prob, alpha)
-
-    def entropy(self, log_prob: Array) -> Array:
-        return categorical_entropy(log_prob)
-
-    def default_target_entropy(self) -> float:
-        return 0.5 * math.log(self.actions.size)
-
-    def actor_outputs(self) -> int:
-        return self.actions.size
+    penalty = state.hyper["pre_tanh_penalty"] * parts.policy.penalty(output)
+    loss = weighted_mean(alpha * log_prob - lowest(q) + penalty, batch.mask)
+    metrics = {"entropy": weighted_mean(-log_prob, batch.mask)}
+    return loss, LossInfo(metrics, statistics, q=q, action=action, log_prob=log_prob)
 
 
-class DeterministicSAC(SAC):
-    """SAC's ablation: a tanh actor with a little clipped noise, and no entropy term."""
+def update(
+    parts: Parts[SACConfig], state: AgentState, batch: Batch, noise: Noise, key: Key | None = None
+) -> tuple[AgentState, Metrics]:
+    """One gradient step of Algorithm 1. Each line sees the parameters that the lines before it left.
 
-    def sample(self, output: Array, noise: Array) -> tuple[Array, Array]:
-        return jnp.tanh(output) + jnp.clip(0.1 * noise, -0.25, 0.25), jnp.zeros_like(output[..., 0])
+    The temperature minimises `log(alpha) * (entropy - target entropy)`, equation 18 in `log(alpha)`, with
+    the entropy of the actor's sample before its step. The targets move by `Q' <- tau * Q + (1 - tau) * Q'`.
+    """
+    state, critic_metrics = step_critic(critic_loss, parts, state, batch, noise, key)
+    state, actor_metrics = step_actor(actor_loss, parts, state, batch, noise, key)
+    target_entropy = state.hyper.get("target_entropy", default_target_entropy(parts))
+    state, alpha_metrics = step_temperature(parts.config, state, batch, actor_metrics["entropy"], target_entropy)
+    state = move_targets(state, every=parts.config.target_every or 1)
+    return state, critic_metrics | actor_metrics | alpha_metrics
 
-    def alpha(self, state: AgentState) -> Array:
-        return jnp.zeros_like(state.hyper["alpha"])
 
-    def actor_outputs(self) -> int:
-        return self.actions.size
+def default_target_entropy(parts: Parts[SACConfig]) -> float:
+    """-1 for each action dimension whose bounds differ."""
+    assert isinstance(parts.actions, BoxActions)
+    return -float(parts.actions.free.sum())
+
+
+def init(parts: Parts[SACConfig], key: Key, hyper: Hyper) -> AgentState:
+    """The critics have targets, and the actor has none."""
+    actor, critic = init_networks(parts, key)
+    state = initial_state(parts, actor, critic)._replace(target_critic=copy_of(critic))
+    return init_temperature(parts.config, state, hyper)
+
+
+def target_action(parts: Parts[SACConfig], state: AgentState, inputs: NetworkInputs, noise: Array) -> Array:
+    """`a' ~ pi(. | s')`, as the other agents of a team see it in their targets."""
+    action, _ = parts.policy.sample(parts.actor.next(state.actor, inputs), noise, state.hyper)
+    return action
+
+
+def algorithm(
+    config: SACConfig, network: NetworkConfig, actions: BoxActions, shapes: InputShapes
+) -> Algorithm[SACConfig]:
+    policy = jittered(actions) if config.deterministic else squashed_gaussian(actions, config.tanh_epsilon)
+    parts = off_policy_parts(config, network, actions, shapes, policy, sampling(policy))
+    return Algorithm(parts, init, update, target_action)

@@ -1,88 +1,103 @@
-"""TD3 (Fujimoto et al., 2018). DDPG (Lillicrap et al., 2016) is one critic, no delay and no target noise."""
+"""TD3 (Fujimoto et al., 2018). DDPG (Lillicrap et al., 2016) is one critic, no delay and no target noise.
 
-from typing import Any
+Shapes: `K` counts critics and `A` action dimensions. `...` is `[B]`, or `[T, B]` with memory.
+Parts: the policy is `deterministic`, whose sample is `tanh(output)`, or `gumbel_softmax` for Discrete
+actions (parts/distributions.py). The critics' head is `scalar_head` (parts/critic_heads.py), and
+`batch.discount` is `gamma * (1 - terminated)` (parts/windows.py).
+"""
 
-import jax
 import jax.numpy as jnp
 
-from fnrl.agents.base import AgentState, Carry, descend
+from fnrl.agents.algorithm import Algorithm
+from fnrl.agents.base import AgentState
 from fnrl.agents.config import TD3Config
-from fnrl.agents.experience import Experience, Noise
-from fnrl.agents.learner import Learner, is_due
-from fnrl.agents.loss_terms import own_loss
-from fnrl.agents.parts.distributions import ornstein_uhlenbeck, straight_through_gumbel
-from fnrl.core.losses import weighted_mean
+from fnrl.agents.parts.assembly import InputShapes, Parts, copy_of, init_networks, initial_state, off_policy_parts
+from fnrl.agents.parts.batch import Batch
+from fnrl.agents.parts.distributions import deterministic, gumbel_softmax
+from fnrl.agents.parts.exploration import gaussian_noise, ornstein_uhlenbeck_noise, sampling
+from fnrl.agents.parts.noise import Noise
+from fnrl.agents.parts.steps import LossInfo, move_targets, regression_info, step_actor_every, step_critic
+from fnrl.core.losses import mean_of_each, weighted_mean
 from fnrl.core.trees import take
-from fnrl.core.types import Array, Hyper, Key, Metrics, Tree, float_dtype
-from fnrl.networks.network import View
+from fnrl.core.types import Array, Hyper, Key, Metrics, Tree
+from fnrl.networks.config import NetworkConfig
+from fnrl.networks.inputs import NetworkInputs
+from fnrl.spaces.actions import Actions, DiscreteActions
 
 
-class TD3(Learner[TD3Config]):
-    def learn(self, state: AgentState, batch: Experience, noise: Noise) -> tuple[AgentState, Metrics]:
-        next_action = self.target_action(state, batch.actor, noise.target)
-        next_value = self.q_next(state.target_critic, batch, next_action).min(0)
-        state, critic_metrics = self.step_critic(state, batch, next_value)
+def target_action(parts: Parts[TD3Config], state: AgentState, inputs: NetworkInputs, noise: Array) -> Array:
+    """Target policy smoothing: `a' = clip(mu'(s') + clip(sigma * noise, -c, c), -1, 1)`, as `[..., A]`."""
+    action, _ = parts.policy.sample(parts.actor.next(state.target_actor, inputs), noise, state.hyper)
+    bound = state.hyper["target_noise_clip"]
+    smoothing = jnp.clip(state.hyper["target_noise"] * noise, -bound, bound)
+    return parts.policy.perturb(action, smoothing)
 
-        first_critic = take(state.critic, slice(1))
 
-        def actor_loss(actor: Tree) -> tuple[Array, Metrics]:
-            output = self.actor_now(actor, batch.actor)
-            action = self._squash(state.hyper, output, noise.actor)
-            q = self.q_now(first_critic, batch, action)
-            loss = weighted_mean(self.output_penalty(state.hyper, output) - q[0], batch.returns.weight)
-            terms = self.terms(state, batch, loss, actor, state.critic)
-            return own_loss(self.config, "actor", terms._replace(q=q, action=action), {})
+def critic_loss(
+    critic: Tree, parts: Parts[TD3Config], state: AgentState, batch: Batch, noise: Noise, key: Key | None
+) -> tuple[Array, LossInfo]:
+    """Clipped double Q-learning, with the target critics Q' and the `target_action` a':
 
-        def step_actor() -> tuple[Tree, Tree, Metrics]:
-            stepped, metrics = descend(self.config, "actor", state, actor_loss)
-            return stepped.actor, stepped.actor_optimizer, metrics
+    y = r + gamma * (1 - d) * min_k Q'_k(s', a')
+    loss = sum_k mean (Q_k(s, a) - y)^2
+    """
+    next_action = target_action(parts, state, batch.actor_inputs, noise.target)
+    next_q = parts.critic.next(state.target_critic, batch.critic_inputs, next_action)  # [K, ..., 1]
+    target = parts.head.target(next_q, batch.reward, batch.discount, 0.0)  # y, with no entropy bonus: [...]
 
-        delay = self.config.policy_delay
-        if delay == 1:
-            actor, moments, actor_metrics = step_actor()
-        else:
-            step_actor = jax.jit(step_actor, inline=True)  # traced once, for its shapes and for `cond`
-            zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(step_actor)[2])
-            due = is_due(state, delay)
-            actor, moments, actor_metrics = jax.lax.cond(
-                due, step_actor, lambda: (state.actor, state.actor_optimizer, zeros)
-            )
-            actor_metrics["actor_updated"] = due.astype(float_dtype())
-        state = state._replace(actor=actor, actor_optimizer=moments)
-        return self.move_targets(state, delay), critic_metrics | actor_metrics
+    q, statistics = parts.critic.train(critic, batch.critic_inputs, key)  # at the stored action: [K, ..., 1]
+    each_loss = mean_of_each(parts.head.loss(q, target), batch.weight)  # [K]
+    loss = state.hyper["critic_loss_weight"] * each_loss.sum()
+    return loss, regression_info(batch, parts.head.value(q), target, each_loss, statistics)
 
-    def target_action(self, state: AgentState, view: View, noise: Array) -> Array:
-        action = self._squash(state.hyper, self.actor.next(state.target_actor, view), noise)
-        if self.actions.discrete:
-            return action
-        bound = state.hyper["target_noise_clip"]
-        return jnp.clip(action + jnp.clip(state.hyper["target_noise"] * noise, -bound, bound), -1, 1)
 
-    def current_action(self, state: AgentState, view: View, noise: Array) -> Array:
-        return self._squash(state.hyper, self.actor_now(state.actor, view), noise)
+def actor_loss(
+    actor: Tree, parts: Parts[TD3Config], state: AgentState, batch: Batch, noise: Noise, key: Key | None
+) -> tuple[Array, LossInfo]:
+    """The deterministic policy gradient, through the first critic: `loss = -mean Q_1(s, mu(s))`.
 
-    def explore(self, hyper: Hyper, output: Array, carry: Carry, noise: Any) -> tuple[Array, Carry]:
-        if self.actions.discrete:
-            return output if noise is None else output + noise, carry
-        action = self._squash(hyper, output, noise)
-        if noise is None:
-            return action, carry
-        if "noise" not in carry:
-            return action + hyper["noise_scale"] * noise, carry
-        noise = ornstein_uhlenbeck(carry["noise"], noise, hyper["ou_theta"], hyper["noise_scale"])
-        return action + noise, carry | {"noise": noise}
+    The paper has no penalty on the actor's output. Its weight is 0 by default, unless there is memory.
+    """
+    output, statistics = parts.actor.train(actor, batch.actor_inputs, key)
+    action, _ = parts.policy.sample(output, noise.actor, state.hyper)  # [..., A]
+    first_critic = take(state.critic, slice(1))
+    q = parts.head.value(parts.critic.now(first_critic, batch.critic_inputs, action))  # [1, ...]
 
-    def init(self, key: Key, hyper: Hyper) -> AgentState:
-        state = super().init(key, hyper)
-        return state._replace(target_actor=jax.tree.map(jnp.copy, state.actor))
+    penalty = state.hyper["pre_tanh_penalty"] * parts.policy.penalty(output)
+    loss = weighted_mean(penalty - q[0], batch.mask)
+    return loss, LossInfo({}, statistics, q=q, action=action)
 
-    def initial_carry(self, *batch: int) -> Carry:
-        carry = super().initial_carry(*batch)
-        if self.config.noise == "ou" and not self.actions.discrete:
-            carry["noise"] = jnp.zeros((*batch, self.actions.size), float_dtype())
-        return carry
 
-    def _squash(self, hyper: Hyper, output: Array, gumbel: Array) -> Array:
-        if self.actions.discrete:
-            return straight_through_gumbel(output, gumbel, hyper["gumbel_temperature"])
-        return jnp.tanh(output) if self.config.action_output == "tanh" else 2 * jax.nn.softmax(output) - 1
+def update(
+    parts: Parts[TD3Config], state: AgentState, batch: Batch, noise: Noise, key: Key | None = None
+) -> tuple[AgentState, Metrics]:
+    """One step of Algorithm 1. Each line sees the parameters that the lines before it left.
+
+    The critics step every time. On every `policy_delay`-th update the actor steps too, and both targets
+    move by `target <- tau * online + (1 - tau) * target`.
+    """
+    delay = parts.config.policy_delay
+    state, critic_metrics = step_critic(critic_loss, parts, state, batch, noise, key)
+    state, actor_metrics = step_actor_every(delay, actor_loss, parts, state, batch, noise, key)
+    state = move_targets(state, every=parts.config.target_every or delay)
+    return state, critic_metrics | actor_metrics
+
+
+def init(parts: Parts[TD3Config], key: Key, hyper: Hyper) -> AgentState:
+    """Both the actor and the critics have targets."""
+    actor, critic = init_networks(parts, key)
+    state = initial_state(parts, actor, critic)
+    return state._replace(target_actor=copy_of(actor), target_critic=copy_of(critic))
+
+
+def algorithm(
+    config: TD3Config, network: NetworkConfig, actions: Actions, shapes: InputShapes
+) -> Algorithm[TD3Config]:
+    if isinstance(actions, DiscreteActions):
+        policy = gumbel_softmax(actions)
+        exploration = sampling(policy)
+    else:
+        policy = deterministic(actions, config.action_output)
+        exploration = ornstein_uhlenbeck_noise(policy) if config.noise == "ou" else gaussian_noise(policy)
+    parts = off_policy_parts(config, network, actions, shapes, policy, exploration)
+    return Algorithm(parts, init, update, target_action)

@@ -13,11 +13,20 @@ from fnrl.core.types import Array
 
 
 def weighted_mean(values: Array, weight: Array | None = None) -> Array:
-    """The mean of the rows whose `weight` is 1, or zero if there is none."""
+    """The mean of `weight * values` over the rows whose weight is above 0, or 0 if there is none.
+
+    A weight of 0 takes a row out, whatever it holds. Importance weights scale the others.
+    """
     if weight is None:
         return values.mean()
     chex.assert_equal_shape([values, weight])
-    return jnp.where(weight > 0, values, 0).sum() / jnp.maximum(weight.sum(), 1)
+    counted = weight > 0
+    return jnp.where(counted, weight * values, 0).sum() / jnp.maximum(counted.sum(dtype=values.dtype), 1)
+
+
+def mean_of_each(errors: Array, weight: Array | None = None) -> Array:
+    """Each critic's `weighted_mean`: `[K, ...]` to `[K]`."""
+    return jax.vmap(weighted_mean, (0, None))(errors, weight)
 
 
 def clamp(values: Array, low: Array | float, high: Array | float) -> Array:
@@ -25,36 +34,47 @@ def clamp(values: Array, low: Array | float, high: Array | float) -> Array:
     return jnp.where(values < low, low, jnp.where(values > high, high, values))
 
 
-def _lower(a: Array, b: Array) -> Array:
-    """The minimum. `min`'s own gradient looks for the input that equals the result, and is 0 / 0 when
-    XLA has worked the inputs out twice with different rounding."""
+def _minimum(a: Array, b: Array) -> Array:
+    # The gradient of `jnp.minimum` looks for the input that equals the result. That is 0 / 0 when XLA
+    # has worked the inputs out twice with different rounding.
     return jnp.where(a < b, a, jnp.where(b < a, b, (a + b) / 2))
 
 
-def td_error(q: Array, reward: Array, discount: Array, next_value: Array) -> Array:
-    """`q - (reward + discount * next_value)`, as `[K, ...]`. Only `q` carries gradient."""
-    chex.assert_equal_shape([q[0], reward, discount, next_value])
-    return q - jax.lax.stop_gradient(reward + discount * next_value)
+def lowest(q: Array) -> Array:
+    """`min_k Q_k`: `[K, ...]` to `[...]`."""
+    return functools.reduce(_minimum, q)
 
 
-def squared_error(error: Array, weight: Array | None = None) -> Array:
-    """Each critic's mean squared error: `[K, ...]` to `[K]`."""
-    return jax.vmap(weighted_mean, (0, None))(jnp.square(error), weight)
+def td_target(reward: Array, discount: Array, next_value: Array) -> Array:
+    """`reward + discount * next_value`, as a constant: no gradient passes through a target."""
+    chex.assert_equal_shape([reward, discount, next_value])
+    return jax.lax.stop_gradient(reward + discount * next_value)
+
+
+def squared_error(q: Array, target: Array) -> Array:
+    """`(Q_k - y)^2` for each critic and row, as `[K, ...]`."""
+    chex.assert_equal_shape([q[0], target])
+    return jnp.square(q - target)
 
 
 def soft_value(q: Array, log_prob: Array, alpha: Array) -> Array:
     """`min_k Q_k(s, a) - alpha * log pi(a | s)` for a sampled action (Haarnoja et al., 2018)."""
     chex.assert_equal_shape([q[0], log_prob])
-    return functools.reduce(_lower, q) - alpha * log_prob
+    return lowest(q) - alpha * log_prob
+
+
+def zero_if_barred(log_probs: Array) -> Array:
+    """Replaces the `-inf` of an action that has no probability, so that `p * log p` is 0 and not NaN."""
+    return jnp.where(log_probs == -jnp.inf, 0, log_probs)
 
 
 def expected_soft_value(q: Array, log_probs: Array, alpha: Array) -> Array:
     """The exact expectation of `soft_value` over a last axis of actions (Christodoulou, 2019)."""
-    return (jnp.exp(log_probs) * soft_value(q, log_probs, alpha)).sum(-1)
+    return (jnp.exp(log_probs) * soft_value(q, zero_if_barred(log_probs), alpha)).sum(-1)
 
 
 def temperature_loss(log_alpha: Array, entropy: Array, target_entropy: Array | float) -> Array:
-    """Raises alpha while the mean entropy is below its target."""
+    """`log(alpha) * (entropy - target)`, which raises alpha while the mean entropy is below its target."""
     chex.assert_rank([log_alpha, entropy], 0)
     return log_alpha * jax.lax.stop_gradient(entropy - target_entropy)
 
@@ -65,4 +85,4 @@ def clipped_surrogate(log_ratio: Array, advantage: Array, clip_range: Array | No
     ratio = jnp.exp(log_ratio)
     if clip_range is None:
         return -ratio * advantage
-    return -_lower(ratio * advantage, clamp(ratio, 1 - clip_range, 1 + clip_range) * advantage)
+    return -_minimum(ratio * advantage, clamp(ratio, 1 - clip_range, 1 + clip_range) * advantage)

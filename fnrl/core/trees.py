@@ -28,6 +28,13 @@ def take(tree: Tree, index: Any) -> Tree:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
+def take_rows(tree: Tree, row: Array | None) -> Tree:
+    """From `[W, B]` leaves, `leaf[row[t, b], b]` for each entry of `row`. With no `row`, the leaves whole."""
+    if row is None:
+        return tree
+    return jax.tree.map(lambda leaf: jnp.take_along_axis(jnp.asarray(leaf), widen(row, leaf), 0), tree)
+
+
 def all_finite(tree: Tree) -> Array:
     floats = [leaf for leaf in jax.tree.leaves(tree) if jnp.issubdtype(leaf.dtype, jnp.floating)]
     return jnp.all(jnp.array([jnp.isfinite(leaf).all() for leaf in floats]))

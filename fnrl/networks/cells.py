@@ -3,11 +3,13 @@
 A cell's memory is one array: `h`, or `h` and then `c` for the LSTM.
 """
 
-from typing import Any
+
+from functools import partial
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from fnrl.core.types import Array, float_dtype
 from fnrl.networks.layers import product, uniform
@@ -24,7 +26,7 @@ def _sigmoid(x: Array) -> Array:
     return 0.5 * jnp.tanh(0.5 * x) + 0.5  # cheaper than an exponential and a division
 
 
-def _advance(kind: str, memory: Array, from_input: Gates, kernel: Array, bias: Array, dtype: Any) -> Array:
+def _advance(kind: str, memory: Array, from_input: Gates, kernel: Array, bias: Array, dtype: DTypeLike | None) -> Array:
     h = memory[..., : kernel.shape[0]]
     from_memory = jnp.split(product(h, kernel, dtype) + bias, _GATES[kind], -1)
     sums = [a + b for a, b in zip(from_input, from_memory, strict=True)]
@@ -41,10 +43,12 @@ def _advance(kind: str, memory: Array, from_input: Gates, kernel: Array, bias: A
 class Cell(nn.Module):
     kind: str
     size: int
-    dtype: Any = None
+    dtype: DTypeLike | None = None
 
     def setup(self) -> None:
-        width, init, dtype = _GATES[self.kind] * self.size, uniform(self.size**-0.5), float_dtype()
+        width = _GATES[self.kind] * self.size
+        init = uniform(self.size**-0.5)
+        dtype = float_dtype()
         self.input = nn.Dense(width, kernel_init=init, bias_init=init, dtype=self.dtype, param_dtype=dtype)
         self.kernel = self.param("kernel", init, (self.size, width), dtype)
         self.bias = self.param("bias", init, (width,), dtype)
@@ -54,11 +58,11 @@ class Cell(nn.Module):
 
     def unroll(self, memory: Array, x: Array, first: Array) -> Array:
         """The memory after each row of `x` (`[T, B, D]`). It is zeroed before a row that is `first`."""
-        kind, kernel, bias, dtype = self.kind, self.kernel, self.bias, self.dtype
+        advance = partial(_advance, self.kind, kernel=self.kernel, bias=self.bias, dtype=self.dtype)
 
         def step(memory: Array, row: tuple[Gates, Array]) -> tuple[Array, Array]:
             from_input, first = row
-            memory = _advance(kind, jnp.where(first[:, None], 0, memory), from_input, kernel, bias, dtype)
+            memory = advance(jnp.where(first[:, None], 0, memory), from_input)
             return memory, memory
 
         return jax.lax.scan(step, memory, (self._from_input(x), first))[1]

@@ -47,6 +47,14 @@ class NetworkConfig(Settings):
     def reads_reward(self) -> bool:
         return self.recurrent and self.previous_reward
 
+    @property
+    def encoder_depth(self) -> int:
+        return len(self.encoder) if self.recurrent else 0
+
+    @property
+    def critic_action_layer(self) -> int:
+        return self.encoder_depth if self.action_layer is None else self.action_layer
+
     def for_critic(self) -> "NetworkConfig":
-        own = {"hidden": self.critic_hidden, "layer_norm": self.critic_layer_norm}
-        return self.model_copy(update={key: value for key, value in own.items() if value is not None})
+        changes = {"hidden": self.critic_hidden, "layer_norm": self.critic_layer_norm}
+        return self.model_copy(update={key: value for key, value in changes.items() if value is not None})

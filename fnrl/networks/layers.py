@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import flax.linen as nn
 import jax
+from jax.typing import DTypeLike
 
 from fnrl.core.types import Array, Key, float_dtype
 from fnrl.tuning import cpu_kernels
@@ -14,13 +14,13 @@ Initializer = Callable[..., Array]
 
 
 def uniform(bound: float) -> Initializer:
-    def draw(key: Key, shape: tuple[int, ...], dtype: Any) -> Array:
+    def draw(key: Key, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         return jax.random.uniform(key, shape, dtype, -bound, bound)
 
     return draw
 
 
-def _initializers(scheme: str, fan_in: int, width: int, head_gain: float | None) -> tuple[Any, Any]:
+def _initializers(scheme: str, fan_in: int, width: int, head_gain: float | None) -> tuple[Initializer, Initializer]:
     if scheme == "xavier":
         return nn.initializers.xavier_uniform(), nn.initializers.zeros
     if scheme == "orthogonal":
@@ -31,7 +31,7 @@ def _initializers(scheme: str, fan_in: int, width: int, head_gain: float | None)
     return uniform(fan_in**-0.5), uniform(fan_in**-0.5)
 
 
-def product(x: Array, kernel: Array, dtype: Any = None) -> Array:
+def product(x: Array, kernel: Array, dtype: DTypeLike | None = None) -> Array:
     """`x @ kernel`, worked out in `dtype` if one is given."""
     return x @ kernel if dtype is None else (x.astype(dtype) @ kernel.astype(dtype)).astype(kernel.dtype)
 
@@ -42,7 +42,7 @@ class Linear(nn.Module):
     width: int
     scheme: str
     head_gain: float | None = None
-    dtype: Any = None
+    dtype: DTypeLike | None = None
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
@@ -67,11 +67,13 @@ def layer_norm() -> nn.Module:
 
 class ImageEncoder(nn.Module):
     channels: tuple[int, ...]
-    dtype: Any = None
+    dtype: DTypeLike | None = None
 
     @nn.compact
     def __call__(self, image: Array) -> Array:
         for index, width in enumerate(self.channels):
-            types = {"dtype": self.dtype, "param_dtype": float_dtype()}
-            image = nn.relu(nn.Conv(width, (3, 3), 2, padding=1, name=f"conv_{index}", **types)(image))
+            convolve = nn.Conv(
+                width, (3, 3), 2, padding=1, dtype=self.dtype, param_dtype=float_dtype(), name=f"conv_{index}"
+            )
+            image = nn.relu(convolve(image))
         return image.reshape(*image.shape[:-3], -1).astype(float_dtype())

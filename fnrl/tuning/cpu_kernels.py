@@ -4,12 +4,25 @@ import jax
 import jax.numpy as jnp
 from jax.lax import dot_general, optimization_barrier
 
-from fnrl.core.types import Array
+from fnrl.core.types import Array, Features, Tree
+
+_NARROW = 32  # features
 
 
 def are_faster(x: Array) -> bool:
-    """They pay on a plain batch of rows. On sequences they were slower."""
+    """They pay on a plain batch of rows, but not on sequences."""
     return x.ndim == 2 and jax.default_backend() == "cpu"
+
+
+def ensemble_inputs(params: Tree, features: Features, inputs: Tree) -> tuple[Tree, int | None]:
+    """`inputs` for a `vmap` over an ensemble's `params`, and the axis to map them over.
+
+    On CPU, copying narrow inputs for each member costs less than transposing one wide first layer's result.
+    """
+    if features.images or features.vector.shape[-1] > _NARROW or not are_faster(features.vector):
+        return inputs, None
+    members = len(jax.tree.leaves(params)[0])
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, (members, *x.shape)), inputs), 0
 
 
 @jax.custom_jvp

@@ -1,7 +1,7 @@
 """One optimiser step, with torch's conventions for clipping and weight decay."""
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -44,13 +44,27 @@ class OptimizerConfig(Settings):
     )
 
 
+class Optimizer(NamedTuple):
+    """Steps the actor, the critics or the temperature.
+
+    init(weights) -> moments
+    step(weights, gradient, moments, hyper, updates) -> (weights, moments, the gradient's unclipped norm)
+    """
+
+    init: Callable[[Tree], Tree]
+    step: Callable[[Tree, Tree, Tree, Hyper, Array], tuple[Tree, Tree, Array]]
+
+
 def lr_factor(config: OptimizerConfig, hyper: Hyper, updates: Array) -> Array | float:
+    """The share of each learning rate that is left after `updates`."""
     if config.lr_schedule == "constant" or config.lr_schedule_updates is None:
         return 1.0
     final = hyper["lr_final_fraction"]
-    progress = jnp.minimum(updates.astype(final.dtype) / float(config.lr_schedule_updates), 1)
-    left = 1 - progress if config.lr_schedule == "linear" else 0.5 * (1 + jnp.cos(jnp.pi * progress))
-    return final + (1 - final) * left
+    if config.lr_schedule == "linear":
+        schedule = optax.linear_schedule(1.0, final, float(config.lr_schedule_updates))
+    else:
+        schedule = optax.cosine_decay_schedule(1.0, config.lr_schedule_updates, final)
+    return schedule(updates.astype(final.dtype))
 
 
 def bundle(params: Tree) -> tuple[tuple[Array, ...], Callable[[Sequence[Array]], Tree]]:
@@ -70,19 +84,7 @@ def bundle(params: Tree) -> tuple[tuple[Array, ...], Callable[[Sequence[Array]],
     return (vector.astype(leaves[0].dtype), *large), unbundle
 
 
-def _own_optimizer(config: OptimizerConfig, role: str, rate: Array) -> optax.GradientTransformation | None:
-    """Made anew for each step, so that the rate can be traced and scheduled."""
-    if config.optimizer is None or role == "alpha":
-        return None
-    optimizer = resolve(config.optimizer, "agent.optimizer")(rate)
-    if not isinstance(optimizer, optax.GradientTransformation):
-        raise ConfigError(
-            f"`agent.optimizer` should return an optax optimiser, not {type(optimizer).__name__}"
-        )
-    return optimizer
-
-
-def _adam(gradient: Tree, moments: Tree, epsilon: Array) -> tuple[Tree, Tree]:
+def _adam(gradient: Tree, moments: optax.ScaleByAdamState, epsilon: Array) -> tuple[Tree, Tree]:
     """`optax.scale_by_adam`, with one division for each weight instead of three."""
     count = optax.safe_increment(moments.count)
     mu = optax.tree.update_moment(gradient, moments.mu, 0.9, 1)
@@ -92,28 +94,45 @@ def _adam(gradient: Tree, moments: Tree, epsilon: Array) -> tuple[Tree, Tree]:
     return direction, moments._replace(count=count, mu=mu, nu=nu)
 
 
-def init_optimizer(config: OptimizerConfig, role: str, params: Tree) -> Tree:
-    own = _own_optimizer(config, role, jnp.zeros((), float_dtype()))
-    return optax.scale_by_adam().init(bundle(params)[0]) if own is None else own.init(params)
+def _user_optimizer(config: OptimizerConfig, rate: Array) -> optax.GradientTransformation:
+    """Made anew for each step, so that the rate can be traced and scheduled."""
+    optimizer = resolve(config.optimizer, "agent.optimizer")(rate)
+    if not isinstance(optimizer, optax.GradientTransformation):
+        raise ConfigError(
+            f"`agent.optimizer` should return an optax optimiser, not {type(optimizer).__name__}"
+        )
+    return optimizer
 
 
-def optimizer_step(
-    config: OptimizerConfig, role: str, hyper: Hyper, updates: Array, params: Tree, grads: Tree, moments: Tree
-) -> tuple[Tree, Tree, Array]:
-    """Step the `actor`, `critic` or `alpha`. Returns parameters, moments and the unclipped norm."""
-    (weights, unbundle), gradient = bundle(params), bundle(grads)[0]
-    norm = jnp.sqrt(sum(jnp.vdot(part, part) for part in gradient))
-    if "max_grad_norm" in hyper and role != "alpha":
-        gradient = optax.tree.scale(jnp.minimum(1, hyper["max_grad_norm"] / (norm + 1e-6)), gradient)
-    decay, coupled = hyper.get(f"{role}_weight_decay", 0.0), config.weight_decay_mode == "coupled"
-    if coupled:
-        gradient = optax.tree.add_scale(gradient, decay, weights)
-    rate = hyper[f"{role}_lr"] * lr_factor(config, hyper, updates)
-    if (own := _own_optimizer(config, role, rate)) is not None:
-        changes, moments = own.update(unbundle(gradient), moments, params)
-        kept = params if coupled else optax.tree.scale(1 - rate * decay, params)
-        return optax.apply_updates(kept, changes), moments, norm
-    direction, moments = _adam(gradient, moments, hyper["adam_epsilon"])
-    if not coupled:
-        direction = optax.tree.add_scale(direction, decay, weights)
-    return unbundle(optax.tree.add_scale(weights, -rate, direction)), moments, norm
+def make_optimizer(config: OptimizerConfig, role: Literal["actor", "critic", "alpha"]) -> Optimizer:
+    """Adam, or `agent.optimizer`. The temperature always has plain Adam, with no clipping or decay."""
+    uses_adam = config.optimizer is None or role == "alpha"
+    coupled = config.weight_decay_mode == "coupled"
+
+    def init(params: Tree) -> Tree:
+        if uses_adam:
+            return optax.scale_by_adam().init(bundle(params)[0])
+        return _user_optimizer(config, jnp.zeros((), float_dtype())).init(params)
+
+    def step(params: Tree, grads: Tree, moments: Tree, hyper: Hyper, updates: Array) -> tuple[Tree, Tree, Array]:
+        weights, unbundle = bundle(params)
+        gradient, _ = bundle(grads)
+        rate = hyper[f"{role}_lr"] * lr_factor(config, hyper, updates)
+        decay = hyper.get(f"{role}_weight_decay", 0.0)
+
+        norm = jnp.sqrt(sum(jnp.vdot(part, part) for part in gradient))
+        if "max_grad_norm" in hyper and role != "alpha":
+            gradient = optax.tree.scale(jnp.minimum(1, hyper["max_grad_norm"] / (norm + 1e-6)), gradient)
+        if coupled:
+            gradient = optax.tree.add_scale(gradient, decay, weights)
+
+        if not uses_adam:
+            changes, moments = _user_optimizer(config, rate).update(unbundle(gradient), moments, params)
+            decayed = params if coupled else optax.tree.scale(1 - rate * decay, params)
+            return optax.apply_updates(decayed, changes), moments, norm
+        direction, moments = _adam(gradient, moments, hyper["adam_epsilon"])
+        if not coupled:
+            direction = optax.tree.add_scale(direction, decay, weights)
+        return unbundle(optax.tree.add_scale(weights, -rate, direction)), moments, norm
+
+    return Optimizer(init, step)

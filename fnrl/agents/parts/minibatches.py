@@ -1,7 +1,6 @@
 """Gradient steps over shuffled minibatches, as one scan."""
 
 from collections.abc import Callable
-from typing import Any
 
 import chex
 import jax
@@ -15,22 +14,27 @@ from fnrl.core.types import Array, Key, Tree
 
 def shuffled_orders(key: Key, rows: int, epochs: int) -> Array:
     """`[epochs, rows]`: a permutation for each epoch."""
-    return jax.vmap(lambda own: jax.random.permutation(own, rows))(jax.random.split(key, epochs))
+    return jax.vmap(lambda key: jax.random.permutation(key, rows))(jax.random.split(key, epochs))
 
 
 def scan_minibatches(
-    step: Callable[[Any, Tree, Array], tuple[Any, Any]], state: Any, data: Tree, orders: Array, size: int
-) -> tuple[Any, Any]:
-    """Call `step(state, minibatch, weight)` ceil(rows / size) times an epoch. Padding has weight 0."""
+    step: Callable[[Tree, Tree, Array, Array], tuple[Tree, Tree]], state: Tree, data: Tree, orders: Array, size: int
+) -> tuple[Tree, Tree]:
+    """Calls `step(state, minibatch, real, number)` ceil(rows / size) times an epoch. Padding is not `real`."""
     epochs, rows = orders.shape
     size = min(size, rows)
     padding = -rows % size
     indices = jnp.pad(orders, ((0, 0), (0, padding))).reshape(-1, size)
-    weights = jnp.tile(jnp.arange(rows + padding) < rows, epochs).reshape(-1, size)
-    return jax.lax.scan(lambda s, row: step(s, take(data, row[0]), row[1]), state, (indices, weights))
+    real = jnp.tile(jnp.arange(rows + padding) < rows, epochs).reshape(-1, size)
+
+    def step_on_rows(state: Tree, minibatch: tuple[Array, Array, Array]) -> tuple[Tree, Tree]:
+        indices, real, number = minibatch
+        return step(state, take(data, indices), real, number)
+
+    return jax.lax.scan(step_on_rows, state, (indices, real, jnp.arange(len(indices))))
 
 
-def value_loss(value: Array, target: Array, weight: Array) -> Array:
+def value_loss(value: Array, target: Array, weight: Array | None) -> Array:
     chex.assert_equal_shape([value, target])
     return weighted_mean(jnp.square(value - jax.lax.stop_gradient(target)), weight)
 
@@ -55,9 +59,10 @@ def fit_value(
     chex.assert_rank(targets, 1)
     chex.assert_tree_shape_prefix(inputs, targets.shape)
 
-    def step(state: tuple[Tree, Tree], minibatch: Tree, weight: Array) -> tuple[tuple[Tree, Tree], Array]:
-        (params, optimizer_state), (x, target) = state, minibatch
-        loss, grads = jax.value_and_grad(lambda p: value_loss(apply(p, x), target, weight))(params)
+    def step(state: Tree, minibatch: Tree, real: Array, number: Array) -> tuple[Tree, Array]:
+        params, optimizer_state = state
+        x, target = minibatch
+        loss, grads = jax.value_and_grad(lambda p: value_loss(apply(p, x), target, real))(params)
         changes, optimizer_state = optimizer.update(grads, optimizer_state, params)
         return (optax.apply_updates(params, changes), optimizer_state), loss
 

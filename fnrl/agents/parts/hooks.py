@@ -1,7 +1,7 @@
 """What a user's own actor or critic loss is given."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 
@@ -14,7 +14,7 @@ from fnrl.settings.user_code import resolve
 class LossTerms(NamedTuple):
     """The parts of one loss. Rows are `[B]`, or `[T, B]` with memory; actions are in [-1, 1] or one-hot.
 
-    `loss` is fnrl's own, and `params` the network that is being stepped. A term that this loss does
+    `loss` is the built-in loss, and `params` the network that is being stepped. A term that this loss does
     not have is `None`.
     """
 
@@ -29,6 +29,10 @@ class LossTerms(NamedTuple):
     action: Array | None = None
     log_prob: Array | None = None
     q_of: Callable[[Array], Array] | None = None
+    reward: Array | None = None
+    next_observation: Array | None = None
+    terminated: Array | None = None
+    truncated: Array | None = None
 
     def mean(self, values: Array) -> Array:
         """The mean over the rows that count, and over any leading axis of critics."""
@@ -40,21 +44,20 @@ class LossTerms(NamedTuple):
         return weighted_mean(values, jnp.broadcast_to(self.weight, values.shape))
 
 
-def own_loss(config: Any, role: str, terms: LossTerms, metrics: Metrics) -> tuple[Array, Metrics]:
-    """The loss of `agent.actor_loss` or `agent.critic_loss` if it is set, with its metrics added."""
-    key, reference = f"agent.{role}_loss", getattr(config, f"{role}_loss")
-    if reference is None:
-        return terms.loss, metrics
+def apply_loss_hook(hook: str | Callable[..., object], role: str, terms: LossTerms) -> tuple[Array, Metrics]:
+    """Calls `agent.actor_loss` or `agent.critic_loss`. Returns its loss, and its metrics under their logged names."""
+    key = f"agent.{role}_loss"
     try:
-        result = resolve(reference, key)(terms)
+        result = resolve(hook, key)(terms)
     except KeyError as error:
         hint = f"`hyper` holds {', '.join(terms.hyper)}, and `agent.extra` adds to it"
         raise ConfigError(f"`{key}` failed: {describe(error)}\n{hint}") from error
-    loss, extra = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
-    for name, value in {"loss": loss, **extra}.items():
+    loss, metrics = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
+    for name, value in {"loss": loss, **metrics}.items():
         if value is None or jnp.shape(value) != ():
             found = "None" if value is None else f"of shape {jnp.shape(value)}"
             raise ConfigError(f"`{key}` should give single numbers, but its {name} is {found}")
-    for name in extra.keys() & {"loss", "grad_norm", "updated", "1_loss", "2_loss"}:
-        raise ConfigError(f"`{key}` gives a metric `{name}`, but fnrl logs `{role}_{name}` itself")
-    return loss, metrics | {f"{role}_{name}": jnp.asarray(value, float) for name, value in extra.items()}
+    for name in metrics:
+        if name in ("loss", "grad_norm", "updated", "1_loss", "2_loss"):
+            raise ConfigError(f"`{key}` gives a metric `{name}`, but fnrl logs `{role}_{name}` itself")
+    return loss, {f"{role}_{name}": jnp.asarray(value, float) for name, value in metrics.items()}

@@ -1,0 +1,74 @@
+"""One agent's step in an env, and the carry that links its steps."""
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from fnrl.agents.base import AgentState, Carry
+from fnrl.agents.config import AgentConfig
+from fnrl.agents.parts.assembly import Parts
+from fnrl.core.types import Array, Features, float_dtype
+from fnrl.errors import ConfigError
+from fnrl.networks.inputs import Step, memory_inputs
+from fnrl.networks.network import initial_memory
+
+CRITIC_MEMORY = "critic_memory"  # `[..., K, width]`, only in a carry that was asked to hold it
+
+
+def initial_carry(parts: Parts[AgentConfig], batch: tuple[int, ...]) -> Carry:
+    shape = (*batch, parts.actions.size)
+    carry = {}
+    if parts.network.recurrent:
+        carry["memory"] = initial_memory(parts.network, batch)
+        if parts.network.previous_action:
+            carry["action"] = jnp.zeros(shape, float_dtype())
+    if parts.exploration.correlated:
+        carry["noise"] = jnp.zeros(shape, float_dtype())
+    return carry
+
+
+def current_step(
+    parts: Parts[AgentConfig], state: AgentState, features: Features, carry: Carry, reward: ArrayLike | None
+) -> Step:
+    """What the networks read of this step. `reward` is the previous one, in the env's units."""
+    scaled = None
+    if parts.network.reads_reward:
+        if reward is None:
+            raise ConfigError("this agent's memory reads the previous reward: pass `reward=`, 0 at first")
+        scaled = jnp.broadcast_to(reward * state.hyper["reward_scale"], features.vector.shape[:-1])
+    return Step(features, memory_inputs(parts.network, carry.get("action"), scaled))
+
+
+def step_critics(
+    parts: Parts[AgentConfig], state: AgentState, step: Step, carry: Carry, action: Array
+) -> tuple[Array | None, Array]:
+    """The critics' memory after this step, and their output for `action`."""
+    memory = jax.tree.map(lambda each: jnp.moveaxis(each, -2, 0), carry.get(CRITIC_MEMORY))
+    memory, output = parts.critic.step(state.critic, memory, step, action)
+    return jax.tree.map(lambda each: jnp.moveaxis(each, 0, -2), memory), output
+
+
+def act(
+    parts: Parts[AgentConfig],
+    state: AgentState,
+    features: Features,
+    carry: Carry,
+    noise: Array | None,
+    reward: ArrayLike | None,
+    random: ArrayLike,
+) -> tuple[Array, Carry]:
+    """The env's action and the new carry. The action is deterministic when `noise` is `None`."""
+    step = current_step(parts, state, features, carry, reward)
+    memory, output = parts.actor.step(state.actor, carry.get("memory"), step)
+    changes = {"memory": memory}
+    if noise is None:
+        action = parts.policy.mode(output)
+    else:
+        action, changes["noise"] = parts.exploration.explore(output, noise, carry.get("noise"), state.hyper)
+        action = jnp.where(random, parts.policy.uniform(noise), action)
+    executed = parts.actions.decode(action)
+    # Memory reads the action that the env gets, after clipping, because that is what replay holds.
+    changes["action"] = action = parts.actions.encode(executed)
+    if CRITIC_MEMORY in carry:
+        changes[CRITIC_MEMORY], _ = step_critics(parts, state, step, carry, action)
+    return executed, {name: changes.get(name, value) for name, value in carry.items()}

@@ -1,0 +1,128 @@
+"""A team's functions over dicts of agent names, for callers with a loop of their own."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from fnrl.agents.base import Agent, AgentState, Carry
+from fnrl.core.types import Array, Key, Metrics, Transition, Tree
+from fnrl.errors import ConfigError
+from fnrl.spaces.tasks import Group, Team, TeamObservation
+
+ByName = Mapping[str, Tree]
+
+
+def _columns(task: Team, values: ByName, absent: ArrayLike) -> Array:
+    return jnp.stack(jnp.broadcast_arrays(*(values.get(name, absent) for name in task.names)), -1)
+
+
+def _zeros(example: Tree, batch: tuple[int, ...]) -> Tree:
+    return jax.tree.map(lambda leaf: jnp.zeros(batch + leaf.shape, leaf.dtype), example)
+
+
+def _pack(task: Team, observation: ByName) -> TeamObservation:
+    """Agents that have no entry are absent."""
+    here = [(group, name) for group in task.groups for name in group.names if name in observation]
+    if not here or set(observation) - {*task.names, "state"}:
+        raise ConfigError(f"observations need keys from {task.names}, but have {list(observation)}")
+    group, name = here[0]
+    batch = jax.eval_shape(group.observations.features, observation[name]).vector.shape[:-1]
+
+    def observation_of(group: Group, name: str) -> Tree:
+        return observation[name] if name in observation else _zeros(group.observations.example, batch)
+
+    agents = task.stack(observation_of, len(batch), jnp)
+    present = jnp.array([name in observation for name in task.names])
+    state = None if task.state is None else observation.get("state", _zeros(task.state.example, batch))
+    return TeamObservation(agents, jnp.broadcast_to(present, (*batch, len(task.names))), state)
+
+
+def _pack_actions(task: Team, action: ByName, batch: tuple[int, ...]) -> tuple[Array, ...]:
+    return task.stack(lambda group, name: action[name], len(batch), jnp)
+
+
+def _pack_batch(task: Team, batch: Transition) -> Transition:
+    observation = _pack(task, batch.observation)
+    following = _pack(task, batch.next_observation)
+    terminated = _columns(task, batch.terminated, False).astype(bool)
+    present = observation.present
+    valid = batch.valid
+    joins = False
+    if isinstance(valid, Mapping):
+        present = present & _columns(task, valid, False).astype(bool)
+        valid = present.any(-1)
+        joins = ~present & _observed(following)
+    else:
+        joins = ~present & following.present
+    return Transition(
+        observation._replace(present=present),
+        _pack_actions(task, batch.action, present.shape[:-1]),
+        _columns(task, batch.reward, 0.0),
+        following._replace(present=(present & ~terminated) | joins),
+        terminated,
+        _columns(task, batch.truncated, False),
+        valid,
+    )
+
+
+def by_name(task: Team, agent: Agent, reads_state: bool) -> Agent:
+    def pack_for_critics(observation: ByName, what: str) -> TeamObservation:
+        if reads_state and "state" not in observation:
+            raise ConfigError(f"this team's critics read the env's state, so {what} needs a `state` entry")
+        return _pack(task, observation)
+
+    def pack_batch(batch: Transition) -> Transition:
+        if task.state is not None and "state" not in batch.observation:
+            raise ConfigError("this team has a state space, so a batch's observations need a `state` entry")
+        pack_for_critics(batch.next_observation, "a batch's `next_observation`")
+        return _pack_batch(task, batch)
+
+    def act(
+        state: AgentState,
+        observation: ByName,
+        carry: Carry,
+        key: Key | None = None,
+        *,
+        reward: ByName | None = None,
+        random: ArrayLike = False,
+    ) -> tuple[dict[str, Array], Carry]:
+        rewards = None if reward is None else _columns(task, reward, 0.0)
+        actions, carry = agent.act(state, _pack(task, observation), carry, key, reward=rewards, random=random)
+        return {name: action for name, action in task.unstack(actions).items() if name in observation}, carry
+
+    def update(
+        state: AgentState, batch: Transition, key: Key | None = None, **options: Tree
+    ) -> tuple[AgentState, Metrics]:
+        return agent.update(state, pack_batch(batch), key, **options)
+
+    def observe(state: AgentState, observation: ByName) -> AgentState:
+        if not jax.tree.leaves(state.normalizer):
+            return state
+        return agent.observe(state, pack_for_critics(observation, "what `observe` gets"))
+
+    def reset_carry(carry: Carry, done: ByName | ArrayLike) -> Carry:
+        each = done if isinstance(done, Mapping) else dict.fromkeys(task.names, done)
+        return agent.reset_carry(carry, _columns(task, each, False))
+
+    def q(state: AgentState, observation: ByName, action: ByName, **options: Tree) -> dict[str, Array]:
+        packed = pack_for_critics(observation, "the observation")
+        batch = packed.present.shape[:-1]
+        missing = [name for name in task.names if name in observation and name not in action]
+        if missing:
+            raise ConfigError(f"`q` needs an action for each agent that is present, but has none for {missing}")
+        blanks = {name: _zeros(group.actions.example, batch) for group in task.groups for name in group.names}
+        values = agent.q(state, packed, _pack_actions(task, {**blanks, **action}, batch), **options)
+        return {name: values[..., index] for index, name in enumerate(task.names) if name in observation}
+
+    return replace(
+        agent,
+        act=act,
+        update=update,
+        reset_carry=reset_carry,
+        observe=observe,
+        draw_noise=lambda key, batch: agent.draw_noise(key, pack_batch(batch)),
+        q=q,
+    )

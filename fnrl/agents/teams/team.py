@@ -1,0 +1,165 @@
+"""Any algorithm as a team: centralised training with decentralised execution.
+
+MADDPG is this over td3.py with DDPG's settings, MATD3 over td3.py, and MASAC over sac.py. Each agent
+makes its algorithm's ordinary update, with its own reward, networks and optimisers. Its actor reads only
+its own observation, and what its critic reads is in central_critic.py. Every update starts from the
+team's parameters before this step, so the order of the agents does not matter.
+"""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from fnrl.agents.algorithm import MakeAlgorithm
+from fnrl.agents.base import Agent, AgentState, Carry, acting_part, init_hyper
+from fnrl.agents.config import TeamConfig
+from fnrl.agents.parts import acting
+from fnrl.agents.parts.assembly import InputShapes
+from fnrl.agents.parts.batch import Batch
+from fnrl.agents.parts.noise import drawn_noise, target_noise_at, with_network_key
+from fnrl.agents.parts.steps import TD_ERROR
+from fnrl.agents.parts.windows import Prepared, prepare
+from fnrl.agents.teams.batches import central_batches, identities, independent_batches
+from fnrl.agents.teams.central_critic import JointActionLayout, central, with_identity
+from fnrl.agents.teams.groups import GroupAlgorithm, group_state, team_state
+from fnrl.agents.teams.observations import TeamPreprocessor
+from fnrl.agents.teams.values import team_q
+from fnrl.core.trees import zero_where
+from fnrl.core.types import Array, Features, Key, Metrics, Transition, Tree
+from fnrl.spaces.tasks import Group, Team, TeamObservation
+
+
+def _group_algorithm(task: Team, group: Group, config: TeamConfig, make_algorithm: MakeAlgorithm) -> GroupAlgorithm:
+    actor_shapes = group.observations.feature_shapes()
+    if config.critic_input == "own":
+        algorithm = make_algorithm(group.actions, InputShapes(actor_shapes, actor_shapes))
+        return GroupAlgorithm(group, algorithm, config.share_parameters)
+
+    def critic_features(observation: TeamObservation) -> Features:
+        preprocessor = TeamPreprocessor.of(task, normalized=False, reads_state=config.critic_input == "state")
+        one_hots = identities(len(group.names), config.share_parameters)
+        joint = preprocessor.joint_features(preprocessor.init(), observation)
+        return with_identity(joint, None if one_hots is None else one_hots[0])
+
+    layout = JointActionLayout.of(task)
+    critic_shapes = jax.eval_shape(critic_features, task.example_observation)
+    algorithm = make_algorithm(group.actions, InputShapes(actor_shapes, critic_shapes, len(layout.owner)))
+    if algorithm.target_action is not None:
+        parts = algorithm.parts
+        critic = central(parts.critic, layout.entry % group.actions.size, parts.critic_lists_actions)
+        algorithm = replace(algorithm, parts=replace(parts, critic=critic))
+    return GroupAlgorithm(group, algorithm, config.share_parameters)
+
+
+def _carry_name(index: int) -> str:
+    return f"group_{index}"
+
+
+def team_agent(task: Team, config: TeamConfig, make_algorithm: MakeAlgorithm) -> Agent:
+    """An agent over packed arrays: a `TeamObservation`, actions by group, and `[..., agents]` rewards."""
+    groups = [_group_algorithm(task, group, config, make_algorithm) for group in task.groups]
+    settings = groups[0].parts.config
+    windows = groups[0].parts.windows
+    needs_key = any(each.parts.needs_key for each in groups)
+    preprocessor = TeamPreprocessor.of(task, settings.normalize_observations, config.critic_input == "state")
+
+    def init(key: Key, **numbers: ArrayLike) -> AgentState:
+        hyper = init_hyper(settings, numbers)
+        keys = jax.random.split(key, len(task.names))
+        state = AgentState(normalizer=preprocessor.init(), hyper=hyper, updates=jnp.zeros((), jnp.int32))
+        return team_state(state, [each.init(keys[each.group.members], hyper) for each in groups])
+
+    def initial_carry(*batch: int, critics: bool = False) -> Carry:
+        carries = [acting.initial_carry(each.parts, (*batch, each.size)) for each in groups]
+        return {_carry_name(index): carry for index, carry in enumerate(carries) if carry}
+
+    def reset_carry(carry: Carry, done: Array) -> Carry:
+        """`done` is `[..., agents]`."""
+        members = {_carry_name(index): group.members for index, group in enumerate(task.groups)}
+        return {name: zero_where(part, done[..., members[name]]) for name, part in carry.items()}
+
+    def observe(state: AgentState, observation: TeamObservation) -> AgentState:
+        return state._replace(normalizer=preprocessor.observe(state.normalizer, observation))
+
+    def act(
+        state: AgentState,
+        observation: TeamObservation,
+        carry: Carry,
+        key: Key | None = None,
+        *,
+        reward: Array | None = None,
+        random: ArrayLike = False,
+    ) -> tuple[tuple[Array, ...], Carry]:
+        features = preprocessor.features(state.normalizer, observation)
+        actions = []
+        carries = {}
+        for index, each in enumerate(groups):
+            name = _carry_name(index)
+            action, carries[name] = each.act(
+                group_state(state, index),
+                features[index],
+                carry.get(name, {}),
+                None if key is None else jax.random.fold_in(key, index),
+                None if reward is None else reward[..., each.group.members],
+                random,
+            )
+            actions.append(action)
+        return tuple(actions), reset_carry({name: carries[name] for name in carry}, ~observation.present)
+
+    def draw_noise(key: Key, batch: Transition) -> Tree:
+        """For each group, with an agent axis after the batch axis."""
+        rows = windows.check(batch, task.reward_shape)
+        noise = tuple(each.draw_noise(jax.random.fold_in(key, index), rows) for index, each in enumerate(groups))
+        return with_network_key(noise, key) if needs_key else noise
+
+    def batches_of(state: AgentState, prepared: Prepared, noises: list[Tree]) -> list[Batch]:
+        if config.critic_input == "own":
+            return independent_batches(groups, preprocessor, state, prepared)
+        return central_batches(groups, preprocessor, state, prepared, noises, config.other_actions == "policy")
+
+    def update(
+        state: AgentState,
+        batch: Transition,
+        key: Key | None = None,
+        *,
+        noise: Tree = None,
+        weight: ArrayLike | None = None,
+    ) -> tuple[AgentState, Metrics]:
+        windows.check(batch, task.reward_shape)
+        noise, network_key = drawn_noise(draw_noise, batch, key, noise, needs_key)
+        prepared = prepare(windows, batch, state.hyper, weight, batch.observation.present)
+        noises = [target_noise_at(of_group, prepared.bootstrap_row) for of_group in noise]
+        batches = batches_of(state, prepared, noises)
+
+        states = []
+        shares = []
+        td_errors = []
+        for index, each in enumerate(groups):
+            group_key = None if network_key is None else jax.random.fold_in(network_key, index)
+            stepped, metrics, td_error = each.update(group_state(state, index), batches[index], noises[index], group_key)
+            states.append(stepped)
+            shares.append({name: each.size / len(task.names) * value for name, value in metrics.items()})
+            td_errors.append(td_error)
+
+        means = jax.tree.map(lambda *of_groups: sum(of_groups), *shares)
+        if weight is not None:
+            of_any_agent = jnp.concatenate([error for error in td_errors if error is not None], -1).max(-1)
+            means[TD_ERROR] = of_any_agent.max(0) if windows.sequence_length else of_any_agent
+        return team_state(state, states)._replace(updates=state.updates + 1), means
+
+    agent = Agent(
+        init,
+        act,
+        update,
+        initial_carry=initial_carry,
+        reset_carry=reset_carry,
+        observe=observe,
+        draw_noise=draw_noise,
+        policy_state=acting_part,
+        window=windows.size,
+    )
+    if groups[0].algorithm.target_action is None:
+        return agent
+    return replace(agent, q=team_q(groups, preprocessor, central=config.critic_input != "own"))

@@ -1,0 +1,60 @@
+"""`agent.q` for a team: what each agent's critics make of a joint observation and action."""
+
+import jax
+import jax.numpy as jnp
+
+from fnrl.agents.base import AgentState, QFn
+from fnrl.agents.teams.batches import identities
+from fnrl.agents.teams.central_critic import CentralInputs, JointActionLayout, with_identity
+from fnrl.agents.teams.groups import GroupAlgorithm
+from fnrl.agents.teams.observations import TeamPreprocessor
+from fnrl.core.types import Array, Features, Tree
+from fnrl.errors import ConfigError
+from fnrl.networks.inputs import NetworkInputs, Step
+from fnrl.spaces.tasks import TeamObservation
+
+
+def _independent_q(each: GroupAlgorithm, critic: Tree, features: Features, action: Array, axis: int) -> Array:
+    def one(critic: Tree, features: Features, action: Array) -> Array:
+        _, output = each.parts.critic.step(critic, None, Step(features), action)
+        return each.parts.q_values(output, action)
+
+    return jax.vmap(one, (None if each.shared else 0, axis, axis), -1)(critic, features, action)
+
+
+def _central_q(
+    each: GroupAlgorithm, critic: Tree, features: Features, action: Array, joint_action: Array, masks: Array
+) -> Array:
+    def one(critic: Tree, action: Array, own_mask: Array, identity: Array | None) -> Array:
+        step = Step(with_identity(features, identity))
+        inputs = CentralInputs(NetworkInputs(step, step, joint_action), own_mask, joint_action, joint_action)
+        return each.parts.q_values(each.parts.critic.now(critic, inputs, action), action)
+
+    axes = (None if each.shared else 0, action.ndim - 2, 0, 0)
+    return jax.vmap(one, axes, -1)(critic, action, masks, identities(each.size, each.shared))
+
+
+def team_q(groups: list[GroupAlgorithm], preprocessor: TeamPreprocessor, central: bool) -> QFn:
+    """Its values are `[critics, ..., agents]`."""
+    layout = JointActionLayout.of(preprocessor.task)
+
+    def q(
+        state: AgentState, observation: TeamObservation, action: Tree, *, carry: Tree = None, reward: Tree = None
+    ) -> Array:
+        if groups[0].parts.network.recurrent:
+            raise ConfigError("`agent.q` does not support a team with `network.memory`")
+        actions = [each.group.actions.encode(part) for each, part in zip(groups, action, strict=True)]
+        values = []
+        for index, each in enumerate(groups):
+            critic = state.critic[index]
+            if central:
+                features = preprocessor.joint_features(state.normalizer, observation)
+                joint_action = layout.join(actions, observation.present)
+                masks = layout.masks(each.group.members)
+                values.append(_central_q(each, critic, features, actions[index], joint_action, masks))
+            else:
+                features = preprocessor.features(state.normalizer, observation)[index]
+                values.append(_independent_q(each, critic, features, actions[index], observation.present.ndim - 1))
+        return jnp.concatenate(values, -1) / state.hyper["reward_scale"]
+
+    return q

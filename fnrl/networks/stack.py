@@ -1,0 +1,121 @@
+"""The layers of a network in order: images, encoder, memory, hidden layers and head.
+
+Attribute names are the names of stored parameters, and they seed the initial weights.
+"""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from fnrl.core.trees import take, take_rows
+from fnrl.core.types import Array
+from fnrl.networks.cells import Cell, memory_width
+from fnrl.networks.config import NetworkConfig
+from fnrl.networks.inputs import NetworkInputs, Step
+from fnrl.networks.layers import ImageEncoder, Linear, activate, layer_norm
+
+
+def _join(*parts: Array | None) -> Array:
+    return jnp.concatenate([part for part in parts if part is not None], -1)
+
+
+class Stack(nn.Module):
+    """With no `outputs` it has no head, and gives what a head would read."""
+
+    config: NetworkConfig
+    outputs: int | None
+    head_gain: float
+    image_count: int
+    action_layer: int | None  # None for a network that has no action input, and so ignores one
+    burn_in: int
+    dtype: DTypeLike | None = None
+
+    def setup(self) -> None:
+        config = self.config
+        encoder = config.encoder if config.recurrent else ()
+        self.image = [ImageEncoder(config.conv_channels, self.dtype) for _ in range(self.image_count)]
+        self.encoder = [Linear(width, config.init, dtype=self.dtype) for width in encoder]
+        self.encoder_norm = [layer_norm() for _ in encoder if config.layer_norm]
+        self.hidden = [Linear(width, config.init, dtype=self.dtype) for width in config.hidden]
+        self.hidden_norm = [layer_norm() for _ in config.hidden if config.layer_norm]
+        self.head = Linear(self.outputs, config.init, self.head_gain) if self.outputs else _join
+        if config.recurrent:
+            self.cell = Cell(config.memory, config.memory_size, self.dtype)
+
+    def __call__(
+        self, memory: Array | None, step: Step, action: Array | None = None
+    ) -> tuple[Array | None, Array]:
+        """One step: the new memory, and the output."""
+        embedding = self._embed(step)
+        if memory is not None:
+            memory = self.cell(memory, self._encode(embedding, step.previous, action))
+        return memory, self._head(memory, embedding, action)
+
+    def now(self, inputs: NetworkInputs, action: Array | None = None) -> Array:
+        """The output at each trained row, for the stored action unless another is given."""
+        if not self.config.recurrent:
+            return self(None, inputs.steps, inputs.action if action is None else action)[1]
+        trained = slice(self.burn_in, self.burn_in + len(inputs.next_steps.features.vector))
+        embedding, before, after = self._history(inputs, trained)
+        previous, stored = take((inputs.steps.previous, inputs.action), trained)
+        if action is None:
+            return self._head(after, embedding, stored)
+        if self.action_layer is not None and self.action_layer < len(self.encoder):
+            # The cell reads the action, so this one branches off the stored history for one step.
+            after = self.cell(before, self._encode(embedding, previous, action))
+        return self._head(after, embedding, action)
+
+    def next(self, inputs: NetworkInputs, action: Array | None = None) -> Array:
+        """The output where each trained row's target bootstraps."""
+        if not self.config.recurrent:
+            return self(None, inputs.next_steps, action)[1]
+        _, _, after = self._history(inputs, slice(self.burn_in, None))
+        return self(take_rows(after, inputs.bootstrap_row), inputs.next_steps, action)[1]
+
+    def _history(self, inputs: NetworkInputs, rows: slice) -> tuple[Array, Array, Array]:
+        """For `rows`, which start after the burn-in: the embedding, and the memory before and after each."""
+
+        def unroll(memory: Array, rows: slice) -> tuple[Array, Array, Array]:
+            steps, action, first = take((inputs.steps, inputs.action, inputs.first), rows)
+            embedding = self._embed(steps)
+            encoded = self._encode(embedding, steps.previous, action)
+            return embedding, first, self.cell.unroll(memory, encoded, first)
+
+        vector = inputs.steps.features.vector
+        width = memory_width(self.config.memory, self.config.memory_size)
+        start = jnp.zeros((vector.shape[1], width), vector.dtype)
+        if self.burn_in:
+            _, _, warmed = unroll(start, slice(self.burn_in))
+            start = jax.lax.stop_gradient(warmed[-1])
+        embedding, first, after = unroll(start, rows)
+        before = jnp.where(first[..., None], 0, jnp.concatenate([start[None], after[:-1]]))
+        return embedding, before, after
+
+    def _embed(self, step: Step) -> Array:
+        vector, images = step.features
+        return _join(vector, *(encode(image) for encode, image in zip(self.image, images, strict=True)))
+
+    def _encode(self, embedding: Array, previous: Array | None, action: Array | None) -> Array:
+        x = _join(embedding, previous)
+        for index, layer in enumerate(self.encoder):
+            x = layer(self._with_action(x, action, index))
+            if self.config.layer_norm:
+                x = self.encoder_norm[index](x)
+            if self.config.encoder_activation or index < len(self.encoder) - 1:
+                x = activate(self.config.activation, x)
+        return x
+
+    def _head(self, memory: Array | None, embedding: Array, action: Array | None) -> Array:
+        x = embedding
+        if memory is not None:
+            x = _join(memory[..., : self.config.memory_size], embedding if self.config.bypass else None)
+        for index, layer in enumerate(self.hidden):
+            x = layer(self._with_action(x, action, len(self.encoder) + index))
+            if self.config.layer_norm:
+                x = self.hidden_norm[index](x)
+            x = activate(self.config.activation, x)
+        return self.head(self._with_action(x, action, len(self.encoder) + len(self.hidden)))
+
+    def _with_action(self, x: Array, action: Array | None, layer: int) -> Array:
+        return _join(x, action if layer == self.action_layer else None)
