@@ -8,9 +8,9 @@ from fnrl.tuning.garbage import gc_paused
 
 if TYPE_CHECKING:
     from fnrl.agents.base import Agent, AgentState
-    from fnrl.agents.build import ddpg, maddpg, masac, matd3, ppo, sac, td3
-    from fnrl.agents.loss_terms import LossTerms
-    from fnrl.agents.minibatches import fit_value
+    from fnrl.agents.constructors import ddpg, maddpg, masac, matd3, ppo, sac, td3
+    from fnrl.agents.parts.hooks import LossTerms
+    from fnrl.agents.parts.minibatches import fit_value
     from fnrl.analysis.comparison import compare
     from fnrl.analysis.plots import plot
     from fnrl.analysis.reading import load_runs
@@ -58,9 +58,9 @@ __all__ = [
 # Names load on first use, so that `fnrl --help` and env workers do not wait for flax.
 _HOMES = {
     "agents.base": ("Agent", "AgentState"),
-    "agents.build": ("ddpg", "maddpg", "masac", "matd3", "ppo", "sac", "td3"),
-    "agents.loss_terms": ("LossTerms",),
-    "agents.minibatches": ("fit_value",),
+    "agents.constructors": ("ddpg", "maddpg", "masac", "matd3", "ppo", "sac", "td3"),
+    "agents.parts.hooks": ("LossTerms",),
+    "agents.parts.minibatches": ("fit_value",),
     "analysis.comparison": ("compare",),
     "analysis.plots": ("plot",),
     "analysis.reading": ("load_runs",),

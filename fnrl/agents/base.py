@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import NamedTuple, NoReturn, Protocol
+from typing import TYPE_CHECKING, NamedTuple, NoReturn, Protocol
 
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -135,6 +135,24 @@ class Agent:
     window: int | None = None
     q: QFn = _no_q
     value: ValueFn = _no_value
+
+    if TYPE_CHECKING:
+        # The functions of a user's own agent need take only the arguments that they use.
+        def __init__(
+            self,
+            init: Callable[..., Tree],
+            act: Callable[..., tuple[Tree, Tree]],
+            update: Callable[..., tuple[Tree, Metrics]],
+            *,
+            initial_carry: Callable[..., Tree] = ...,
+            reset_carry: Callable[[Tree, Tree], Tree] = ...,
+            observe: Callable[[Tree, Tree], Tree] = ...,
+            draw_noise: Callable[[Key, Transition], Tree] = ...,
+            policy_state: Callable[[Tree], Tree] = ...,
+            window: int | None = None,
+            q: Callable[..., Tree] = ...,
+            value: Callable[..., Tree] = ...,
+        ) -> None: ...
 
 
 def acting_part(state: AgentState) -> AgentState:

@@ -20,7 +20,9 @@ from fnrl.spaces.actions import Actions, DiscreteActions
 from fnrl.spaces.tasks import Task, Team
 
 
-def make_algorithm(config: AgentSettings, network: NetworkConfig, actions: Actions, shapes: InputShapes) -> Algorithm:
+def make_algorithm(
+    config: AgentSettings, network: NetworkConfig, actions: Actions, shapes: InputShapes
+) -> Algorithm:
     """The algorithm of one agent, alone or in a team."""
     if isinstance(config, PPOConfig):
         return ppo.algorithm(config, network, actions, shapes)
@@ -50,7 +52,7 @@ def build_agent(task: Task, config: AgentSettings, network: NetworkConfig) -> Ag
 
 
 def _observing_after_updates(agent: Agent) -> Agent:
-    """Moves the normaliser only after an update, so a rollout is acted and learnt under the same statistics."""
+    """Moves the normaliser after each update, so a rollout is acted and learnt under the same statistics."""
 
     def update(
         state: AgentState, batch: Transition, key: Key | None = None, **options: Tree
@@ -64,6 +66,7 @@ def _observing_after_updates(agent: Agent) -> Agent:
 def _custom_agent(task: Task, config: CustomConfig) -> Agent:
     if isinstance(task, Team):
         raise ConfigError("a custom agent plays alone, but this env has a team")
+    assert config.factory is not None
     factory = resolve(config.factory, "agent.factory")
     try:
         agent = factory(task.observations.space, task.actions.space, **config.kwargs)

@@ -70,11 +70,13 @@ def actor_loss(
 def update(
     parts: Parts[SACConfig], state: AgentState, batch: Batch, noise: Noise, key: Key | None = None
 ) -> tuple[AgentState, Metrics]:
-    """Critics, actor, temperature and targets, as in sac.py. The target entropy is half of a uniform policy's."""
+    """The steps of sac.py's `update`. By default the target entropy is half of a uniform policy's."""
     state, critic_metrics = step_critic(critic_loss, parts, state, batch, noise, key)
     state, actor_metrics = step_actor(actor_loss, parts, state, batch, noise, key)
     target_entropy = state.hyper.get("target_entropy", 0.5 * math.log(parts.actions.size))
-    state, alpha_metrics = step_temperature(parts.config, state, batch, actor_metrics["entropy"], target_entropy)
+    state, alpha_metrics = step_temperature(
+        parts.config, state, batch, actor_metrics["entropy"], target_entropy
+    )
     state = move_targets(state, every=parts.config.target_every or 1)
     return state, critic_metrics | actor_metrics | alpha_metrics
 
@@ -85,5 +87,7 @@ def algorithm(
     if config.deterministic:
         raise ConfigError("`agent.deterministic` needs Box actions")
     policy = categorical(actions)
-    parts = off_policy_parts(config, network, actions, shapes, policy, sampling(policy), critic_lists_actions=True)
+    parts = off_policy_parts(
+        config, network, actions, shapes, policy, sampling(policy), critic_lists_actions=True
+    )
     return Algorithm(parts, init, update, target_action)

@@ -7,7 +7,7 @@ from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
 from fnrl.settings.base import suggestion
 
-_PPO_NETWORK = {"hidden": (64, 64), "activation": "tanh", "init": "orthogonal"}
+PPO_NETWORK = {"hidden": (64, 64), "activation": "tanh", "init": "orthogonal"}
 
 
 def parse_settings(
@@ -31,7 +31,7 @@ def parse_settings(
             f"`network.{next(iter(network))}` does not apply to a custom agent: use `agent.kwargs`"
         )
     on_policy = issubclass(kind, PPOConfig)
-    layers = NetworkConfig.parse({**(_PPO_NETWORK if on_policy else {}), **network}, "network.")
+    layers = NetworkConfig.parse({**(PPO_NETWORK if on_policy else {}), **network}, "network.")
     # Until its memory has formed, an actor follows the critic's noise, and can saturate for good.
     defaults = {"pre_tanh_penalty": 1e-3} if layers.recurrent and issubclass(kind, TD3Config) else {}
     config = kind.parse({**defaults, **agent, "name": name}, "agent.")

@@ -8,7 +8,14 @@ Parts: the policy is `squashed_gaussian` (parts/distributions.py), the critics' 
 from fnrl.agents.algorithm import Algorithm
 from fnrl.agents.base import AgentState
 from fnrl.agents.config import SACConfig
-from fnrl.agents.parts.assembly import InputShapes, Parts, copy_of, init_networks, initial_state, off_policy_parts
+from fnrl.agents.parts.assembly import (
+    InputShapes,
+    Parts,
+    copy_of,
+    init_networks,
+    initial_state,
+    off_policy_parts,
+)
 from fnrl.agents.parts.batch import Batch
 from fnrl.agents.parts.distributions import jittered, squashed_gaussian
 from fnrl.agents.parts.exploration import sampling
@@ -35,7 +42,9 @@ def critic_loss(
     """
     alpha = temperature(parts.config, state)
     next_output = parts.actor.next(state.actor, batch.actor_inputs)
-    next_action, next_log_prob = parts.policy.sample(next_output, noise.target, state.hyper)  # [..., A], [...]
+    next_action, next_log_prob = parts.policy.sample(
+        next_output, noise.target, state.hyper
+    )  # [..., A], [...]
     next_q = parts.critic.next(state.target_critic, batch.critic_inputs, next_action)  # [K, ..., 1]
     target = parts.head.target(next_q, batch.reward, batch.discount, -alpha * next_log_prob)  # y: [...]
 
@@ -77,7 +86,9 @@ def update(
     state, critic_metrics = step_critic(critic_loss, parts, state, batch, noise, key)
     state, actor_metrics = step_actor(actor_loss, parts, state, batch, noise, key)
     target_entropy = state.hyper.get("target_entropy", default_target_entropy(parts))
-    state, alpha_metrics = step_temperature(parts.config, state, batch, actor_metrics["entropy"], target_entropy)
+    state, alpha_metrics = step_temperature(
+        parts.config, state, batch, actor_metrics["entropy"], target_entropy
+    )
     state = move_targets(state, every=parts.config.target_every or 1)
     return state, critic_metrics | actor_metrics | alpha_metrics
 

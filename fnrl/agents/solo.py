@@ -90,7 +90,7 @@ def solo_agent(task: Solo, make_algorithm: MakeAlgorithm) -> Agent:
         noise = target_noise_at(noise, prepared.bootstrap_row)
         state, metrics = algorithm.update(parts, state, batch_of(state, prepared), noise, network_key)
         td_error = metrics.pop(TD_ERROR, None)
-        if weight is not None:
+        if weight is not None and td_error is not None:
             metrics[TD_ERROR] = td_error.max(0) if windows.sequence_length else td_error
         return state._replace(updates=state.updates + 1), metrics
 

@@ -11,7 +11,14 @@ import jax.numpy as jnp
 from fnrl.agents.algorithm import Algorithm
 from fnrl.agents.base import AgentState
 from fnrl.agents.config import TD3Config
-from fnrl.agents.parts.assembly import InputShapes, Parts, copy_of, init_networks, initial_state, off_policy_parts
+from fnrl.agents.parts.assembly import (
+    InputShapes,
+    Parts,
+    copy_of,
+    init_networks,
+    initial_state,
+    off_policy_parts,
+)
 from fnrl.agents.parts.batch import Batch
 from fnrl.agents.parts.distributions import deterministic, gumbel_softmax
 from fnrl.agents.parts.exploration import gaussian_noise, ornstein_uhlenbeck_noise, sampling

@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import SerializeAsAny
 
-from fnrl.agents.build import parse_settings
 from fnrl.agents.config import AGENT_CONFIGS, AgentSettings, CustomConfig, PPOConfig, TeamConfig
+from fnrl.agents.parsing import parse_settings
 from fnrl.envs.config import EnvConfig
 from fnrl.errors import ConfigError, check_format
 from fnrl.networks.config import NetworkConfig

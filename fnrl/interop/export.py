@@ -12,8 +12,9 @@ import jax
 import numpy as np
 import safetensors.numpy
 
-from fnrl.agents.build import build_agent, parse_settings
+from fnrl.agents.build import build_agent
 from fnrl.agents.config import TeamConfig
+from fnrl.agents.parsing import parse_settings
 from fnrl.core.trees import named_leaves, take
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError, TrainingError, missing_extra

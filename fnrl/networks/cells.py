@@ -3,7 +3,6 @@
 A cell's memory is one array: `h`, or `h` and then `c` for the LSTM.
 """
 
-
 from functools import partial
 
 import flax.linen as nn
@@ -26,7 +25,9 @@ def _sigmoid(x: Array) -> Array:
     return 0.5 * jnp.tanh(0.5 * x) + 0.5  # cheaper than an exponential and a division
 
 
-def _advance(kind: str, memory: Array, from_input: Gates, kernel: Array, bias: Array, dtype: DTypeLike | None) -> Array:
+def _advance(
+    kind: str, memory: Array, from_input: Gates, kernel: Array, bias: Array, dtype: DTypeLike | None
+) -> Array:
     h = memory[..., : kernel.shape[0]]
     from_memory = jnp.split(product(h, kernel, dtype) + bias, _GATES[kind], -1)
     sums = [a + b for a, b in zip(from_input, from_memory, strict=True)]

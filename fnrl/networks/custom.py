@@ -51,21 +51,26 @@ def _set_mode(
 def _linen(module: nn.Module, example: jax.ShapeDtypeStruct) -> CustomLayers:
     flags = {"train", "training"} & inspect.signature(module.__call__).parameters.keys()
 
+    def mode(train: bool) -> dict[str, Tree]:
+        return dict.fromkeys(flags, train)
+
     def init(key: Key) -> tuple[Tree, Tree]:
         rows = jnp.zeros(example.shape, example.dtype)
         with nn.intercept_methods(partial(_set_mode, False)):
-            variables = dict(module.init(key, rows, **dict.fromkeys(flags, False)))
+            variables = dict(module.init(key, rows, **mode(False)))
         weights = variables.pop("params")
         return weights, variables or None
 
-    def apply(weights: Tree, statistics: Tree, rows: Array, train: bool, key: Key | None) -> tuple[Array, Tree]:
+    def apply(
+        weights: Tree, statistics: Tree, rows: Array, train: bool, key: Key | None
+    ) -> tuple[Array, Tree]:
         with nn.intercept_methods(partial(_set_mode, train)):
             output, changed = module.apply(
                 {"params": weights, **(statistics or {})},
                 rows,
                 rngs=None if key is None else {"dropout": key},
                 mutable=list(statistics or ()),
-                **dict.fromkeys(flags, train),
+                **mode(train),
             )
         return output, dict(changed) or None
 
@@ -80,14 +85,18 @@ def _nnx(make: Callable[[Key], Tree]) -> CustomLayers:
     from flax import nnx
 
     kinds = (nnx.Param, nnx.RngKey, nnx.RngCount, ...)
-    graph, _, keys, counts, _ = nnx.split(nnx.eval_shape(lambda: make(jax.random.key(0))), *kinds)
+    abstract = nnx.eval_shape(lambda: make(jax.random.key(0)))
+    graph = nnx.graphdef(abstract)
+    _, keys, counts, _ = nnx.state(abstract, *kinds)
     key_shapes, key_structure = jax.tree.flatten(nnx.to_pure_dict(keys))
 
     def stored(module: Tree) -> tuple[Tree, Tree]:
         weights, _, _, statistics = nnx.state(module, *kinds)
         return nnx.to_pure_dict(weights), nnx.to_pure_dict(statistics) or None
 
-    def apply(weights: Tree, statistics: Tree, rows: Array, train: bool, key: Key | None) -> tuple[Array, Tree]:
+    def apply(
+        weights: Tree, statistics: Tree, rows: Array, train: bool, key: Key | None
+    ) -> tuple[Array, Tree]:
         # Random streams are no part of the state: each call starts them anew from its own key.
         key = jax.random.key(0) if key is None else key
         streams = [
@@ -95,7 +104,9 @@ def _nnx(make: Callable[[Key], Tree]) -> CustomLayers:
             for index, stream in enumerate(key_shapes)
         ]
         zeros = jax.tree.map(jnp.zeros_like, nnx.to_pure_dict(counts))
-        module = nnx.merge(graph, weights, statistics or {}, key_structure.unflatten(streams), zeros)
+        module = nnx.merge(
+            graph, weights, statistics or {}, jax.tree.unflatten(key_structure, streams), zeros
+        )
         if not train:
             module.eval()
         output = module(rows)
@@ -104,7 +115,9 @@ def _nnx(make: Callable[[Key], Tree]) -> CustomLayers:
     return CustomLayers(lambda key: stored(make(key)), apply, needs_key=bool(key_shapes))
 
 
-def custom_layers(reference: str | Callable[..., object], name: str, inputs: int, outputs: int) -> CustomLayers:
+def custom_layers(
+    reference: str | Callable[..., object], name: str, inputs: int, outputs: int
+) -> CustomLayers:
     """`reference(inputs, outputs, key)` gives a module from `[rows, inputs]` to `[rows, outputs]`."""
     make = partial(resolve(reference, name), inputs, outputs)
     example = jax.ShapeDtypeStruct((2, inputs), float_dtype())

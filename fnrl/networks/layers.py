@@ -20,7 +20,9 @@ def uniform(bound: float) -> Initializer:
     return draw
 
 
-def _initializers(scheme: str, fan_in: int, width: int, head_gain: float | None) -> tuple[Initializer, Initializer]:
+def _initializers(
+    scheme: str, fan_in: int, width: int, head_gain: float | None
+) -> tuple[Initializer, Initializer]:
     if scheme == "xavier":
         return nn.initializers.xavier_uniform(), nn.initializers.zeros
     if scheme == "orthogonal":

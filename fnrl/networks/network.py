@@ -145,7 +145,9 @@ def _from_stack(acting: Stack, example: Tree) -> Network:
     return Network(init, pure(acting, "__call__"), train, now, pure(learning, "next"))
 
 
-def _with_custom_layers(base: Network, config: NetworkConfig, role: str, inputs: int, outputs: int) -> Network:
+def _with_custom_layers(
+    base: Network, config: NetworkConfig, role: str, inputs: int, outputs: int
+) -> Network:
     """`base` has no head, and the user's module follows it."""
     custom = custom_layers(getattr(config, role), f"network.{role}", inputs, outputs)
 
@@ -214,7 +216,9 @@ def ensemble(network: Network, count: int) -> Network:
 
     def each(apply: ApplyFn) -> ApplyFn:
         def apply_each(params: Tree, inputs: NetworkInputs, action: Array | None = None) -> Array:
-            (inputs, action), axis = cpu_kernels.ensemble_inputs(params, inputs.steps.features, (inputs, action))
+            (inputs, action), axis = cpu_kernels.ensemble_inputs(
+                params, inputs.steps.features, (inputs, action)
+            )
             return jax.vmap(apply, (0, axis, axis))(params, inputs, action)
 
         return apply_each

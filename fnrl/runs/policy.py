@@ -13,7 +13,8 @@ import safetensors
 import safetensors.numpy
 
 from fnrl.agents.base import Agent
-from fnrl.agents.build import build_agent, parse_settings
+from fnrl.agents.build import build_agent
+from fnrl.agents.parsing import parse_settings
 from fnrl.config.schema import Config
 from fnrl.core.trees import from_named_leaves, named_leaves
 from fnrl.core.types import Key, Tree, float_dtype

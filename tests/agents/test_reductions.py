@@ -4,9 +4,9 @@ import chex
 import jax
 import numpy as np
 import pytest
+from fnrl.agents.experience import episode_starts, make_view
 
 import fnrl
-from fnrl.agents.experience import episode_starts, make_view
 from fnrl.core.trees import take
 from fnrl.core.types import Features
 from tests.agents.tools import KEY, learner_of, start

@@ -2,9 +2,9 @@
 
 import jax
 import jax.numpy as jnp
+from fnrl.agents.learner import Sight
 
 from fnrl.agents.build import _make_learner, parse_settings
-from fnrl.agents.learner import Sight
 from fnrl.networks.config import NetworkConfig
 from fnrl.spaces.tasks import Solo
 

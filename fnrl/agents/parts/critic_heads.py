@@ -25,7 +25,7 @@ class CriticHead(NamedTuple):
 
 
 def scalar_head() -> CriticHead:
-    """One number, the expected return. Its target takes the lowest critic, and its loss is the squared error."""
+    """One number, the expected return. Its target takes the lowest critic, and its loss is the square."""
 
     def value(output: Array) -> Array:
         return output[..., 0]

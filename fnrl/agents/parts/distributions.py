@@ -73,7 +73,9 @@ def one_hot_argmax(scores: Array) -> Array:
     return jax.nn.one_hot(jnp.argmax(scores, -1), scores.shape[-1], dtype=scores.dtype)
 
 
-def _over_a_box(actions: BoxActions, outputs: int, sample: Sample, mode: Callable[[Array], Array]) -> Distribution:
+def _over_a_box(
+    actions: BoxActions, outputs: int, sample: Sample, mode: Callable[[Array], Array]
+) -> Distribution:
     return Distribution(
         outputs=outputs,
         noise=lambda key, batch: jax.random.normal(key, (*batch, actions.size), float_dtype()),
@@ -93,7 +95,9 @@ def squashed_gaussian(actions: BoxActions, tanh_epsilon: float = 0.0) -> Distrib
         action, log_density = sample_squashed_gaussian(mean, log_std, noise, tanh_epsilon)
         return actions.mask_fixed(action), actions.mask_fixed(log_density).sum(-1)
 
-    return _over_a_box(actions, 2 * actions.size, sample, lambda output: jnp.tanh(output[..., : actions.size]))
+    return _over_a_box(
+        actions, 2 * actions.size, sample, lambda output: jnp.tanh(output[..., : actions.size])
+    )
 
 
 def deterministic(actions: BoxActions, squash: str = "tanh") -> Distribution:

@@ -37,7 +37,9 @@ def gaussian_noise(policy: Distribution) -> Exploration:
 def ornstein_uhlenbeck_noise(policy: Distribution) -> Exploration:
     """A zero-mean process with a unit time step: `x' = (1 - theta) x + sigma * noise`."""
 
-    def explore(output: Array, noise: Array, previous: Array | None, hyper: Hyper) -> tuple[Array, Array | None]:
+    def explore(
+        output: Array, noise: Array, previous: Array | None, hyper: Hyper
+    ) -> tuple[Array, Array | None]:
         fresh = hyper["noise_scale"] * noise
         if previous is None:  # a loaded policy's carry holds no noise
             return policy.mode(output) + fresh, None

@@ -45,7 +45,7 @@ class LossTerms(NamedTuple):
 
 
 def apply_loss_hook(hook: str | Callable[..., object], role: str, terms: LossTerms) -> tuple[Array, Metrics]:
-    """Calls `agent.actor_loss` or `agent.critic_loss`. Returns its loss, and its metrics under their logged names."""
+    """Calls `agent.actor_loss` or `agent.critic_loss`. Returns its loss and its metrics, as logged."""
     key = f"agent.{role}_loss"
     try:
         result = resolve(hook, key)(terms)

@@ -18,9 +18,13 @@ def shuffled_orders(key: Key, rows: int, epochs: int) -> Array:
 
 
 def scan_minibatches(
-    step: Callable[[Tree, Tree, Array, Array], tuple[Tree, Tree]], state: Tree, data: Tree, orders: Array, size: int
+    step: Callable[[Tree, Tree, Array, Array], tuple[Tree, Tree]],
+    state: Tree,
+    data: Tree,
+    orders: Array,
+    size: int,
 ) -> tuple[Tree, Tree]:
-    """Calls `step(state, minibatch, real, number)` ceil(rows / size) times an epoch. Padding is not `real`."""
+    """Calls `step(state, minibatch, real, number)` on each minibatch of each epoch. Padding is not `real`."""
     epochs, rows = orders.shape
     size = min(size, rows)
     padding = -rows % size

@@ -43,7 +43,7 @@ def with_network_key(noise: Tree, key: Key) -> NoiseAndKey:
 def drawn_noise(
     draw: Callable[[Key, Transition], Tree], batch: Transition, key: Key | None, noise: Tree, needs_key: bool
 ) -> tuple[Tree, Key | None]:
-    """An update's noise, drawn from `key` unless it was given; and the key of its networks, if they need one."""
+    """An update's noise, drawn from `key` unless it was given, and its networks' key if they need one."""
     if noise is None:
         if key is None:
             raise ConfigError("`update` needs a key, or `noise=` from `draw_noise`")

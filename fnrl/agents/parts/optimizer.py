@@ -96,6 +96,7 @@ def _adam(gradient: Tree, moments: optax.ScaleByAdamState, epsilon: Array) -> tu
 
 def _user_optimizer(config: OptimizerConfig, rate: Array) -> optax.GradientTransformation:
     """Made anew for each step, so that the rate can be traced and scheduled."""
+    assert config.optimizer is not None
     optimizer = resolve(config.optimizer, "agent.optimizer")(rate)
     if not isinstance(optimizer, optax.GradientTransformation):
         raise ConfigError(
@@ -114,7 +115,9 @@ def make_optimizer(config: OptimizerConfig, role: Literal["actor", "critic", "al
             return optax.scale_by_adam().init(bundle(params)[0])
         return _user_optimizer(config, jnp.zeros((), float_dtype())).init(params)
 
-    def step(params: Tree, grads: Tree, moments: Tree, hyper: Hyper, updates: Array) -> tuple[Tree, Tree, Array]:
+    def step(
+        params: Tree, grads: Tree, moments: Tree, hyper: Hyper, updates: Array
+    ) -> tuple[Tree, Tree, Array]:
         weights, unbundle = bundle(params)
         gradient, _ = bundle(grads)
         rate = hyper[f"{role}_lr"] * lr_factor(config, hyper, updates)

@@ -36,7 +36,7 @@ Loss = Callable[..., tuple[Array, LossInfo]]
 
 
 def regression_info(batch: Batch, q: Array, target: Array, each_loss: Array, statistics: Tree) -> LossInfo:
-    """For critics whose values `q` (`[K, ...]`) were regressed on `target`, each with its own loss (`[K]`)."""
+    """For critics whose values `q` (`[K, ...]`) were regressed on `target`. `each_loss` is `[K]`."""
     td_error = jnp.abs(q - target).max(0)
     metrics = {
         "q": weighted_mean(q.mean(0), batch.mask),
@@ -134,7 +134,13 @@ def is_due(state: AgentState, every: int) -> Array:
 
 
 def step_actor_every(
-    every: int, loss: Loss, parts: Parts[AgentConfig], state: AgentState, batch: Batch, noise: Tree, key: Key | None
+    every: int,
+    loss: Loss,
+    parts: Parts[AgentConfig],
+    state: AgentState,
+    batch: Batch,
+    noise: Tree,
+    key: Key | None,
 ) -> tuple[AgentState, Metrics]:
     """`step_actor` on every `every`-th update. On the others its metrics, and `actor_updated`, are 0."""
     if every == 1:
@@ -148,7 +154,9 @@ def step_actor_every(
     traced_once = jax.jit(step, inline=True)
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(traced_once)[2])
     due = is_due(state, every)
-    actor, moments, metrics = jax.lax.cond(due, traced_once, lambda: (state.actor, state.actor_optimizer, zeros))
+    actor, moments, metrics = jax.lax.cond(
+        due, traced_once, lambda: (state.actor, state.actor_optimizer, zeros)
+    )
     state = state._replace(actor=actor, actor_optimizer=moments)
     return state, metrics | {"actor_updated": due.astype(float_dtype())}
 
@@ -160,7 +168,7 @@ def polyak(target: Tree, online: Tree, tau: Array) -> Tree:
 
 
 def move_targets(state: AgentState, every: int) -> AgentState:
-    """Polyak-averages the target critics, and the target actor if there is one, on every `every`-th update."""
+    """Polyak-averages the target critics, and any target actor, on every `every`-th update."""
     tau = state.hyper["tau"]
 
     def moved(target_actor: Tree, target_critic: Tree) -> tuple[Tree, Tree]:

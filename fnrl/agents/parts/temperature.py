@@ -15,7 +15,9 @@ def init_temperature(config: SACConfig, state: AgentState, hyper: Hyper) -> Agen
     if not config.tune_alpha or config.deterministic:
         return state
     log_alpha = jnp.log(hyper["alpha"])
-    return state._replace(log_alpha=log_alpha, alpha_optimizer=make_optimizer(config, "alpha").init(log_alpha))
+    return state._replace(
+        log_alpha=log_alpha, alpha_optimizer=make_optimizer(config, "alpha").init(log_alpha)
+    )
 
 
 def temperature(config: SACConfig, state: AgentState) -> Array:

@@ -60,7 +60,9 @@ class Windows(NamedTuple):
         leading = shape[: len(shape) - len(reward_shape)]
         if self.rollout_length:
             if len(leading) != 2 or batch.valid is not None:
-                raise ConfigError("ppo needs a whole rollout: [time, env] rows in order, with no `valid` mask")
+                raise ConfigError(
+                    "ppo needs a whole rollout: [time, env] rows in order, with no `valid` mask"
+                )
         elif not leading or leading[:-1] != (() if self.size is None else (self.size,)):
             wanted = "[B]" if self.size is None else f"[{self.size}, B]: sample with `agent.window`"
             raise ConfigError(f"rewards have leading axes {list(leading)}, but this agent needs {wanted}")
@@ -82,7 +84,7 @@ class Returns(NamedTuple):
 
 
 class Prepared(NamedTuple):
-    """`window` has scaled rewards. Without memory it is only the trained row, with the n-step next observation."""
+    """`window` has scaled rewards. Without memory it is the trained row, with the n-step next observation."""
 
     window: Transition
     returns: Returns
@@ -92,7 +94,7 @@ class Prepared(NamedTuple):
 def prepare(
     windows: Windows, batch: Transition, hyper: Hyper, weight: ArrayLike | None, present: Array | None = None
 ) -> Prepared:
-    """Scales and sums the rewards of stored rows. In a team, `present` and the rewards end in an agent axis."""
+    """Scales and sums the rewards of stored rows. A team's rewards and `present` end in an agent axis."""
     reward = jnp.asarray(batch.reward, float_dtype()) * hyper["reward_scale"]
     terminated = jnp.asarray(batch.terminated, bool)
     truncated = jnp.asarray(batch.truncated, bool)
@@ -105,11 +107,11 @@ def prepare(
         return Prepared(batch, _weighted(returns, weight, windows), None)
 
     after_burn_in = slice(windows.burn_in, None)
-    total, discount, row = n_step_returns(
-        *take((reward, terminated, _sum_stops(batch, present)), after_burn_in), hyper["gamma"], windows.n_step
-    )
-    ends = take_rows(take((terminated, truncated), after_burn_in), row)
-    returns = Returns(total, discount, ends[0], ends[1], windows.trained(mask), None)
+    stops = _sum_stops(batch, present)[after_burn_in]
+    reward, terminated, truncated = take((reward, terminated, truncated), after_burn_in)
+    total, discount, row = n_step_returns(reward, terminated, stops, hyper["gamma"], windows.n_step)
+    terminated, truncated = take_rows((terminated, truncated), row)
+    returns = Returns(total, discount, terminated, truncated, windows.trained(mask), None)
     if windows.sequence_length is not None:
         return Prepared(batch, _weighted(returns, weight, windows), row)
     first_row = take(batch, 0)._replace(next_observation=take(take_rows(batch.next_observation, row), 0))

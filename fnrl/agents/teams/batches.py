@@ -43,7 +43,9 @@ def independent_batches(
             action=each.group.actions.encode(window.action[index]),
             reward=window.reward[members],
             ended=_memory_ends(prepared)[members],
-            bootstrap_row=None if bootstrap_row is None else jnp.repeat(bootstrap_row[..., None], each.size, -1),
+            bootstrap_row=None
+            if bootstrap_row is None
+            else jnp.repeat(bootstrap_row[..., None], each.size, -1),
         )
         batches.append(make_batch(windows, inputs, window.action[index], group_returns))
     return batches
@@ -57,7 +59,7 @@ def central_batches(
     noises: list[Tree],
     others_from_policy: bool,
 ) -> list[Batch]:
-    """Each agent's critic reads the joint observation and, unless it is a value function, the joint action."""
+    """Each agent's critic reads the joint observation and, if it is a Q function, the joint action."""
     window, _, bootstrap_row = prepared
     windows = groups[0].parts.windows
     layout = JointActionLayout.of(preprocessor.task)
@@ -65,7 +67,8 @@ def central_batches(
     next_observation = windows.at_bootstrap(window.next_observation, bootstrap_row)
     features = preprocessor.joint_features(state.normalizer, window.observation)
     next_features = preprocessor.joint_features(state.normalizer, next_observation)
-    stored = layout.join([batch.actor_inputs.action for batch in batches], window.observation.present)
+    encoded = [each.group.actions.encode(action) for each, action in zip(groups, window.action, strict=True)]
+    stored = layout.join(encoded, window.observation.present)
 
     reads_actions = groups[0].algorithm.target_action is not None
     if reads_actions:
@@ -101,7 +104,9 @@ def central_batches(
             _memory_ends(prepared)[..., members],
         )
 
-    return [batch._replace(critic_inputs=critic_inputs(each)) for each, batch in zip(groups, batches, strict=True)]
+    return [
+        batch._replace(critic_inputs=critic_inputs(each)) for each, batch in zip(groups, batches, strict=True)
+    ]
 
 
 def _memory_ends(prepared: Prepared) -> Array:
@@ -118,7 +123,11 @@ def _target_actions(
     for index, each in enumerate(groups):
         assert each.algorithm.target_action is not None
         inputs = batches[index].actor_inputs
-        actions.append(each.actions(each.algorithm.target_action, group_state(state, index), inputs, noises[index].target))
+        actions.append(
+            each.actions(
+                each.algorithm.target_action, group_state(state, index), inputs, noises[index].target
+            )
+        )
     return actions
 
 

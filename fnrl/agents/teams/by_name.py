@@ -40,26 +40,36 @@ def _pack(task: Team, observation: ByName) -> TeamObservation:
     return TeamObservation(agents, jnp.broadcast_to(present, (*batch, len(task.names))), state)
 
 
-def _pack_actions(task: Team, action: ByName, batch: tuple[int, ...]) -> tuple[Array, ...]:
-    return task.stack(lambda group, name: action[name], len(batch), jnp)
+def _pack_actions(
+    task: Team, action: ByName, observation: ByName, batch: tuple[int, ...]
+) -> tuple[Array, ...]:
+    missing = [name for name in task.names if name in observation and name not in action]
+    if missing:
+        raise ConfigError(f"each agent that has an observation needs an action, but {missing} have none")
+
+    def action_of(group: Group, name: str) -> Tree:
+        return action[name] if name in action else _zeros(group.actions.example, batch)
+
+    return task.stack(action_of, len(batch), jnp)
 
 
 def _pack_batch(task: Team, batch: Transition) -> Transition:
     observation = _pack(task, batch.observation)
-    following = _pack(task, batch.next_observation)
+    next_observation = dict(batch.next_observation)
+    stated = None if "present" in task.names else next_observation.pop("present", None)
+    following = _pack(task, next_observation)
     terminated = _columns(task, batch.terminated, False).astype(bool)
     present = observation.present
     valid = batch.valid
-    joins = False
     if isinstance(valid, Mapping):
         present = present & _columns(task, valid, False).astype(bool)
         valid = present.any(-1)
-        joins = ~present & _observed(following)
-    else:
-        joins = ~present & following.present
+    # Targets see the agents that go on, and those that join in this step.
+    has_next = following.present & ~observation.present if stated is None else _columns(task, stated, False)
+    joins = ~present & has_next.astype(bool)
     return Transition(
         observation._replace(present=present),
-        _pack_actions(task, batch.action, present.shape[:-1]),
+        _pack_actions(task, batch.action, batch.observation, present.shape[:-1]),
         _columns(task, batch.reward, 0.0),
         following._replace(present=(present & ~terminated) | joins),
         terminated,
@@ -109,12 +119,8 @@ def by_name(task: Team, agent: Agent, reads_state: bool) -> Agent:
 
     def q(state: AgentState, observation: ByName, action: ByName, **options: Tree) -> dict[str, Array]:
         packed = pack_for_critics(observation, "the observation")
-        batch = packed.present.shape[:-1]
-        missing = [name for name in task.names if name in observation and name not in action]
-        if missing:
-            raise ConfigError(f"`q` needs an action for each agent that is present, but has none for {missing}")
-        blanks = {name: _zeros(group.actions.example, batch) for group in task.groups for name in group.names}
-        values = agent.q(state, packed, _pack_actions(task, {**blanks, **action}, batch), **options)
+        actions = _pack_actions(task, action, observation, packed.present.shape[:-1])
+        values = agent.q(state, packed, actions, **options)
         return {name: values[..., index] for index, name in enumerate(task.names) if name in observation}
 
     return replace(

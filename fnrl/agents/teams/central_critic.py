@@ -2,8 +2,8 @@
 
 With `x` for all the observations, or the env's state, agent i's losses are those of td3.py or sac.py:
 
-    critic (equation 6):  y = r_i + gamma * (1 - d_i) * Q'_i(x', a'_1, ..., a'_N), each a'_j agent j's target action
-    actor (equation 5):   -Q_i(x, a_1, ..., mu_i(o_i), ..., a_N), with the other a_j from replay
+    critic (equation 6):  y = r_i + gamma * (1 - d_i) * Q'_i(x', a'_1, ..., a'_N), with a'_j = mu'_j(o'_j)
+    actor (equation 5):   loss = -mean Q_i(x, a_1, ..., mu_i(o_i), ..., a_N), with the other a_j from replay
 
 An algorithm hands its critic only its own action. `central` puts that into the joint action, in which
 the others' are constants, so no gradient passes between agents. `J` is the joint action's size.
@@ -26,7 +26,9 @@ class CentralInputs(NamedTuple):
 
     stored: NetworkInputs  # x, x' and the stored joint action
     own_mask: Array  # [..., J]: true at agent i's entries
-    actions: Array  # [..., J]: what surrounds its fresh action. From replay, unless `agent.other_actions=policy`
+    actions: (
+        Array  # [..., J]: what surrounds its fresh action. From replay, unless `agent.other_actions=policy`
+    )
     next_actions: Array  # [..., J]: every agent's target action
 
 

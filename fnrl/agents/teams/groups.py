@@ -20,7 +20,9 @@ from fnrl.core.types import Array, Features, Hyper, Key, Metrics, Tree
 from fnrl.networks.inputs import NetworkInputs
 from fnrl.spaces.tasks import Group
 
-STATE_AXES = AgentState(**dict.fromkeys(LEARNED, 0))  # hyperparameters and the count of updates are the team's
+# Each agent has its own networks and optimisers. The hyperparameters and the count of updates are the team's.
+_LEARNED_AXES: dict[str, Tree] = dict.fromkeys(LEARNED, 0)
+STATE_AXES = AgentState(**_LEARNED_AXES)
 
 
 def merge_axes(array: Array, axis: int) -> Array:
@@ -36,7 +38,9 @@ def group_state(state: AgentState, index: int) -> AgentState:
 
 def team_state(state: AgentState, groups: list[AgentState]) -> AgentState:
     learned = {name: tuple(getattr(group, name) for group in groups) for name in LEARNED}
-    used = {name: each for name, each in learned.items() if any(part is not None for part in each)}
+    used: dict[str, Tree] = {
+        name: each for name, each in learned.items() if any(part is not None for part in each)
+    }
     return state._replace(**used)
 
 
@@ -86,12 +90,16 @@ class GroupAlgorithm:
         if self.shared:
             return act(state, features, carry, noise, reward)
         axis = len(batch) - 1
-        return jax.vmap(act, (STATE_AXES, axis, axis, axis, axis), axis)(state, features, carry, noise, reward)
+        return jax.vmap(act, (STATE_AXES, axis, axis, axis, axis), axis)(
+            state, features, carry, noise, reward
+        )
 
     def draw_noise(self, key: Key, rows: tuple[int, ...]) -> Tree:
         if self.parts.windows.rollout_length and not self.shared:  # each agent shuffles its own rows
             keys = jax.random.split(key, self.size)
-            return jax.vmap(lambda key: self.algorithm.draw_noise(self.parts, key, rows), 0, self.agent_axis)(keys)
+            return jax.vmap(lambda key: self.algorithm.draw_noise(self.parts, key, rows), 0, self.agent_axis)(
+                keys
+            )
         return self._unfold(self.algorithm.draw_noise(self.parts, key, (*rows[:-1], rows[-1] * self.size)))
 
     def actions(
@@ -134,6 +142,8 @@ class GroupAlgorithm:
     def _unfold(self, tree: Tree) -> Tree:
         def split(leaf: Array) -> Array:
             axis = self.agent_axis - 1
-            return leaf.reshape(*leaf.shape[:axis], leaf.shape[axis] // self.size, self.size, *leaf.shape[axis + 1 :])
+            return leaf.reshape(
+                *leaf.shape[:axis], leaf.shape[axis] // self.size, self.size, *leaf.shape[axis + 1 :]
+            )
 
         return jax.tree.map(split, tree)

@@ -31,7 +31,9 @@ from fnrl.core.types import Array, Features, Key, Metrics, Transition, Tree
 from fnrl.spaces.tasks import Group, Team, TeamObservation
 
 
-def _group_algorithm(task: Team, group: Group, config: TeamConfig, make_algorithm: MakeAlgorithm) -> GroupAlgorithm:
+def _group_algorithm(
+    task: Team, group: Group, config: TeamConfig, make_algorithm: MakeAlgorithm
+) -> GroupAlgorithm:
     actor_shapes = group.observations.feature_shapes()
     if config.critic_input == "own":
         algorithm = make_algorithm(group.actions, InputShapes(actor_shapes, actor_shapes))
@@ -111,13 +113,17 @@ def team_agent(task: Team, config: TeamConfig, make_algorithm: MakeAlgorithm) ->
     def draw_noise(key: Key, batch: Transition) -> Tree:
         """For each group, with an agent axis after the batch axis."""
         rows = windows.check(batch, task.reward_shape)
-        noise = tuple(each.draw_noise(jax.random.fold_in(key, index), rows) for index, each in enumerate(groups))
+        noise = tuple(
+            each.draw_noise(jax.random.fold_in(key, index), rows) for index, each in enumerate(groups)
+        )
         return with_network_key(noise, key) if needs_key else noise
 
     def batches_of(state: AgentState, prepared: Prepared, noises: list[Tree]) -> list[Batch]:
         if config.critic_input == "own":
             return independent_batches(groups, preprocessor, state, prepared)
-        return central_batches(groups, preprocessor, state, prepared, noises, config.other_actions == "policy")
+        return central_batches(
+            groups, preprocessor, state, prepared, noises, config.other_actions == "policy"
+        )
 
     def update(
         state: AgentState,
@@ -138,7 +144,9 @@ def team_agent(task: Team, config: TeamConfig, make_algorithm: MakeAlgorithm) ->
         td_errors = []
         for index, each in enumerate(groups):
             group_key = None if network_key is None else jax.random.fold_in(network_key, index)
-            stepped, metrics, td_error = each.update(group_state(state, index), batches[index], noises[index], group_key)
+            stepped, metrics, td_error = each.update(
+                group_state(state, index), batches[index], noises[index], group_key
+            )
             states.append(stepped)
             shares.append({name: each.size / len(task.names) * value for name, value in metrics.items()})
             td_errors.append(td_error)

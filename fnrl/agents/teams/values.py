@@ -39,7 +39,12 @@ def team_q(groups: list[GroupAlgorithm], preprocessor: TeamPreprocessor, central
     layout = JointActionLayout.of(preprocessor.task)
 
     def q(
-        state: AgentState, observation: TeamObservation, action: Tree, *, carry: Tree = None, reward: Tree = None
+        state: AgentState,
+        observation: TeamObservation,
+        action: Tree,
+        *,
+        carry: Tree = None,
+        reward: Tree = None,
     ) -> Array:
         if groups[0].parts.network.recurrent:
             raise ConfigError("`agent.q` does not support a team with `network.memory`")
@@ -54,7 +59,9 @@ def team_q(groups: list[GroupAlgorithm], preprocessor: TeamPreprocessor, central
                 values.append(_central_q(each, critic, features, actions[index], joint_action, masks))
             else:
                 features = preprocessor.features(state.normalizer, observation)[index]
-                values.append(_independent_q(each, critic, features, actions[index], observation.present.ndim - 1))
+                values.append(
+                    _independent_q(each, critic, features, actions[index], observation.present.ndim - 1)
+                )
         return jnp.concatenate(values, -1) / state.hyper["reward_scale"]
 
     return q
