@@ -2,6 +2,8 @@ PYTHON ?= python3
 PRESET ?= sac-pendulum
 VENV ?= .venv
 TEST_VENV ?= .venv-test
+# A pip index to take torch from, such as PyTorch's own for CPU builds. The usual Linux build brings CUDA.
+TORCH_INDEX ?=
 BIN = $(TEST_VENV)/bin
 # Most installed modules are never imported, so each is compiled on first use instead.
 INSTALL = install --quiet --no-compile
@@ -41,5 +43,8 @@ $(VENV)/installed: pyproject.toml
 
 $(TEST_VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(TEST_VENV)
+ifneq ($(TORCH_INDEX),)
+	$(BIN)/pip $(INSTALL) --no-deps --index-url '$(TORCH_INDEX)' $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
+endif
 	$(BIN)/pip $(INSTALL) --editable '.[test]'
 	touch $@

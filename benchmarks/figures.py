@@ -4,11 +4,12 @@ python -m benchmarks.figures
 """
 
 import json
+from collections.abc import Iterator
 
 from benchmarks.harness import ROOT
 from benchmarks.scores import RESULTS
 from fnrl.analysis.plots import draw
-from fnrl.analysis.reading import Run
+from fnrl.analysis.run import Row, Run
 
 # file: (horizontal axis, {panel: {label: result}})
 FIGURES = {
@@ -32,32 +33,26 @@ FIGURES = {
 
 
 def runs_of(result: str, task: str, method: str) -> list[Run]:
-    return [
-        Run(
-            method,
-            task,
-            run["seed"],
-            [
-                {"step": step, "seconds": seconds, "eval_return": score}
-                for step, seconds, score in run["curve"]
-            ],
-            run["return"],
-            None,
-        )
-        for run in json.loads((RESULTS / f"{result}.json").read_text())["runs"]
-    ]
+    seeds = json.loads((RESULTS / f"{result}.json").read_text())["runs"]
+
+    def rows() -> Iterator[Row]:
+        for run in seeds:
+            for step, seconds, score in run["curve"]:
+                yield {"seed": run["seed"], "step": step, "seconds": seconds, "eval_return": score}
+
+    return [Run(method, task, run["seed"], rows) for run in seeds]
 
 
 def main() -> None:
     for file, (x, panels) in FIGURES.items():
-        names = [name for own in panels.values() for name in own.values()]
+        names = [name for results in panels.values() for name in results.values()]
         if missing := [name for name in names if not (RESULTS / f"{name}.json").exists()]:
             print(f"{file}.png is not drawn: there is no result for {', '.join(missing)}")
             continue
         runs = [
             run
-            for task, own in panels.items()
-            for label, name in own.items()
+            for task, results in panels.items()
+            for label, name in results.items()
             for run in runs_of(name, task, label)
         ]
         draw(runs, "eval_return", x).savefig(ROOT / "docs" / f"{file}.png", dpi=100)

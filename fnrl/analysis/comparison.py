@@ -1,114 +1,155 @@
-"""`fnrl.compare`, and its tables."""
+"""`fnrl.compare`: each method's final and best scores, with intervals over seeds."""
 
-import csv
-import io
+import logging
 import os
-import re
-from collections.abc import Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
-from fnrl.analysis.reading import Run, read_runs
-from fnrl.analysis.statistics import estimate, interquartile_mean, mean, probability_of_improvement
+from fnrl.analysis.notes import note_lengths, note_returns, note_tasks
+from fnrl.analysis.reading import read_runs
+from fnrl.analysis.run import DEFAULT_METRIC, Run, grouped, read_curves, returns_note
+from fnrl.analysis.statistics import Estimate, estimate, interquartile_mean, mean, probability_of_improvement
 
-_ESTIMATES = {
-    "final_mean": "final mean",
-    "final_iqm": "final IQM",
-    "improvement": "P(beats the first)",
-    "best_mean": "best mean",
-}
-_COUNTS = ("seeds", "failed", "unscored")
+log = logging.getLogger("fnrl")
+
+ByTask = dict[str, np.ndarray]  # one score for each seed
 
 
-def _scores(runs: Sequence[Run], field: str, ranges: dict[str, tuple[float, float]]) -> dict[str, np.ndarray]:
-    scores: dict[str, list[float]] = {}
-    for run in runs:
-        if run.final is not None:
-            low, span = ranges.get(run.task, (0, 1))
-            scores.setdefault(run.task, []).append((getattr(run, field) - low) / span)
-    return {task: np.array(values) for task, values in sorted(scores.items())}
+class MethodRow(TypedDict):
+    method: str
+    tasks: list[str]
+    scaled: bool
+    seeds: int
+    failed: int
+    unscored: int
+    final_mean: Estimate | None
+    final_iqm: Estimate | None
+    improvement: Estimate | None
+    best_mean: Estimate | None
+    returns_note: NotRequired[str]
 
 
-def compare(*folders: str | os.PathLike[str]) -> list[dict[str, Any]]:
+class _Score(NamedTuple):
+    final: float
+    best: float
+    step: float | None
+
+
+class _Range(NamedTuple):
+    low: float
+    span: float
+
+
+def _summary_scores(runs: Sequence[Run]) -> dict[Run, _Score]:
+    return {
+        run: _Score(run.final, run.final if run.best is None else run.best, run.steps)
+        for run in runs
+        if run.final is not None
+    }
+
+
+def _logged_scores(runs: Sequence[Run], metric: str) -> dict[Run, _Score]:
+    scores = {}
+    for run, (steps, values) in read_curves(runs, metric, "step").items():
+        # An evaluation belongs to the policy that was evaluated, and to no later one.
+        outdated = metric.startswith("eval_") and run.steps is not None and steps[-1] != run.steps
+        if run.finished and not run.failed and not outdated and np.isfinite(values[-1]):
+            scores[run] = _Score(values[-1], values[np.isfinite(values)].max(), steps[-1])
+    if methods := dict.fromkeys(run.method for run in scores if metric in run.single_episodes):
+        log.warning(
+            "For %s, a final `%s` is that of one episode, the last in monitor.csv.",
+            ", ".join(methods),
+            metric,
+        )
+    return scores
+
+
+def _shared_ranges(scores: Mapping[Run, _Score]) -> dict[str, _Range]:
+    """The final scores' range on each task that has several methods, if two methods share several tasks.
+
+    Scaling ranks methods against each other. On a task that one method ran alone, it would put that
+    method's worst seed at 0 however well it did.
+    """
+    tasks = [{run.task for run in method} for method in grouped(scores, lambda run: run.method)]
+    if not any(len(first & second) > 1 for first, second in combinations(tasks, 2)):
+        return {}
+    methods_on = Counter(task for of_method in tasks for task in of_method)
+    ranges = {}
+    for runs in grouped(scores, lambda run: run.task):
+        if methods_on[runs[0].task] > 1:
+            finals = np.array([scores[run].final for run in runs])
+            ranges[runs[0].task] = _Range(finals.min(), np.ptp(finals) or 1.0)
+    return ranges
+
+
+def _samples(
+    scored: Sequence[Run], scores: Mapping[Run, _Score], ranges: Mapping[str, _Range]
+) -> tuple[ByTask, ByTask]:
+    """One method's final and best scores. With `ranges`, they are scaled, and of those tasks only."""
+    final: ByTask = {}
+    best: ByTask = {}
+    for runs in sorted(grouped(scored, lambda run: run.task), key=lambda runs: runs[0].task):
+        task = runs[0].task
+        if ranges and task not in ranges:
+            log.warning("Only %s has scores on %s, so its estimates leave that out.", runs[0].method, task)
+            continue
+        low, span = ranges.get(task, _Range(0, 1))
+        final[task] = (np.array([scores[run].final for run in runs]) - low) / span
+        best[task] = (np.array([scores[run].best for run in runs]) - low) / span
+    if len(final) > 1 and not ranges:
+        log.warning("The estimates of %s pool the raw scores of %s.", scored[0].method, ", ".join(final))
+    return final, best
+
+
+def _improvement(final: ByTask, baseline: ByTask) -> Estimate | None:
+    shared = [task for task in final if task in baseline]
+    if not shared:
+        return None
+    return estimate(probability_of_improvement, [side[task] for side in (final, baseline) for task in shared])
+
+
+def compare(
+    *folders: str | os.PathLike[str], metric: str = DEFAULT_METRIC, task: str | None = None
+) -> list[MethodRow]:
     """For each method: its counts of seeds, and estimates that each have a `value` and an `interval`.
 
-    With several tasks, each task's scores are first scaled so that its final ones span 0 to 1.
-    Failed and unscored seeds are counted, and left out of the estimates.
+    `metric` is any key of metrics.jsonl, and higher counts as better. `task` takes all the runs as one task
+    of that name. Scores are raw, unless methods share several tasks: then each task's are first scaled so
+    that its final ones span 0 to 1. Failed and unscored seeds are counted, and left out of the estimates.
     """
-    runs = read_runs(folders)
-    everyone = _scores(runs, "final", {})
-    ranges = {task: (s.min(), np.ptp(s) or 1.0) for task, s in everyone.items()} if len(everyone) > 1 else {}
-    table: list[dict[str, Any]] = []
-    first: dict[str, np.ndarray] = {}
-    for method in dict.fromkeys(run.method for run in runs):
-        own = [run for run in runs if run.method == method]
-        final, best = _scores(own, "final", ranges), _scores(own, "best", ranges)
-        row = {
-            "method": method,
-            "tasks": sorted({run.task for run in own}),
-            "scaled": bool(ranges),
-            "seeds": len(own),
-        }
-        row["failed"] = sum(run.failed for run in own)
-        row["unscored"] = sum(run.final is None and not run.failed for run in own)
-        row |= dict.fromkeys(_ESTIMATES)
-        if final:
-            row["final_mean"], row["best_mean"] = (
-                estimate(mean, list(each.values())) for each in (final, best)
-            )
-            row["final_iqm"] = estimate(interquartile_mean, list(final.values()))
-        if shared := [task for task in final if task in first]:
-            row["improvement"] = estimate(
-                probability_of_improvement, [side[t] for side in (final, first) for t in shared]
-            )
-        first = first if table else final
+    runs = read_runs(folders, task)
+    scores = _summary_scores(runs) if metric == DEFAULT_METRIC else _logged_scores(runs, metric)
+    note_tasks(runs)
+    note_returns(runs, metric)
+    lengths = {run: score.step for run, score in scores.items() if score.step is not None}
+    note_lengths(lengths, "steps", "Each is scored at its own end.")
+    ranges = _shared_ranges(scores)
+    table: list[MethodRow] = []
+    baseline: ByTask = {}
+    for seeds in grouped(runs, lambda run: run.method):
+        scored = [run for run in seeds if run in scores]
+        scaled = bool(ranges) and (not scored or any(run.task in ranges for run in scored))
+        final, best = _samples(scored, scores, ranges if scaled else {})
+        failed = sum(run.failed for run in seeds)
+        row = MethodRow(
+            method=seeds[0].method,
+            tasks=sorted({run.task for run in seeds}),
+            scaled=scaled,
+            seeds=len(seeds),
+            failed=failed,
+            unscored=len(seeds) - len(scored) - failed,
+            final_mean=estimate(mean, list(final.values())) if final else None,
+            final_iqm=estimate(interquartile_mean, list(final.values())) if final else None,
+            improvement=_improvement(final, baseline),
+            best_mean=estimate(mean, list(best.values())) if best else None,
+        )
+        if note := returns_note(seeds, metric):
+            row["returns_note"] = note
+        if not table:
+            baseline = final
         table.append(row)
     return table
-
-
-def as_markdown(table: Sequence[dict[str, Any]]) -> str:
-    def text(name: str) -> str:
-        return re.sub(r"([|\\`*<\[])", r"\\\1", " ".join(name.split()))
-
-    def cell(found: dict[str, Any] | None) -> str:
-        if not found:
-            return ""
-        return f"{found['value']:.2f}" + (
-            " [{:.2f}, {:.2f}]".format(*found["interval"]) if found["interval"] else ""
-        )
-
-    lines = [
-        ["method", "tasks", *_COUNTS, *_ESTIMATES.values()],
-        ["---"] * (2 + len(_COUNTS) + len(_ESTIMATES)),
-    ]
-    for row in table:
-        names = text(row["method"]), text(", ".join(row["tasks"]))
-        lines.append([*names, *(str(row[key]) for key in _COUNTS), *(cell(row[key]) for key in _ESTIMATES)])
-    scaled = " Each task's scores are scaled so that its final ones span 0 to 1." * table[0]["scaled"]
-    return (
-        "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\nIntervals are 95%, over seeds.{scaled}"
-    )
-
-
-def as_csv(table: Sequence[dict[str, Any]]) -> str:
-    def text(name: str) -> str:
-        return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name  # not a formula
-
-    file = io.StringIO()
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(
-        [
-            "method",
-            "tasks",
-            "scaled",
-            *_COUNTS,
-            *(key + end for key in _ESTIMATES for end in ("", "_low", "_high")),
-        ]
-    )
-    for row in table:
-        found = [row[key] or {"value": "", "interval": None} for key in _ESTIMATES]
-        numbers = [number for each in found for number in (each["value"], *(each["interval"] or ("", "")))]
-        names = text(row["method"]), text(" ".join(row["tasks"]))
-        writer.writerow([*names, row["scaled"], *(row[key] for key in _COUNTS), *numbers])
-    return file.getvalue()

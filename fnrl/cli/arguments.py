@@ -77,16 +77,24 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     compiles(sweep)
 
+    def reads_a_metric(subcommand: argparse.ArgumentParser) -> None:
+        subcommand.add_argument(
+            "--metric",
+            default="eval_return",
+            metavar="KEY",
+            help="any key of metrics.jsonl (default: eval_return)",
+        )
+        subcommand.add_argument("--task", metavar="NAME", help="take all the runs as one task, of this name")
+
     compare = command("compare", "Compare methods' scores, with intervals over seeds.", "folders")
+    reads_a_metric(compare)
     formats = compare.add_mutually_exclusive_group()
     formats.add_argument("--json", action="store_true", help="print JSON in place of Markdown")
     formats.add_argument("--csv", action="store_true", help="print CSV in place of Markdown")
 
     plot = command("plot", "Draw learning curves.", "folders")
     plot.add_argument("--out", metavar="FILE", required=True, help="a .png, .svg or .pdf")
-    plot.add_argument(
-        "--metric", default="eval_return", help="any key of metrics.jsonl (default: eval_return)"
-    )
+    reads_a_metric(plot)
     plot.add_argument("--x", default="step", choices=["step", "seconds"], help="the horizontal axis")
     plot.add_argument("--title", help="in place of the task's name")
 

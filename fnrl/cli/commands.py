@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fnrl.analysis.plots import plot
-from fnrl.cli.devices import arrange_cpu, join_job, keep_compilations
+from fnrl.cli.cluster import join_job
+from fnrl.cli.devices import arrange_cpu, keep_compilations
 from fnrl.config.sources import load_config, parse_overrides, presets, split_overrides
 from fnrl.config.yaml_text import dump_yaml, parse_yaml
 from fnrl.envs.inspection import TRIAL_STEPS, as_config_error, inspect_env
@@ -61,15 +61,26 @@ def sweep_command(arguments: Namespace) -> str:
 
 
 def compare_command(arguments: Namespace) -> str:
-    from fnrl.analysis.comparison import as_csv, as_markdown, compare  # scipy.stats is slow to import
+    from fnrl.analysis.comparison import compare  # scipy.stats is slow to import
+    from fnrl.analysis.tables import as_csv, as_markdown
 
-    return (to_json if arguments.json else as_csv if arguments.csv else as_markdown)(
-        compare(*arguments.folders)
-    )
+    table = compare(*arguments.folders, metric=arguments.metric, task=arguments.task)
+    if arguments.json:
+        return to_json(table)
+    return as_csv(table) if arguments.csv else as_markdown(table, arguments.metric)
 
 
 def plot_command(arguments: Namespace) -> str:
-    plot(*arguments.folders, out=arguments.out, metric=arguments.metric, x=arguments.x, title=arguments.title)
+    from fnrl.analysis.plots import plot  # scipy.stats is slow to import
+
+    plot(
+        *arguments.folders,
+        out=arguments.out,
+        metric=arguments.metric,
+        x=arguments.x,
+        title=arguments.title,
+        task=arguments.task,
+    )
     return arguments.out
 
 

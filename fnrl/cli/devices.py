@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from argparse import Namespace
 from collections.abc import Sequence
 from importlib.util import find_spec
 from itertools import pairwise
@@ -12,7 +11,6 @@ import jax
 
 from fnrl.config.schema import Config
 from fnrl.envs.make import make_env
-from fnrl.errors import ConfigError
 
 _SMALL_UPDATE = 2**21  # one thread and two broke even at about twice this
 
@@ -61,28 +59,3 @@ def keep_compilations(folder: str | None) -> None:
     if folder is not None:
         jax.config.update("jax_compilation_cache_dir", str(Path(folder).expanduser().resolve()))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-
-
-def join_job(arguments: Namespace) -> bool:
-    """Starts `jax.distributed` if the flags ask. Otherwise no port is opened, and no cluster sought."""
-    address, count, index = by_hand = (arguments.coordinator, arguments.processes, arguments.process_id)
-    if by_hand == (None, None, None) and not arguments.cluster:
-        return False
-    if by_hand.count(None) != (3 if arguments.cluster else 0):
-        raise ConfigError("give either --cluster, or all of --coordinator, --processes and --process-id")
-    jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM, on which fnrl saves
-    if arguments.cluster:
-        try:
-            jax.distributed.initialize()
-        except ValueError as error:
-            raise ConfigError(f"--cluster found no Slurm job or TPU pod: {error}") from None
-        return True
-    if not address.rpartition(":")[0] or not address.rpartition(":")[2].isdigit():
-        raise ConfigError(f"--coordinator should be HOST:PORT, but is {address}")
-    if not 0 <= index < count:
-        raise ConfigError(f"--process-id should be from 0 to {count - 1}, but is {index}")
-    # JAX would otherwise listen on every interface.
-    jax.distributed.initialize(
-        address, count, index, cluster_detection_method="deactivate", coordinator_bind_address=address
-    )
-    return True

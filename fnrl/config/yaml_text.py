@@ -1,7 +1,7 @@
 """YAML as people type and save it."""
 
-import codecs
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,9 @@ import yaml
 
 from fnrl.errors import ConfigError
 
-MOST_BYTES, MOST_DEPTH, MOST_VALUES = 256 * 1024, 32, 50_000
+MOST_BYTES = 256 * 1024
+MOST_DEPTH = 32
+MOST_VALUES = 50_000
 
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _INT = re.compile(rf"[-+]?{_DIGITS}(?:[eE]\+?(?:0?[0-9]|1[0-8]))?$")
@@ -35,7 +37,7 @@ _Resolver.add_implicit_resolver(f"{_TAG}float", _FLOAT, list("-+0123456789."))
 class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers = _Resolver.yaml_implicit_resolvers
 
-    def construct_whole_number(self, node: Any) -> int:
+    def construct_whole_number(self, node: yaml.ScalarNode) -> int:
         digits, _, exponent = node.value.lower().partition("e")
         return int(digits) * 10 ** min(int(exponent or 0), 18)
 
@@ -46,7 +48,7 @@ _Loader.add_constructor(f"{_TAG}int", _Loader.construct_whole_number)
 class _Dumper(yaml.SafeDumper):
     yaml_implicit_resolvers = _Resolver.yaml_implicit_resolvers
 
-    def represent_list(self, values: Any) -> Any:
+    def represent_list(self, values: Iterable[object]) -> yaml.SequenceNode:
         flat = not any(isinstance(value, dict) for value in values)
         return self.represent_sequence(f"{_TAG}seq", values, flow_style=flat)
 
@@ -54,7 +56,8 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(list, _Dumper.represent_list)
 
 
-def _check_nesting(text: str) -> None:
+def _check_nesting(text: str | bytes) -> None:
+    """Runs before PyYAML's composer, which recurses once for each level."""
     depth = 0
     for event in yaml.parse(text, _Loader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
@@ -62,9 +65,10 @@ def _check_nesting(text: str) -> None:
             raise ValueError(f"it nests deeper than the limit of {MOST_DEPTH} levels")
 
 
-def _check_nodes(root: Any) -> None:
+def _check_nodes(root: yaml.Node) -> None:
     """Walks the document as it will be once aliases are expanded."""
-    waiting, values = [(root, 0)], 0
+    waiting = [(root, 0)]
+    values = 0
     while waiting:
         node, depth = waiting.pop()
         values += 1
@@ -83,15 +87,30 @@ def _check_nodes(root: Any) -> None:
                 waiting.append((value, depth + 1))
 
 
-def parse_yaml(text: str, source: str) -> Any:
+def _unreadable_character(text: str | bytes, error: yaml.reader.ReaderError) -> str:
+    if isinstance(text, bytes) and error.encoding == "utf-8":
+        line = text.count(b"\n", 0, error.position) + 1
+        return f"line {line} is not UTF-8. Save the file as UTF-8."
+    # PyYAML says "unicode" of a character that it decoded but does not allow. NUL is a sign of UTF-16.
+    if isinstance(text, bytes) and (error.encoding != "unicode" or not error.character):
+        return "it is not UTF-8 text. Save the file as UTF-8."
+    return f"character {error.position + 1:,} is U+{error.character:04X}, which YAML does not allow"
+
+
+def parse_yaml(text: str | bytes, source: str) -> Any:
+    """PyYAML decodes bytes itself: as UTF-8, or as UTF-16 after a byte order mark."""
     try:
         if len(text) > MOST_BYTES:
             raise ValueError(f"it is longer than the limit of {MOST_BYTES:,} bytes")
         _check_nesting(text)
         loader = _Loader(text)
         root = loader.get_single_node()
+        if root is None:
+            return None
         _check_nodes(root)
-        return None if root is None else loader.construct_document(root)
+        return loader.construct_document(root)
+    except yaml.reader.ReaderError as error:
+        raise ConfigError(f"cannot read {source}: {_unreadable_character(text, error)}") from None
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         tabs = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
@@ -108,18 +127,8 @@ def read_yaml(path: Path) -> Any:
             data = file.read(MOST_BYTES + 1)
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > MOST_BYTES:
-        raise ConfigError(f"cannot read {path}: it is longer than the limit of {MOST_BYTES:,} bytes")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
-        raise ConfigError(f"cannot read {path}: line {line} is not UTF-8. Save the file as UTF-8.") from None
-    if "\0" in text:
-        raise ConfigError(f"cannot read {path}: it is not UTF-8 text. Save the file as UTF-8.")
-    return parse_yaml(text, str(path))
+    return parse_yaml(data, str(path))
 
 
-def dump_yaml(data: Any) -> str:
+def dump_yaml(data: object) -> str:
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

@@ -1,11 +1,17 @@
-"""Reads the tensors of a torch file without running any code that it names."""
+"""Reads the tensors of a torch file without running any code that it names.
+
+`torch.load(weights_only=True)` cannot do this job, even with placeholders in `safe_globals`. It knows only
+the opcodes of pickle protocol 2, appends only to a plain list (so not to a replay buffer's deque), and
+fills only plain dicts; and `get_unsafe_globals_in_checkpoint`, which would name the placeholders, refuses
+the older files that are not zips. So torch is given an unpickler that imports nothing.
+"""
 
 import collections
 import io
 import pickle
 import types
 import zipfile
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -16,18 +22,18 @@ from fnrl.interop.torch_layers import as_numpy
 class _Inert:
     """Stands in for every class and function but the few that rebuild tensors."""
 
-    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+    def __init__(self, *arguments: object, **keywords: object) -> None:
         pass
 
-    def _ignore(self, *arguments: Any, **keywords: Any) -> "_Inert":
+    def _ignore(self, *arguments: object, **keywords: object) -> "_Inert":
         return self
 
     __call__ = __setstate__ = __setitem__ = append = extend = add = _ignore
 
 
-def _safe_pickle(torch: Any) -> Any:
+def _safe_pickle(torch: types.ModuleType) -> types.ModuleType:
     class Unpickler(pickle.Unpickler):
-        def find_class(self, module: str, name: str) -> Any:
+        def find_class(self, module: str, name: str) -> Callable[..., object]:
             # Fresh objects each time, so that a file cannot alter one that lives on.
             if (module, name) == ("collections", "OrderedDict"):
                 return lambda *items: collections.OrderedDict(*items)
@@ -58,7 +64,9 @@ def read_tensors(data: bytes, source: str) -> dict[str, np.ndarray]:
         content = torch.load(io.BytesIO(data), "cpu", _safe_pickle(torch), weights_only=False)
     except Exception as error:
         raise ConfigError(f"{source} is not a readable torch file: {type(error).__name__}: {error}") from None
-    tensors, waiting, visits = {}, [("", content)], 0
+    tensors = {}
+    waiting = [("", content)]
+    visits = 0
     while waiting and visits < 1_000_000:  # a pickle can hold a dict that contains itself
         path, value = waiting.pop()
         visits += 1

@@ -2,23 +2,29 @@
 
 import contextlib
 import ctypes
+import logging
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import jax
 
+from fnrl.core.types import Tree
 from fnrl.tuning.garbage import gc_paused
 
-Program = tuple[Any, tuple[Any, ...]]  # a jitted function, and the shapes of its arguments
+log = logging.getLogger("fnrl")
+
+Program = tuple[jax.stages.Wrapped, tuple[Tree, ...]]  # a jitted function, and its arguments' shapes
+Executable = Callable[..., Tree]
+Options = Mapping[str, str | int | bool]
 
 # On CPU. For code that runs once, compiling is the whole cost, and these cut it to a third.
-_RUNS_ONCE = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 0}
+_RUNS_ONCE: Options = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 0}
 # YNNPACK's matrix products are XLA's fastest, but its reductions slow LayerNorm several times over.
-_RUNS_OFTEN = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+_RUNS_OFTEN: Options = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 # On a GPU, the whole loop becomes one CUDA graph, whose independent kernels run side by side.
-_ONE_GRAPH = {
+_ONE_GRAPH: Options = {
     "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,DYNAMIC_SLICE_FUSION,"
     "CONDITIONAL,WHILE",
     "xla_gpu_graph_min_graph_size": 1,
@@ -26,17 +32,29 @@ _ONE_GRAPH = {
 }
 
 
-def _tuning(once: bool) -> dict[str, Any]:
+def _tuning(once: bool) -> Options:
     if jax.default_backend() == "cpu":
         return _RUNS_ONCE if once else _RUNS_OFTEN
     users_choice = "command_buffer" in os.environ.get("XLA_FLAGS", "")
     return _ONE_GRAPH if jax.default_backend() == "gpu" and not (once or users_choice) else {}
 
 
-def _compile(lowered: Any, options: dict[str, Any], once: bool) -> Any:
-    with contextlib.suppress(jax.errors.JaxRuntimeError):  # an XLA that has dropped an option
-        return lowered.compile(options | _tuning(once))
-    return lowered.compile(options)
+def _compile(lowered: jax.stages.Lowered, required: Options, tuning: Options) -> Executable:
+    """Tuning only changes speed, so what XLA refuses of it is left out. XLA's options come and go."""
+    try:
+        return lowered.compile({**required, **tuning})
+    except jax.errors.JaxRuntimeError as error:
+        if not tuning:
+            raise
+        reason = str(error)
+    # XLA checks the options before it compiles anything, and names the first that it refuses.
+    refused = tuning.keys() & re.findall(r"\w+", reason)
+    if refused:
+        log.debug("Compiling without the XLA option %s: %s", ", ".join(refused), reason)
+        return _compile(lowered, required, {name: tuning[name] for name in tuning if name not in refused})
+    compiled = _compile(lowered, required, {})  # if the fault is the program's, this raises it
+    log.warning("XLA failed with fnrl's tuning options, so training may be slower without them: %s", reason)
+    return compiled
 
 
 def release_memory() -> None:
@@ -47,14 +65,18 @@ def release_memory() -> None:
 
 def compile_together(
     start: Program | None, programs: Sequence[Program], deterministic: bool = False
-) -> tuple[Any, list[Any]]:
+) -> tuple[Executable | None, list[Executable]]:
     """Compile each program while the next is being traced. `start` will run only once."""
     if jax.config.values["jax_disable_jit"]:
-        return start and start[0], [function for function, _ in programs]
-    options = {"xla_gpu_deterministic_ops": True} if deterministic else {}
+        return start[0] if start else None, [function for function, _ in programs]
+    required = {"xla_gpu_deterministic_ops": True} if deterministic else {}
     with gc_paused(), ThreadPoolExecutor() as threads:
         compiling = [
-            threads.submit(_compile, call.lower(*shapes), options, once=False) for call, shapes in programs
+            threads.submit(_compile, function.lower(*shapes), required, _tuning(once=False))
+            for function, shapes in programs
         ]
-        started = start and _compile(start[0].lower(*start[1]), options, once=True)
+        started = None
+        if start is not None:
+            function, shapes = start
+            started = _compile(function.lower(*shapes), required, _tuning(once=True))
         return started, [each.result() for each in compiling]

@@ -1,0 +1,95 @@
+"""The rows of `fnrl.compare` as Markdown and CSV."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from fnrl.analysis.comparison import MethodRow
+from fnrl.analysis.run import DEFAULT_METRIC
+from fnrl.analysis.statistics import Estimate
+
+_COUNTS: tuple[Literal["seeds", "failed", "unscored"], ...] = ("seeds", "failed", "unscored")
+_ESTIMATES: dict[Literal["final_mean", "final_iqm", "improvement", "best_mean"], str] = {
+    "final_mean": "final mean",
+    "final_iqm": "final IQM",
+    "improvement": "P(beats the first)",
+    "best_mean": "best mean",
+}
+_NOT_THE_ENVS_RETURNS = "†"
+
+
+def _markdown_text(text: str) -> str:
+    return re.sub(r"([|\\`*<\[])", r"\\\1", " ".join(text.split()))
+
+
+def _markdown_cell(found: Estimate | None, metric: str) -> str:
+    if not found:
+        return ""
+    decimals = 2
+    if metric != DEFAULT_METRIC and found["value"]:  # a loss or a learning rate must not read 0.00
+        decimals = max(2, 1 - math.floor(math.log10(abs(found["value"]))))
+    value = f"{found['value']:.{decimals}f}"
+    if not found["interval"]:
+        return value
+    low, high = found["interval"]
+    return f"{value} [{low:.{decimals}f}, {high:.{decimals}f}]"
+
+
+def _caption(table: Sequence[MethodRow], metric: str) -> str:
+    sentences = ["Intervals are 95%, over seeds."]
+    if metric != DEFAULT_METRIC:
+        sentences.append(f"Scores are {metric}, and higher counts as better.")
+    if any(row["scaled"] for row in table):
+        sentences.append("Each task's scores are scaled so that its final ones span 0 to 1.")
+        if raw := [row["method"] for row in table if not row["scaled"]]:
+            sentences.append(f"Those of {', '.join(raw)} are raw: no other method shares their tasks.")
+    paragraphs = [" ".join(sentences)]
+    paragraphs += [
+        f"{_NOT_THE_ENVS_RETURNS} {row['method']}: {row['returns_note']}"
+        for row in table
+        if "returns_note" in row
+    ]
+    return "\n\n".join(map(_markdown_text, paragraphs))
+
+
+def as_markdown(table: Sequence[MethodRow], metric: str = DEFAULT_METRIC) -> str:
+    header = ["method", "tasks", *_COUNTS, *_ESTIMATES.values()]
+    lines = [header, ["---"] * len(header)]
+    for row in table:
+        mark = f" {_NOT_THE_ENVS_RETURNS}" if "returns_note" in row else ""
+        names = [_markdown_text(row["method"]) + mark, _markdown_text(", ".join(row["tasks"]))]
+        counts = [str(row[key]) for key in _COUNTS]
+        lines.append(names + counts + [_markdown_cell(row[key], metric) for key in _ESTIMATES])
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + "\n" + _caption(table, metric)
+
+
+def _csv_text(text: str) -> str:
+    """A spreadsheet must not take it for a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _csv_cells(found: Estimate | None) -> list[float | str]:
+    if not found:
+        return ["", "", ""]
+    return [found["value"], *(found["interval"] or ("", ""))]
+
+
+def as_csv(table: Sequence[MethodRow]) -> str:
+    has_notes = any("returns_note" in row for row in table)
+    file = io.StringIO()
+    writer = csv.writer(file, lineterminator="\n")
+    estimates = [key + end for key in _ESTIMATES for end in ("", "_low", "_high")]
+    writer.writerow(
+        ["method", "tasks", "scaled", *_COUNTS, *estimates, *(["returns_note"] if has_notes else [])]
+    )
+    for row in table:
+        cells: list[object] = [_csv_text(row["method"]), _csv_text(" ".join(row["tasks"])), row["scaled"]]
+        cells += [row[key] for key in _COUNTS]
+        cells += [cell for key in _ESTIMATES for cell in _csv_cells(row[key])]
+        if has_notes:
+            cells.append(_csv_text(row.get("returns_note", "")))
+        writer.writerow(cells)
+    return file.getvalue()
