@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fnrl.analysis.notes import note_cut_last_row
 from fnrl.errors import ConfigError
 
 _MOST_LINES_ABOVE_HEADER = 10
@@ -82,11 +83,15 @@ def read_columns(
                 continue
             if any(cells[width:]):
                 raise ConfigError(f"cannot read {path}, line {number}: it has more cells than the header")
+            is_short = len(cells) < width
             cells += [""] * (width - len(cells))
-            if lacking := [name for name in required if not cells[places[name]]]:
-                # Either a run is in the middle of its last line, or the row has nothing that is wanted.
-                if not line.endswith("\n") or not any(cells[index] for index in places.values()):
-                    continue
+            lacking = [name for name in required if not cells[places[name]]]
+            if (is_short or lacking) and not line.endswith("\n"):
+                note_cut_last_row(f"{path}, line {number}")
+                continue
+            if not any(cells[index] for index in places.values()):
+                continue
+            if lacking:
                 raise ConfigError(f"cannot read {path}, line {number}: it has no {lacking[0]}")
             for name, index in places.items():
                 cell = cells[index]

@@ -11,6 +11,10 @@ log = logging.getLogger("fnrl")
 _SAME_LENGTH = 0.99
 
 
+def note_cut_last_row(place: str) -> None:
+    log.warning("%s: the last row is cut short and is left out. A run may still be writing it.", place)
+
+
 def note_tasks(runs: Sequence[Run]) -> None:
     """One env under two names looks like two tasks, each with its own methods."""
     methods = grouped(runs, lambda run: run.method)

@@ -61,7 +61,7 @@ def _legend_label(seeds: Sequence[Run], drawn: int, metric: str) -> str:
     if failed := sum(run.failed for run in seeds):
         facts.append(f"{failed} failed")
     if returns_note(seeds, metric):
-        facts.append("normalised returns")
+        facts.append("not the env's returns")
     return f" {seeds[0].method} ({', '.join(facts)})"  # matplotlib hides a label that starts with _
 
 

@@ -6,17 +6,17 @@ import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from fnrl.analysis.naming import name_methods, name_one_task, name_tasks
 from fnrl.analysis.run import Run, grouped, logged_rows
-from fnrl.analysis.run_folders import is_run_folder, read_run_folder
+from fnrl.analysis.run_folders import is_run_folder, lost_summary, read_run_folder
 from fnrl.analysis.stable_baselines import read_log_folder, without_repeated_progress
 from fnrl.errors import ConfigError
 
 log = logging.getLogger("fnrl")
 
 Folders = Sequence[str | os.PathLike[str]]
+TidyRow = dict[str, str | float | None]
 
 
 def _note_unreadable(error: OSError) -> None:
@@ -47,18 +47,25 @@ def _folders_under(root: Path) -> Iterator[Path]:
 def _runs_under(root: Path) -> list[Run]:
     ours: list[Run] = []
     theirs: list[Run] = []
+    without_summary: list[Path] = []
     for folder in sorted(_folders_under(root)):
         try:
-            if is_run_folder(folder):
+            if not is_run_folder(folder):
+                if run := read_log_folder(folder):
+                    theirs.append(run)
+            elif (folder / "summary.json").exists():
                 ours += read_run_folder(folder)
-            elif run := read_log_folder(folder):
-                theirs.append(run)
+            else:
+                without_summary.append(folder)
         except ConfigError:
             raise
         except (OSError, ValueError, KeyError, TypeError, csv.Error) as error:
             raise ConfigError(f"cannot read the run in {folder}: {type(error).__name__}: {error}") from None
     if not ours and not theirs:
-        raise ConfigError(f"{root} holds no run folder, monitor.csv, evaluations.npz or progress.csv")
+        nothing = f"{root} holds no run folder, monitor.csv, evaluations.npz or progress.csv"
+        raise ConfigError("\n".join(map(lost_summary, without_summary)) or nothing)
+    for folder in without_summary:
+        log.warning("A run is left out: %s", lost_summary(folder))
     return sorted(ours + without_repeated_progress(theirs), key=lambda run: run.folder)
 
 
@@ -112,10 +119,10 @@ def read_runs(folders: Folders, task: str | None = None) -> list[Run]:
     return runs
 
 
-def load_runs(*folders: str | os.PathLike[str]) -> list[dict[str, Any]]:
+def load_runs(*folders: str | os.PathLike[str]) -> list[TidyRow]:
     """Every logged row, with its `method`, `task` and `seed`: a tidy table for `pandas.DataFrame`."""
     runs = read_runs(folders)
-    rows: dict[Run, list[dict[str, Any]]] = {run: [] for run in runs}
+    rows: dict[Run, list[TidyRow]] = {run: [] for run in runs}
     for run, row in logged_rows(runs):
         rows[run].append({"method": run.method, "task": run.task, "seed": run.seed, **row})
     return [row for run in runs for row in rows[run]]

@@ -4,9 +4,11 @@ import functools
 import json
 import logging
 import re
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from fnrl.analysis.notes import note_cut_last_row
 from fnrl.analysis.run import Row, Run
 from fnrl.config.sources import load_config
 from fnrl.config.yaml_text import read_yaml
@@ -37,17 +39,20 @@ def _has_our_config(folder: Path) -> bool:
 
 
 def is_run_folder(folder: Path) -> bool:
-    """A run that has checkpoints is one even without its summary, which `fnrl train` can rebuild."""
+    """A run is one even if its summary is lost."""
     if _is_ours(folder / "summary.json") or any(map(_is_ours, folder.glob("checkpoints/*/manifest.json"))):
         return True
-    if not any((folder / name).exists() for name in ("metrics.jsonl", "checkpoints", "summary.json")):
-        return False
-    if not _has_our_config(folder):
-        return False
+    has_results = any((folder / name).exists() for name in ("metrics.jsonl", "checkpoints", "summary.json"))
+    return has_results and _has_our_config(folder)
+
+
+def lost_summary(folder: Path) -> str:
+    """What is wrong with a run's summary.json, and the way out."""
+    path = folder / "summary.json"
+    fault = f"{path} is cut short or damaged" if path.exists() else f"{path} is missing"
     if any(folder.glob("checkpoints/[0-9]*")):
-        return True
-    log.warning("%s is left out: its summary.json is missing or damaged, and it has no checkpoint.", folder)
-    return False
+        return f"{fault}. `fnrl train {shlex.quote(str(folder))}` rebuilds it from the checkpoints."
+    return f"{fault}, and the run has no checkpoint to rebuild it from."
 
 
 def _rows_of_broken_line(line: str, place: str) -> Iterator[object]:
@@ -61,7 +66,8 @@ def _rows_of_broken_line(line: str, place: str) -> Iterator[object]:
             if end > 0:
                 log.warning("%s: a row that was cut short is left out.", place)
             elif text.startswith("{") and not text.endswith("}") and not line.endswith("\n"):
-                return  # a run that is still going is in the middle of its last line
+                note_cut_last_row(place)
+                return
             else:
                 raise ConfigError(
                     f"cannot read {place}: it is not a whole JSON row ({error.msg}). Mend or delete the line."
@@ -108,6 +114,8 @@ def _wrapper_note(wrappers: list[dict[str, str]]) -> str | None:
 
 
 def read_run_folder(folder: Path) -> list[Run]:
+    if not _is_ours(folder / "summary.json"):
+        raise ConfigError(lost_summary(folder))
     summary = read_summary(folder)
     config = load_config(folder / "config.yaml").essential()
     path = folder / "metrics.jsonl"
@@ -133,7 +141,7 @@ def read_run_folder(folder: Path) -> list[Run]:
                 steps=steps,
                 finished=finished,
                 failed=failed,
-                returns_note=summary.get("returns_note") or _wrapper_note(config["env.wrappers"]),
+                returns_note=summary.get("returns_note", _wrapper_note(config["env.wrappers"])),
                 origin=first_row,
                 settings={key: value for key, value in config.items() if key not in _NOT_OF_THE_METHOD},
                 env_kwargs=config["env.kwargs"],

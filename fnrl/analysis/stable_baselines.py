@@ -134,6 +134,8 @@ def _read_progress(path: Path, known: set[str]) -> list[Table]:
     names = {theirs: ours for theirs, ours in _PROGRESS_NAMES.items() if ours not in known}
     columns = read_columns(path, names, required=("step",), counts=("step",))
     if columns is None:  # other libraries write a progress.csv too
+        if path.stat().st_size:
+            log.warning("%s is left out: it should be UTF-8 text with a column time/total_timesteps.", path)
         return []
     steps = _continued(columns.values["step"]).astype(np.int64)
     tables = []

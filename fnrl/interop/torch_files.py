@@ -1,15 +1,10 @@
-"""Reads the tensors of a torch file without running any code that it names.
-
-`torch.load(weights_only=True)` cannot do this job, even with placeholders in `safe_globals`. It knows only
-the opcodes of pickle protocol 2, appends only to a plain list (so not to a replay buffer's deque), and
-fills only plain dicts; and `get_unsafe_globals_in_checkpoint`, which would name the placeholders, refuses
-the older files that are not zips. So torch is given an unpickler that imports nothing.
-"""
+"""Reads the tensors of a torch file without running any code that it names."""
 
 import collections
 import io
 import pickle
 import types
+import warnings
 import zipfile
 from collections.abc import Callable
 
@@ -48,8 +43,23 @@ def _safe_pickle(torch: types.ModuleType) -> types.ModuleType:
     return module
 
 
+def _load(torch: types.ModuleType, data: bytes) -> object:
+    """By torch's own safe loader, unless the file holds other objects beside its tensors.
+
+    Training scripts often save a replay buffer with the weights. `weights_only=True` refuses such a file,
+    and `safe_globals` cannot admit them all: torch fills no subclass of list or dict, and reads only
+    pickle protocol 2. Those files get an unpickler that imports nothing.
+    """
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Detected pickle protocol")
+            return torch.load(io.BytesIO(data), "cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        return torch.load(io.BytesIO(data), "cpu", _safe_pickle(torch), weights_only=False)
+
+
 def read_tensors(data: bytes, source: str) -> dict[str, np.ndarray]:
-    """Every tensor in the file, by its dotted path through the file's dicts."""
+    """Every dense tensor in the file, by its dotted path through the file's dicts."""
     try:
         import torch
     except ImportError:
@@ -61,7 +71,7 @@ def read_tensors(data: bytes, source: str) -> dict[str, np.ndarray]:
                     f"{source} is TorchScript, which is code. Save the `state_dict()` in its place."
                 )
     try:
-        content = torch.load(io.BytesIO(data), "cpu", _safe_pickle(torch), weights_only=False)
+        content = _load(torch, data)
     except Exception as error:
         raise ConfigError(f"{source} is not a readable torch file: {type(error).__name__}: {error}") from None
     tensors = {}
@@ -71,7 +81,8 @@ def read_tensors(data: bytes, source: str) -> dict[str, np.ndarray]:
         path, value = waiting.pop()
         visits += 1
         if isinstance(value, torch.Tensor):
-            tensors[path] = as_numpy(value)
+            if value.layout == torch.strided and not (value.is_quantized or value.is_meta):
+                tensors[path] = as_numpy(value)
         elif isinstance(value, dict) and path.count(".") < 16:
             waiting += [(f"{path}.{key}".lstrip("."), item) for key, item in value.items()]
     if not tensors:

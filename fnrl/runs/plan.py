@@ -3,11 +3,9 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from pathlib import Path
 from typing import Any
 
 import jax
-import psutil
 
 from fnrl.agents.build import build_agent
 from fnrl.config.schema import Config
@@ -26,6 +24,7 @@ from fnrl.training import distributed
 from fnrl.training.driver import Driver, RunSpec
 from fnrl.training.host_driver import HostDriver
 from fnrl.training.iteration import Iteration
+from fnrl.training.memory_limits import host_memory_limit
 from fnrl.training.scan_driver import ScanDriver
 from fnrl.training.schedule import Schedule
 
@@ -41,9 +40,7 @@ def memory_limit() -> int:
     """Of all accelerators together, or of the machines or their containers."""
     if statistics := jax.local_devices()[0].memory_stats():
         return statistics["bytes_limit"] * jax.device_count()
-    container = Path("/sys/fs/cgroup/memory.max")
-    limit = container.read_text().strip() if container.is_file() else ""
-    return min(psutil.virtual_memory().total, int(limit) if limit.isdigit() else 2**63) * jax.process_count()
+    return host_memory_limit() * jax.process_count()
 
 
 def _check_devices(config: Config) -> None:
