@@ -60,6 +60,12 @@ def _continued(counter: np.ndarray) -> np.ndarray:
     return counter + offsets.cumsum()
 
 
+def _is_sorted(column: np.ndarray) -> bool:
+    """Whether it only rises or only falls."""
+    changes = np.diff(column)
+    return bool((changes > 0).any() != (changes < 0).any())
+
+
 def _read_monitor(path: Path) -> _Monitor:
     required = ("episode_return", "episode_length", "seconds")
     columns = read_columns(path, _MONITOR_NAMES, required, counts=("episode_length",))
@@ -69,7 +75,10 @@ def _read_monitor(path: Path) -> _Monitor:
     started = re.search(r't_start"*\s*:\s*(\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)', columns.preamble)
     named = re.search(r'env_id"*\s*:\s*"+([^"]*)"', columns.preamble)
     env_id = json.loads(f'"{named[1]}"') if named and named[1] != "None" else ""
-    episodes = columns.values | {"seconds": _continued(columns.values["seconds"])}
+    episodes = columns.values
+    # In a file that a spreadsheet sorted, a time that goes back is no resume.
+    if not (_is_sorted(episodes["episode_return"]) or _is_sorted(episodes["episode_length"])):
+        episodes["seconds"] = _continued(episodes["seconds"])
     return _Monitor(env_id, float(started[1]) if started else 0.0, episodes)
 
 

@@ -1,5 +1,4 @@
 import csv
-import json
 from pathlib import Path
 
 import numpy as np
@@ -8,28 +7,7 @@ import pytest
 import fnrl
 from fnrl.analysis import statistics
 from fnrl.cli import main
-from fnrl.config.sources import load_config
-from fnrl.storage.folder import RunFolder
-
-
-def write_run(path, finals, task="Pendulum-v1", status="finished", gamma=0.99, overrides=None):
-    """A run folder with chosen scores. `None` is a seed that failed."""
-    folder = RunFolder(
-        Path(path), load_config({"env": {"id": task}, "agent": {"name": "sac", "gamma": gamma}}, overrides)
-    )
-    runs = [
-        {"seed": i, "return": x, "best_return": (x or 0) + 10, "failed": x is None}
-        for i, x in enumerate(finals)
-    ]
-    folder.write_summary({"status": status, "runs": runs})
-    folder.write_config()
-    folder.close()
-    rows = [
-        {"step": 100 * k, "seed": i, "seconds": k, "eval_return": k * (x or 0) / 2}
-        for k in (1, 2)
-        for i, x in enumerate(finals)
-    ]
-    Path(path, "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows) + '{"step": 3')
+from tests.analysis.logs import write_run
 
 
 def test_estimates_by_hand():
@@ -76,7 +54,7 @@ def test_a_folder_of_tasks_is_one_method_and_a_sweep_is_several():
         ("a", 0.5),
         ("b", 0.625),
     ]
-    write_run("a/three", [0], gamma=0.5)
+    write_run("a/three", [0], overrides={"agent.gamma": 0.5})
     assert [(row["method"], len(row["tasks"])) for row in fnrl.compare("a")] == [
         ("a/agent.gamma=0.99", 2),
         ("a/agent.gamma=0.5", 1),
@@ -120,6 +98,8 @@ def test_stable_baselines_own_logs_stand_beside_ours():
 
 def test_plot_draws_the_mean_of_a_run_that_is_still_going_and_names_stay_text():
     write_run(r"_$\bad$", [2, 4, None], status="running")
+    with Path(r"_$\bad$", "metrics.jsonl").open("a") as file:
+        file.write('{"step": 3')
     figure = fnrl.plot(r"_$\bad$", out="figures/curve.svg", x="seconds")
     assert figure.axes[0].lines[0].get_xydata().tolist() == [[1, 1.5], [2, 3]]
     assert r"_$\bad$ (2 seeds, 1 failed)" in Path("figures/curve.svg").read_text()

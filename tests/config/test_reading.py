@@ -26,6 +26,7 @@ def load(tmp_path, content, *words):
     [
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        ("\ufeff" + CLEAN).encode("utf-16-be"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("0.0003", "3e-4").replace("1000000", "1e6"),
         CLEAN.replace("0.0003", "'3e-4'").replace("1000000", '"1e6"'),
@@ -98,6 +99,9 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(
         (CLEAN.replace("  id", "\tid"), [], "not tabs"),
         (CLEAN + "seed: !!python/object/apply:os.getpid []", [], "python/object"),
         (("# é\n" + CLEAN).encode("latin-1"), [], "line 1 is not UTF-8"),
+        (CLEAN.encode("utf-16-le"), [], r"c\.yaml: it is not UTF-8 text"),
+        (CLEAN.encode("utf-16")[:-1], [], r"c\.yaml: it is not UTF-8 text"),
+        (CLEAN + "\x1a", [], "U\\+001A, which YAML does not allow"),
         ("- a\n- b\n", [], "should hold sections"),
         ("", [], "should hold sections"),
         (BOMB, [], "expands past the limit"),

@@ -1,0 +1,172 @@
+"""What is compared with what, by which metric, and what the table says about it."""
+
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fnrl
+from fnrl.cli import main
+from tests.analysis.logs import final_means, monitor_text, write_evaluations, write_file, write_run
+from tests.running import rows, tiny, train
+
+
+def printed(capsys, *words):
+    assert main(list(words)) == 0
+    return capsys.readouterr().out
+
+
+def write_one_env_under_three_names():
+    write_run("factory", [-2], task=None, overrides={"env.factory": "reach_env:make"})
+    write_run("registered", [-5], task="reach_env:Reach-v0")
+    write_file("sb3/monitor.csv", monitor_text([(1, 50, 1)]))
+    write_evaluations("sb3", [[-9], [-7]])
+    return "factory", "registered", "sb3"
+
+
+def test_one_env_under_three_names_keeps_raw_scores_and_the_way_to_name_it_is_given(caplog):
+    table = fnrl.compare(*write_one_env_under_three_names())
+    assert [row["final_mean"]["value"] for row in table] == [-2, -5, -7]
+    assert [row["tasks"] for row in table] == [["reach_env:make"], ["Reach-v0"], ["Reach-v0"]]
+    assert not any(row["scaled"] for row in table)
+    assert "--task NAME" in caplog.text
+
+
+def test_a_named_task_gives_one_panel_and_a_probability_of_improvement(capsys):
+    folders = write_one_env_under_three_names()
+    table = json.loads(printed(capsys, "compare", *folders, "--task", "Reach", "--json"))
+    assert [row["tasks"] for row in table] == [["Reach"]] * 3
+    assert [row["improvement"]["value"] for row in table[1:]] == [0, 0]
+    (axes,) = fnrl.plot(*folders, task="Reach").axes
+    assert (axes.get_title(), len(axes.lines)) == ("Reach", 3)
+    printed(capsys, "plot", *folders, "--task", "My reach", "--out", "curves.svg")
+    assert "My reach" in Path("curves.svg").read_text()
+
+
+def test_under_a_named_task_a_sweep_of_env_arguments_is_not_pooled_as_seeds():
+    write_run("sweep/moon", [1], overrides={"env.kwargs.g": 1.6})
+    write_run("sweep/sun", [9], overrides={"env.kwargs.g": 274})
+    assert final_means("sweep", task="Pendulum") == [1, 9]
+
+
+def test_only_tasks_that_methods_share_are_scaled(caplog):
+    for method, score in (("a", 1), ("b", 3)):
+        write_run(f"{method}/one", [score])
+        write_run(f"{method}/two", [100 * score], task="Two-v0")
+    write_run("b/three", [500], task="Three-v0")
+    write_run("c", [70], task="Four-v0")
+    assert final_means("a", "b", "c") == [0, 1, 70]
+    assert [row["scaled"] for row in fnrl.compare("a", "b", "c")] == [True, True, False]
+    assert "Only b has scores on Three-v0" in caplog.text
+
+
+def test_one_method_on_several_tasks_keeps_raw_scores(caplog):
+    write_run("a/one", [1])
+    write_run("a/two", [101], task="Two-v0")
+    assert final_means("a") == [51]
+    assert "pool the raw scores" in caplog.text
+
+
+def test_runs_of_unequal_length_are_noted(caplog):
+    write_run("short/first", [1])
+    write_run("rounded", [1], steps=201)
+    write_run("long", [1], steps=4000)
+    fnrl.compare("short", "rounded")
+    assert caplog.text == ""
+    fnrl.compare("short", "long")
+    assert "from 200 steps" in caplog.text
+    assert "to 4,000" in caplog.text
+    write_run("short/second", [1], steps=300, overrides={"seed": 1})
+    assert fnrl.plot("short").axes[0].lines[0].get_xdata()[-1] == 200
+    assert "The curve of short ends with the shortest" in caplog.text
+
+
+@pytest.mark.parametrize("metric", ["eval_success", "episode_success", "eval_info/$gap$", "episode_info/k"])
+def test_any_logged_metric_is_compared_and_drawn(metric, capsys):
+    write_run("a", [2, 4, None], logged=lambda number, final: {metric: (final or 0) / 1000 / number})
+    write_run("b", [1])
+    first, second = fnrl.compare("a", "b", metric=metric)
+    assert first["final_mean"] == {"value": pytest.approx(0.0015), "interval": [0.001, 0.002]}
+    assert first["best_mean"]["value"] == pytest.approx(0.003)
+    assert (first["failed"], second["unscored"], second["final_mean"]) == (1, 1, None)
+    table = printed(capsys, "compare", "a", "--metric", metric)
+    assert "| 0.0015 [0.0010, 0.0020] |" in table
+    assert f"Scores are {metric}" in table
+    line = fnrl.plot("a", out="curve.png", metric=metric).axes[0].lines[0]
+    np.testing.assert_allclose(line.get_xydata(), [[100, 0.003], [200, 0.0015]])
+
+
+def test_a_real_runs_metrics_are_compared_as_logged():
+    result = train(tiny(eval={"episodes": 1, "every": 30}))
+    assert final_means("run") == [result.summary["runs"][0]["return"]]
+    for metric in ("eval_length", "critic_loss"):
+        assert final_means("run", metric=metric) == [rows("run")[-1][metric]]
+
+
+def test_an_earlier_evaluation_is_not_taken_for_the_final_one():
+    write_run("a", [1], logged=lambda number, final: {"eval_success": 1} if number == 1 else {})
+    assert final_means("a", metric="eval_success") == [None]
+
+
+def test_a_misspelt_metric_is_named(capsys):
+    write_run("a", [1], logged=lambda number, final: {"eval_success": 1})
+    assert main(["compare", "a", "--metric", "eval_sucess"]) == 2
+    assert "Did you mean `eval_success`" in capsys.readouterr().err
+
+
+def test_returns_that_are_not_the_envs_own_are_marked_in_every_output(capsys):
+    note = "Rewards are scaled by a wrapper."
+    write_run("plain", [1], returns_note=None)
+    write_run("scaled", [2], returns_note=note, logged=lambda number, final: {"eval_success": 1})
+    assert [row.get("returns_note") for row in fnrl.compare("plain", "scaled")] == [None, note]
+    table = printed(capsys, "compare", "plain", "scaled")
+    assert "| plain |" in table
+    assert "| scaled † |" in table
+    assert table.endswith(f"† scaled: {note}\n")
+    lines = printed(capsys, "compare", "plain", "scaled", "--csv").splitlines()
+    assert [row["returns_note"] for row in csv.DictReader(lines)] == ["", note]
+    labels = [text.get_text() for text in fnrl.plot("plain", "scaled").axes[0].get_legend().get_texts()]
+    assert labels == [" plain (1 seed)", " scaled (1 seed, not the env's returns)"]
+    assert "returns_note" not in fnrl.compare("scaled", metric="eval_success")[0]
+
+
+def test_a_summary_with_no_word_on_its_returns_is_marked_by_its_wrappers():
+    wrappers = {"env.wrappers": ["gymnasium.wrappers:NormalizeReward"]}
+    write_run("silent", [1], overrides=wrappers)
+    write_run("unnormalised", [1], overrides=wrappers, returns_note=None)
+    silent, unnormalised = fnrl.compare("silent", "unnormalised")
+    assert "NormalizeReward" in silent["returns_note"]
+    assert "returns_note" not in unnormalised
+
+
+def test_a_final_evaluation_that_is_not_finite_counts_as_failed():
+    result = {"seed": 0, "return": None, "evaluated_step": 200, "best_return": 1, "failed": False}
+    write_run("ours", [1], runs=[result])
+    write_evaluations("sb3", [[1], [np.nan]])
+    assert [(row["failed"], row["unscored"]) for row in fnrl.compare("ours", "sb3")] == [(1, 0), (1, 0)]
+
+
+def test_the_three_formats_of_an_ordinary_table_are_fixed(capsys):
+    write_run("a", [1, 3])
+    write_run("b", [2])
+    assert printed(capsys, "compare", "a", "b") == (
+        "| method | tasks | seeds | failed | unscored | final mean | final IQM | P(beats the first) "
+        "| best mean |\n"
+        "| --- | --- | --- | --- | --- | --- | --- | --- | --- |\n"
+        "| a | Pendulum-v1 | 2 | 0 | 0 | 2.00 [1.00, 3.00] | 2.00 [1.00, 3.00] |  | 12.00 [11.00, 13.00] |\n"
+        "| b | Pendulum-v1 | 1 | 0 | 0 | 2.00 | 2.00 | 0.50 | 12.00 |\n"
+        "\nIntervals are 95%, over seeds.\n"
+    )
+    assert printed(capsys, "compare", "a", "--csv") == (
+        "method,tasks,scaled,seeds,failed,unscored,final_mean,final_mean_low,final_mean_high,"
+        "final_iqm,final_iqm_low,final_iqm_high,improvement,improvement_low,improvement_high,"
+        "best_mean,best_mean_low,best_mean_high\n"
+        "a,Pendulum-v1,False,2,0,0,2.0,1.0,3.0,2.0,1.0,3.0,,,,12.0,11.0,13.0\n"
+    )
+    assert printed(capsys, "compare", "b", "--json") == (
+        '[{"method": "b", "tasks": ["Pendulum-v1"], "scaled": false, "seeds": 1, "failed": 0, "unscored": 0, '
+        '"final_mean": {"value": 2.0, "interval": null}, "final_iqm": {"value": 2.0, "interval": null}, '
+        '"improvement": null, "best_mean": {"value": 12.0, "interval": null}}]\n'
+    )
