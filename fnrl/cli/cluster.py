@@ -95,11 +95,14 @@ def _is_loopback(host: str) -> bool:
         return name in _LOOPBACK_NAMES or name.endswith(".localhost")
 
 
+def _wants_cpu() -> bool:
+    return jax.config.values["jax_platforms"] == "cpu"
+
+
 def _gpus_by_hand(host: str, processes: int, index: int) -> list[int] | None:
     """Only a coordinator on loopback tells that the processes are all on this machine."""
     gpus = len(list(_DEVICE_FILES.glob("nvidia[0-9]*")))
-    wants_cpu = jax.config.values["jax_platforms"] == "cpu"
-    if not gpus or wants_cpu or not _is_loopback(host) or _listed_gpus() is not None:
+    if not gpus or _wants_cpu() or not _is_loopback(host) or _listed_gpus() is not None:
         return None
     return _share(gpus, processes, index)
 
