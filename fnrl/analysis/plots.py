@@ -2,6 +2,7 @@
 
 import logging
 import os
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -22,6 +23,7 @@ log = logging.getLogger("fnrl")
 
 _MOST_POINTS = 200
 _MOST_RESAMPLED_VALUES = 2**21  # in memory at once
+_LABEL_WIDTH = 36  # the characters that fit along a panel's side
 _LINE_STYLES = ("-", "--", "-.")  # for print without colour
 
 
@@ -65,6 +67,13 @@ def _legend_label(seeds: Sequence[Run], drawn: int, metric: str) -> str:
     return f" {seeds[0].method} ({', '.join(facts)})"  # matplotlib hides a label that starts with _
 
 
+def _axis_label(metric: str) -> str:
+    lines = textwrap.wrap(metric.replace("_", " "), _LABEL_WIDTH)
+    suffix = "(mean, 95% interval)"
+    one_line = " ".join([*lines, suffix])
+    return one_line if len(one_line) <= _LABEL_WIDTH else "\n".join([*lines, suffix])
+
+
 def _draw_panel(
     axes: "Axes",
     runs: Sequence[Run],
@@ -100,8 +109,7 @@ def _draw_panel(
             label=_legend_label(seeds, len(drawn), metric),
         )
         axes.fill_between(curve.x, *curve.band, color=f"C{number}", alpha=0.2, linewidth=0)
-    ylabel = f"{metric.replace('_', ' ')} (mean, 95% interval)"
-    axes.set(xlabel="env steps" if x == "step" else "seconds", ylabel=ylabel, title=task)
+    axes.set(xlabel="env steps" if x == "step" else "seconds", ylabel=_axis_label(metric), title=task)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)

@@ -148,7 +148,7 @@ def _read_progress(path: Path, known: set[str]) -> list[Table]:
         return []
     steps = _continued(columns.values["step"]).astype(np.int64)
     tables = []
-    for name, values in columns.values.items():
+    for name, values in sorted(columns.values.items()):  # the file's order differs from run to run
         rows = np.flatnonzero(columns.filled[name])
         if name != "step" and len(rows):
             values = _continued(values[rows]) if name == "seconds" else values[rows]

@@ -128,6 +128,13 @@ def test_a_progress_file_alone_is_a_run(content):
     assert column("sb3", "episode_return") == [(100, 1)]
 
 
+def test_the_order_of_a_progress_files_columns_does_not_matter():
+    write_file("sb3/progress.csv", PROGRESS)
+    clean = fnrl.load_runs("sb3")
+    write_file("sb3/progress.csv", "\n".join(",".join(line.split(",")[::-1]) for line in PROGRESS.split()))
+    assert fnrl.load_runs("sb3") == clean
+
+
 @pytest.mark.parametrize("place", ["sb3", "sb3/eval", "sb3/logs"])
 def test_a_progress_file_beside_the_same_runs_evaluations_is_no_second_seed(place):
     write_evaluations("sb3/eval", [[9], [7.25]])

@@ -98,6 +98,15 @@ def test_any_logged_metric_is_compared_and_drawn(metric, capsys):
     np.testing.assert_allclose(line.get_xydata(), [[100, 0.003], [200, 0.0015]])
 
 
+def test_a_long_metrics_label_stays_in_the_picture():
+    metric = "episode_info/distance_from_the_gripper_to_the_goal"
+    write_run("a", [1], logged=lambda number, final: {metric: number})
+    figure = fnrl.plot("a", metric=metric)
+    figure.draw_without_rendering()
+    label = figure.axes[0].yaxis.label.get_window_extent()
+    assert 0 <= label.y0 < label.y1 <= figure.bbox.height
+
+
 def test_a_real_runs_metrics_are_compared_as_logged():
     result = train(tiny(eval={"episodes": 1, "every": 30}))
     assert final_means("run") == [result.summary["runs"][0]["return"]]
