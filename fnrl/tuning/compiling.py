@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import NoReturn, cast
 
 import jax
 
@@ -42,7 +43,8 @@ def _tuning(once: bool) -> Options:
 def _compile(lowered: jax.stages.Lowered, required: Options, tuning: Options) -> Executable:
     """Tuning only changes speed, so what XLA refuses of it is left out. XLA's options come and go."""
     try:
-        return lowered.compile({**required, **tuning})
+        # JAX's annotation leaves out integers, which XLA's numeric options need.
+        return lowered.compile(cast(jax.stages.CompilerOptions, {**required, **tuning}))
     except jax.errors.JaxRuntimeError as error:
         if not tuning:
             raise
@@ -63,19 +65,23 @@ def release_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
+def _no_start(*arguments: Tree) -> NoReturn:
+    raise RuntimeError("no start program was compiled, because the run was to be resumed")
+
+
 def compile_together(
     start: Program | None, programs: Sequence[Program], deterministic: bool = False
-) -> tuple[Executable | None, list[Executable]]:
+) -> tuple[Executable, list[Executable]]:
     """Compile each program while the next is being traced. `start` will run only once."""
     if jax.config.values["jax_disable_jit"]:
-        return start[0] if start else None, [function for function, _ in programs]
+        return start[0] if start else _no_start, [function for function, _ in programs]
     required = {"xla_gpu_deterministic_ops": True} if deterministic else {}
     with gc_paused(), ThreadPoolExecutor() as threads:
         compiling = [
             threads.submit(_compile, function.lower(*shapes), required, _tuning(once=False))
             for function, shapes in programs
         ]
-        started = None
+        started: Executable = _no_start
         if start is not None:
             function, shapes = start
             started = _compile(function.lower(*shapes), required, _tuning(once=True))
