@@ -4,8 +4,9 @@ import collections
 import io
 import pickle
 import types
+import warnings
 import zipfile
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -16,18 +17,18 @@ from fnrl.interop.torch_layers import as_numpy
 class _Inert:
     """Stands in for every class and function but the few that rebuild tensors."""
 
-    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+    def __init__(self, *arguments: object, **keywords: object) -> None:
         pass
 
-    def _ignore(self, *arguments: Any, **keywords: Any) -> "_Inert":
+    def _ignore(self, *arguments: object, **keywords: object) -> "_Inert":
         return self
 
     __call__ = __setstate__ = __setitem__ = append = extend = add = _ignore
 
 
-def _safe_pickle(torch: Any) -> Any:
+def _safe_pickle(torch: types.ModuleType) -> types.ModuleType:
     class Unpickler(pickle.Unpickler):
-        def find_class(self, module: str, name: str) -> Any:
+        def find_class(self, module: str, name: str) -> Callable[..., object]:
             # Fresh objects each time, so that a file cannot alter one that lives on.
             if (module, name) == ("collections", "OrderedDict"):
                 return lambda *items: collections.OrderedDict(*items)
@@ -42,8 +43,23 @@ def _safe_pickle(torch: Any) -> Any:
     return module
 
 
+def _load(torch: types.ModuleType, data: bytes) -> object:
+    """By torch's own safe loader, unless the file holds other objects beside its tensors.
+
+    Training scripts often save a replay buffer with the weights. `weights_only=True` refuses such a file,
+    and `safe_globals` cannot admit them all: torch fills no subclass of list or dict, and reads only
+    pickle protocol 2. Those files get an unpickler that imports nothing.
+    """
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Detected pickle protocol")
+            return torch.load(io.BytesIO(data), "cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        return torch.load(io.BytesIO(data), "cpu", _safe_pickle(torch), weights_only=False)
+
+
 def read_tensors(data: bytes, source: str) -> dict[str, np.ndarray]:
-    """Every tensor in the file, by its dotted path through the file's dicts."""
+    """Every dense tensor in the file, by its dotted path through the file's dicts."""
     try:
         import torch
     except ImportError:
@@ -55,15 +71,18 @@ def read_tensors(data: bytes, source: str) -> dict[str, np.ndarray]:
                     f"{source} is TorchScript, which is code. Save the `state_dict()` in its place."
                 )
     try:
-        content = torch.load(io.BytesIO(data), "cpu", _safe_pickle(torch), weights_only=False)
+        content = _load(torch, data)
     except Exception as error:
         raise ConfigError(f"{source} is not a readable torch file: {type(error).__name__}: {error}") from None
-    tensors, waiting, visits = {}, [("", content)], 0
+    tensors = {}
+    waiting = [("", content)]
+    visits = 0
     while waiting and visits < 1_000_000:  # a pickle can hold a dict that contains itself
         path, value = waiting.pop()
         visits += 1
         if isinstance(value, torch.Tensor):
-            tensors[path] = as_numpy(value)
+            if value.layout == torch.strided and not (value.is_quantized or value.is_meta):
+                tensors[path] = as_numpy(value)
         elif isinstance(value, dict) and path.count(".") < 16:
             waiting += [(f"{path}.{key}".lstrip("."), item) for key, item in value.items()]
     if not tensors:
