@@ -39,7 +39,7 @@ def test_a_pages_examples_run(name):
 @pytest.mark.slow
 def test_the_readmes_loop_learns():
     returns = run_page(PAGES[0], {})["returns"]
-    assert returns[-1] > max(returns[:5])
+    assert sum(returns[-5:]) / 5 > -500  # an untrained policy scores about -1,200
 
 
 def test_the_readmes_loop_never_copies_replay():

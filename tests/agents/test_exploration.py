@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 
 import fnrl
 from fnrl.core.types import Features
-from fnrl.networks.network import Inputs, View
-from tests.agents.tools import KEY, learner_of, start
+from fnrl.networks.inputs import NetworkInputs, Step
+from tests.agents.tools import KEY, algorithm_of, start
 from tests.batches import ACTIONS, CHOICES, OBSERVATIONS
 
 ZEROS = np.zeros((4000, 3), np.float32)
@@ -20,9 +20,12 @@ def with_zero_actor(state):
 
 def test_target_noise_is_independent_for_each_row_and_dimension_in_normalised_units():
     spaces = OBSERVATIONS, Box(np.float32([0, 0]), np.float32([1, 100]))
-    learner, inputs = learner_of("td3", *spaces, hidden=[], target_noise=0.1), Inputs(Features(ZEROS))
+    td3 = algorithm_of("td3", *spaces, hidden=[], target_noise=0.1)
+    inputs = NetworkInputs(Step(Features(ZEROS)), Step(Features(ZEROS)))
     state = with_zero_actor(start(fnrl.td3(*spaces, hidden=[], target_noise=0.1)))
-    actions = learner.target_action(state, View(inputs, inputs), learner.draw_noise(KEY, len(ZEROS)).target)
+    actions = td3.target_action(
+        td3.parts, state, inputs, td3.draw_noise(td3.parts, KEY, (len(ZEROS),)).target
+    )
     assert_allclose(np.cov(actions.T), 0.01 * np.eye(2), atol=1e-3)
 
 

@@ -4,12 +4,12 @@ import chex
 import jax
 import numpy as np
 import pytest
-from fnrl.agents.experience import episode_starts, make_view
 
 import fnrl
+from fnrl.agents.parts.batch import network_inputs
 from fnrl.core.trees import take
 from fnrl.core.types import Features
-from tests.agents.tools import KEY, learner_of, start
+from tests.agents.tools import KEY, algorithm_of, start
 from tests.batches import ACTIONS, CHOICES, OBSERVATIONS, batch_for
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -51,10 +51,8 @@ def test_a_team_of_one_equals_the_single_agent(team_name, name, actions, setting
 @pytest.mark.parametrize("memory", ["rnn", "gru", "lstm"])
 def test_step_by_step_equals_unrolled(memory):
     settings = {"memory": memory, "hidden": [6], **MEMORY}
-    agent, learner = (
-        fnrl.ddpg(OBSERVATIONS, ACTIONS, **settings),
-        learner_of("ddpg", OBSERVATIONS, ACTIONS, **settings),
-    )
+    agent = fnrl.ddpg(OBSERVATIONS, ACTIONS, **settings)
+    parts = algorithm_of("ddpg", OBSERVATIONS, ACTIONS, **settings).parts
     state, batch = start(agent), batch_for(agent, OBSERVATIONS, ACTIONS, dtype=float)
     ended = batch.terminated | batch.truncated
 
@@ -65,13 +63,18 @@ def test_step_by_step_equals_unrolled(memory):
     stepped = jax.lax.scan(
         step, (agent.initial_carry(8), np.zeros(8)), (batch.observation, batch.reward, ended)
     )[1]
-    features = Features(batch.observation), Features(np.roll(batch.observation, -1, 0))
-    view = make_view(
-        learner.network, *features, learner.actions.encode(stepped), batch.reward, episode_starts(ended)
+    inputs = network_inputs(
+        parts.network,
+        parts.windows,
+        features=Features(batch.observation),
+        next_features=Features(np.roll(batch.observation, -1, 0)),
+        action=parts.actions.encode(stepped),
+        reward=batch.reward,
+        ended=ended,
+        bootstrap_row=None,
     )
-    now, following = (
-        learner.actions.decode(np.tanh(jax.jit(f)(state.actor, view))) for f in learner.actor[2:]
-    )
+    now = parts.actions.decode(np.tanh(jax.jit(parts.actor.now)(state.actor, inputs)))
+    following = parts.actions.decode(np.tanh(jax.jit(parts.actor.next)(state.actor, inputs)))
     assert_close(now, stepped)
     assert_close(following[:-1][~ended[:-1]], stepped[1:][~ended[:-1]])
 
@@ -123,12 +126,16 @@ def test_sharing_parameters_averages_the_agents_gradients():
     assert_close(ours[1]["critic_loss"], theirs[1]["critic_loss"])
 
 
-def test_an_agent_that_is_absent_from_a_batch_learns_nothing_from_it():
+def test_an_agent_that_is_absent_from_a_batch_gets_no_gradient_even_once_it_has_momentum():
     spaces = dict.fromkeys("ab", OBSERVATIONS), dict.fromkeys("ab", ACTIONS)
     agent = fnrl.masac(*spaces, hidden=[6])
-    state, batch = start(agent), batch_for(agent, *spaces, dtype=float)
+    update = jax.jit(agent.update)
+    batch = batch_for(agent, *spaces, dtype=float)
+    before = update(start(agent), batch, KEY)[0]
     batch.valid["a"][:] = False
-    after = jax.jit(agent.update)(state, batch, KEY)[0]
-    for role in ("actor", "critic", "log_alpha"):
-        assert_close(take(getattr(after, role), 0), take(getattr(state, role), 0))
-    assert after.log_alpha[0][1] != state.log_alpha[0][1]
+    after = update(before, batch, KEY)[0]
+    for role in ("actor_optimizer", "critic_optimizer", "alpha_optimizer"):
+        old, new = getattr(before, role)[0].mu[0], getattr(after, role)[0].mu[0]
+        assert np.abs(old[0]).max() > 0
+        assert_close(new[0], 0.9 * old[0])
+        assert not np.allclose(new[1], 0.9 * old[1])

@@ -2,9 +2,8 @@
 
 import jax
 import jax.numpy as jnp
-from fnrl.agents.learner import Sight
 
-from fnrl.agents.build import _make_learner, parse_settings
+from fnrl.agents.build import parse_settings
 from fnrl.networks.config import NetworkConfig
 from fnrl.spaces.tasks import Solo
 
@@ -30,10 +29,9 @@ def mlp(params, *inputs):
     return x @ params["head"]["kernel"] + params["head"]["bias"]
 
 
-def learner_of(name, observations, actions, **settings):
+def algorithm_of(name, observations, actions, **settings):
     network = {key: settings.pop(key) for key in list(settings) if key in NetworkConfig.model_fields}
     task = Solo(observations, actions)
     features = task.observations.feature_shapes()
-    return _make_learner(
-        *parse_settings(settings | {"name": name}, network), task.actions, Sight(features, features)
-    )
+    config, network = parse_settings(settings | {"name": name}, network)
+    return make_algorithm(config, network, task.actions, InputShapes(features, features))

@@ -35,7 +35,7 @@ def test_advantages_bootstrap_a_truncation_but_do_not_run_past_it():
 
 def test_a_column_against_a_row_is_refused():
     with pytest.raises(AssertionError):
-        losses.td_error(jnp.zeros((2, 4)), jnp.zeros((4, 1)), jnp.zeros(4), jnp.zeros(4))
+        losses.td_target(jnp.zeros((4, 1)), jnp.zeros(4), jnp.zeros(4))
 
 
 def test_clamp_has_torchs_gradient_on_a_bound():

@@ -3,19 +3,16 @@ from pathlib import Path
 
 import pytest
 
-from tests.marks import slow_unless
 from tests.parity.cases import CASES
 from tests.parity.pair import first_step, long_run
 
-QUICK = ["DDPG", "TD3", "SAC", "SAC: discrete", "MADDPG", "PPO"]
 
-
-@pytest.mark.parametrize("name", slow_unless(QUICK, CASES))
+@pytest.mark.parametrize("name", CASES)
 def test_losses_and_raw_gradients_of_one_step_in_float32(name):
     first_step(CASES[name]).check()
 
 
-@pytest.mark.parametrize("name", slow_unless([*QUICK, "SAC: GRU"], CASES))
+@pytest.mark.parametrize("name", CASES)
 def test_everything_after_100_updates_in_float64(name):
     long_run(CASES[name]).check()
 

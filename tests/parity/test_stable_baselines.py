@@ -1,10 +1,9 @@
 import pytest
 
-from tests.marks import slow_unless
 from tests.parity.stable_baselines import against_stable_baselines
 
 
-@pytest.mark.parametrize("algorithm", slow_unless(["td3"], ["ddpg", "td3", "sac"]))
+@pytest.mark.parametrize("algorithm", ["ddpg", "td3", "sac"])
 def test_each_of_50_updates_equals_stable_baselines_own(algorithm):
     against_stable_baselines(algorithm).check()
 

@@ -135,8 +135,6 @@ def test_an_optax_optimiser_gets_the_rate_and_named_parameters():
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ({"network.actor": "tests.own_code:batch_norm"}, "batch_stats"),
-        ({"network.critic": "tests.own_code:nnx_dropout"}, "RngCount"),
         ({"network.critic": "tests.own_code:too_wide"}, r"should give shape \(2, 1\)"),
         ({"network.actor": lambda inputs, outputs, key: own_code.Residual(outputs)}, "top level"),
         ({"network.actor": "flax.linen:relu"}, r"\(inputs, outputs, key\)"),

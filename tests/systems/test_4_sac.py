@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import fnrl
 from fnrl import testing
-from fnrl.agents.parts.distributions import squashed_gaussian
+from fnrl.agents.parts.distributions import sample_squashed_gaussian
 from fnrl.core.trees import take
 from tests.agents.tools import KEY, mlp, repeat_updates, start
 from tests.batches import OBSERVATIONS, batch_for
@@ -67,7 +67,7 @@ def test_a_tuned_alpha_starts_where_the_config_says_and_an_update_reports_every_
 
 
 def test_the_tanh_correction_has_no_epsilon():
-    _, log_prob = squashed_gaussian(jnp.array([-20.0, 20]), jnp.zeros(2), jnp.zeros(2))
+    _, log_prob = sample_squashed_gaussian(jnp.array([-20.0, 20]), jnp.zeros(2), jnp.zeros(2))
     assert_allclose(-log_prob - 0.5 * np.log(2 * np.pi), [-38.6137, -38.6137], atol=1e-4)
 
 
