@@ -61,7 +61,7 @@ def test_only_a_networks_own_loss_is_in_training_mode(module):
     update = jax.jit(agent.update)
     after, metrics = update(state, batch, KEY)
 
-    # The statistics moved once, on the stored rows, and neither weight decay nor Polyak averaging touched them.
+    # The statistics moved once, on the stored rows. Neither weight decay nor Polyak averaging touched them.
     assert_allclose(running_mean(after.actor), batch.observation.mean(0) / 2, atol=1e-6)
     assert_allclose(running_mean(after.critic)[0, :3], batch.observation.mean(0) / 2, atol=1e-6)
     chex.assert_trees_all_equal(after.target_critic["statistics"], after.critic["statistics"])

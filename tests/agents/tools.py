@@ -3,7 +3,9 @@
 import jax
 import jax.numpy as jnp
 
-from fnrl.agents.build import parse_settings
+from fnrl.agents.build import make_algorithm
+from fnrl.agents.parsing import parse_settings
+from fnrl.agents.parts.assembly import InputShapes
 from fnrl.networks.config import NetworkConfig
 from fnrl.spaces.tasks import Solo
 
