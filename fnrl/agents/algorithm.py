@@ -38,5 +38,10 @@ class Algorithm(Generic[ConfigT]):
     target_action: Callable[[Parts[ConfigT], AgentState, NetworkInputs, Array], Array] | None
     draw_noise: Callable[[Parts[ConfigT], Key, tuple[int, ...]], Tree] = _action_noise
 
+    @property
+    def reads_actions(self) -> bool:
+        """Whether the critic is a Q function, and not a value function of the observation alone."""
+        return self.target_action is not None
+
 
 MakeAlgorithm = Callable[[Actions, InputShapes], Algorithm]

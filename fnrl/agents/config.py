@@ -1,4 +1,4 @@
-"""Settings of each algorithm. A paper's name is a set of defaults for its family."""
+"""Each algorithm's settings. A name picks the paper's method, but not its learning rates, gamma or tau."""
 
 from typing import Annotated, Literal, Self
 

@@ -2,7 +2,7 @@
 
 A critic gives a Q for every action, so each expectation over the policy is an exact sum, and no loss
 samples. Shapes: `K` counts critics and `A` actions. `...` is `[B]`, or `[T, B]` with memory.
-`batch.discount` is `gamma * (1 - terminated)` (parts/windows.py).
+sac.py says what the networks' functions and the batch's fields are.
 """
 
 import math

@@ -1,8 +1,13 @@
 """Soft actor-critic for Box actions (Haarnoja et al., 2018, "Soft Actor-Critic Algorithms and Applications").
 
-Shapes: `K` counts critics and `A` action dimensions. `...` is `[B]`, or `[T, B]` with memory.
-Parts: the policy is `squashed_gaussian` (parts/distributions.py), the critics' head is `scalar_head`
-(parts/critic_heads.py), and `batch.discount` is `gamma * (1 - terminated)` (parts/windows.py).
+Shapes: `K` counts critics and `A` action dimensions. `...` is `[B]`, or time and batch, `[T, B]`,
+when the networks are recurrent.
+Parts: the policy is `squashed_gaussian` (parts/distributions.py), and the critics' head is `scalar_head`
+(parts/critic_heads.py).
+Networks (networks/network.py): `.now` reads s, and `.next` reads s'. `.train` reads the stored s and a, takes
+no step, and also returns batch norm's `statistics`, if there are any.
+Batch (parts/batch.py): `discount` is `gamma * (1 - d)`. `mask` leaves padding out of a mean, and `weight` is
+the mask times any importance weights.
 """
 
 from fnrl.agents.algorithm import Algorithm
@@ -38,7 +43,7 @@ def critic_loss(
         y = r + gamma * (1 - d) * (min_k Q'_k(s', a') - alpha * log pi(a' | s'))
         loss = sum_k mean (Q_k(s, a) - y)^2
 
-    The paper halves each square, which is `agent.critic_loss_weight=0.5`.
+    The paper halves each square, which is `agent.critic_loss_weight=0.5`. The default is 1.
     """
     alpha = temperature(parts.config, state)
     next_output = parts.actor.next(state.actor, batch.actor_inputs)
@@ -46,7 +51,9 @@ def critic_loss(
         next_output, noise.target, state.hyper
     )  # [..., A], [...]
     next_q = parts.critic.next(state.target_critic, batch.critic_inputs, next_action)  # [K, ..., 1]
-    target = parts.head.target(next_q, batch.reward, batch.discount, -alpha * next_log_prob)  # y: [...]
+    bonus = -alpha * next_log_prob
+    # y = reward + discount * (min_k Q'_k + bonus), with no gradient: [...]
+    target = parts.head.target(next_q, batch.reward, batch.discount, bonus)
 
     q, statistics = parts.critic.train(critic, batch.critic_inputs, key)  # at the stored action: [K, ..., 1]
     each_loss = mean_of_each(parts.head.loss(q, target), batch.weight)  # [K]
@@ -59,7 +66,7 @@ def actor_loss(
 ) -> tuple[Array, LossInfo]:
     """Equation 9. The action is reparameterised, so the gradient reaches the actor through Q:
 
-        a = tanh(mean(s) + std(s) * noise)
+        a = tanh(mean(s) + std(s) * noise), with log std clamped to [-20, 2]
         loss = mean (alpha * log pi(a | s) - min_k Q_k(s, a))
 
     The paper has no penalty on the actor's output, and its weight is 0 by default.
@@ -80,8 +87,10 @@ def update(
 ) -> tuple[AgentState, Metrics]:
     """One gradient step of Algorithm 1. Each line sees the parameters that the lines before it left.
 
-    The temperature minimises `log(alpha) * (entropy - target entropy)`, equation 18 in `log(alpha)`, with
-    the entropy of the actor's sample before its step. The targets move by `Q' <- tau * Q + (1 - tau) * Q'`.
+    The temperature minimises `log(alpha) * (entropy - target entropy)`, with the entropy of the actor's
+    sample before its step. That is equation 18 with `log(alpha)` in place of `alpha`: the fixed point is the
+    same, and the gradient loses a factor of alpha. The targets move by `Q' <- tau * Q + (1 - tau) * Q'`, at
+    every update unless `agent.target_every` is set.
     """
     state, critic_metrics = step_critic(critic_loss, parts, state, batch, noise, key)
     state, actor_metrics = step_actor(actor_loss, parts, state, batch, noise, key)
@@ -115,6 +124,7 @@ def target_action(parts: Parts[SACConfig], state: AgentState, inputs: NetworkInp
 def algorithm(
     config: SACConfig, network: NetworkConfig, actions: BoxActions, shapes: InputShapes
 ) -> Algorithm[SACConfig]:
+    # `agent.deterministic` is the ablation that has no entropy term.
     policy = jittered(actions) if config.deterministic else squashed_gaussian(actions, config.tanh_epsilon)
     parts = off_policy_parts(config, network, actions, shapes, policy, sampling(policy))
     return Algorithm(parts, init, update, target_action)

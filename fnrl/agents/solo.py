@@ -140,4 +140,4 @@ def solo_agent(task: Solo, make_algorithm: MakeAlgorithm) -> Agent:
         policy_state=acting_part,
         window=windows.size,
     )
-    return replace(agent, value=value) if algorithm.target_action is None else replace(agent, q=q)
+    return replace(agent, q=q) if algorithm.reads_actions else replace(agent, value=value)

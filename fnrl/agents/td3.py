@@ -1,9 +1,13 @@
 """TD3 (Fujimoto et al., 2018). DDPG (Lillicrap et al., 2016) is one critic, no delay and no target noise.
 
-Shapes: `K` counts critics and `A` action dimensions. `...` is `[B]`, or `[T, B]` with memory.
+Shapes: `K` counts critics and `A` action dimensions. `...` is `[B]`, or time and batch, `[T, B]`,
+when the networks are recurrent.
 Parts: the policy is `deterministic`, whose sample is `tanh(output)`, or `gumbel_softmax` for Discrete
-actions (parts/distributions.py). The critics' head is `scalar_head` (parts/critic_heads.py), and
-`batch.discount` is `gamma * (1 - terminated)` (parts/windows.py).
+actions (parts/distributions.py). The critics' head is `scalar_head` (parts/critic_heads.py).
+Networks (networks/network.py): `.now` reads s, and `.next` reads s'. `.train` reads the stored s and a, takes
+no step, and also returns batch norm's `statistics`, if there are any.
+Batch (parts/batch.py): `discount` is `gamma * (1 - d)`. `mask` leaves padding out of a mean, and `weight` is
+the mask times any importance weights.
 """
 
 import jax.numpy as jnp
@@ -33,7 +37,10 @@ from fnrl.spaces.actions import Actions, DiscreteActions
 
 
 def target_action(parts: Parts[TD3Config], state: AgentState, inputs: NetworkInputs, noise: Array) -> Array:
-    """Target policy smoothing: `a' = clip(mu'(s') + clip(sigma * noise, -c, c), -1, 1)`, as `[..., A]`."""
+    """Target policy smoothing: `a' = clip(mu'(s') + clip(sigma * noise, -c, c), -1, 1)`, as `[..., A]`.
+
+    For Discrete actions a' is a one-hot sample of the target actor, and nothing is added to it.
+    """
     action, _ = parts.policy.sample(parts.actor.next(state.target_actor, inputs), noise, state.hyper)
     bound = state.hyper["target_noise_clip"]
     smoothing = jnp.clip(state.hyper["target_noise"] * noise, -bound, bound)
@@ -50,7 +57,9 @@ def critic_loss(
     """
     next_action = target_action(parts, state, batch.actor_inputs, noise.target)
     next_q = parts.critic.next(state.target_critic, batch.critic_inputs, next_action)  # [K, ..., 1]
-    target = parts.head.target(next_q, batch.reward, batch.discount, 0.0)  # y, with no entropy bonus: [...]
+    no_entropy_bonus = 0.0
+    # y = reward + discount * min_k Q'_k, with no gradient: [...]
+    target = parts.head.target(next_q, batch.reward, batch.discount, no_entropy_bonus)
 
     q, statistics = parts.critic.train(critic, batch.critic_inputs, key)  # at the stored action: [K, ..., 1]
     each_loss = mean_of_each(parts.head.loss(q, target), batch.weight)  # [K]
@@ -81,7 +90,7 @@ def update(
     """One step of Algorithm 1. Each line sees the parameters that the lines before it left.
 
     The critics step every time. On every `policy_delay`-th update the actor steps too, and both targets
-    move by `target <- tau * online + (1 - tau) * target`.
+    move by `target <- tau * online + (1 - tau) * target`. `agent.target_every` gives them their own period.
     """
     delay = parts.config.policy_delay
     state, critic_metrics = step_critic(critic_loss, parts, state, batch, noise, key)

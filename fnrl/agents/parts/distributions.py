@@ -113,7 +113,10 @@ def deterministic(actions: BoxActions, squash: str = "tanh") -> Distribution:
 
 
 def jittered(actions: BoxActions) -> Distribution:
-    """SAC's deterministic ablation: tanh, plus a little clipped noise that counts as no entropy."""
+    """SAC's deterministic ablation: tanh, plus a little clipped noise that counts as no entropy.
+
+    The sum is not clipped, so in an update the critics are asked about actions up to 1.25.
+    """
 
     def sample(output: Array, noise: Array, hyper: Hyper) -> tuple[Array, Array]:
         action = jnp.tanh(output) + jnp.clip(0.1 * noise, -0.25, 0.25)

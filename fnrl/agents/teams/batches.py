@@ -70,7 +70,7 @@ def central_batches(
     encoded = [each.group.actions.encode(action) for each, action in zip(groups, window.action, strict=True)]
     stored = layout.join(encoded, window.observation.present)
 
-    reads_actions = groups[0].algorithm.target_action is not None
+    reads_actions = groups[0].algorithm.reads_actions
     if reads_actions:
         actions = windows.trained(stored)
         if others_from_policy:

@@ -5,8 +5,10 @@ With `x` for all the observations, or the env's state, agent i's losses are thos
     critic (equation 6):  y = r_i + gamma * (1 - d_i) * Q'_i(x', a'_1, ..., a'_N), with a'_j = mu'_j(o'_j)
     actor (equation 5):   loss = -mean Q_i(x, a_1, ..., mu_i(o_i), ..., a_N), with the other a_j from replay
 
-An algorithm hands its critic only its own action. `central` puts that into the joint action, in which
-the others' are constants, so no gradient passes between agents. `J` is the joint action's size.
+An algorithm hands its critic only its own action, and `central` puts that into the joint action. The others'
+actions are constants, which `central_batches` (batches.py) works out before any agent's update. So no
+gradient passes through another agent's action. A stochastic or Discrete policy gives a sample in place of mu.
+`J` is the joint action's size.
 """
 
 from typing import NamedTuple
@@ -26,23 +28,22 @@ class CentralInputs(NamedTuple):
 
     stored: NetworkInputs  # x, x' and the stored joint action
     own_mask: Array  # [..., J]: true at agent i's entries
-    actions: (
-        Array  # [..., J]: what surrounds its fresh action. From replay, unless `agent.other_actions=policy`
-    )
+    actions: Array  # [..., J]: from replay, or from the current actors with `agent.other_actions=policy`
     next_actions: Array  # [..., J]: every agent's target action
 
 
 def central(critic: Network, own_entry: np.ndarray, lists_actions: bool) -> Network:
     """`critic`, which reads a joint action, as a function of one agent's action.
 
-    `own_entry[j]` is the entry of that agent's action that fills entry `j` of the joint action. A critic
-    that `lists_actions` has an output for each of its agent's actions, and reads zeros in their place.
+    `own_entry[j]` is the entry of that agent's action that fills entry `j` of the joint action. Discrete
+    SAC's critic `lists_actions`: it has an output for each of its agent's, and reads zeros in their place.
     """
 
     def joint(inputs: CentralInputs, action: Array | None, others: Array | None) -> Array:
         assert others is not None
         fresh = 0 if action is None or lists_actions else action[..., own_entry]
-        # This line is MADDPG: only agent i's action is fresh, and only it carries gradient.
+        # This line is MADDPG. Agent i's entries come from `action`, and only they carry gradient. The rest
+        # come from `others`: the replayed actions in the actor's loss, and the target actions in y.
         return jnp.where(inputs.own_mask, fresh, others)
 
     def stored(inputs: CentralInputs) -> NetworkInputs:

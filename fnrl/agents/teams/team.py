@@ -1,9 +1,14 @@
 """Any algorithm as a team: centralised training with decentralised execution.
 
-MADDPG is this over td3.py with DDPG's settings, MATD3 over td3.py, and MASAC over sac.py. Each agent
-makes its algorithm's ordinary update, with its own reward, networks and optimisers. Its actor reads only
-its own observation, and what its critic reads is in central_critic.py. Every update starts from the
-team's parameters before this step, so the order of the agents does not matter.
+MADDPG is this over td3.py with DDPG's settings, MATD3 over td3.py, and MASAC over sac.py. Each agent makes
+its algorithm's ordinary update, with its own reward and, unless they are shared, its own networks. Its actor
+reads only its own observation, and what its critic reads is in central_critic.py.
+
+Unlike the paper's Algorithm 1, all agents learn from one minibatch and from the team's parameters before
+this step, so their order does not matter. The paper's inferred policies and ensembles are not built.
+
+A group is the agents whose spaces are equal (groups.py). `present` says which agents took part in a step; in
+a next observation it includes those that were only truncated, and those that join.
 """
 
 from dataclasses import replace
@@ -48,9 +53,10 @@ def _group_algorithm(
     layout = JointActionLayout.of(task)
     critic_shapes = jax.eval_shape(critic_features, task.example_observation)
     algorithm = make_algorithm(group.actions, InputShapes(actor_shapes, critic_shapes, len(layout.owner)))
-    if algorithm.target_action is not None:
+    if algorithm.reads_actions:
         parts = algorithm.parts
-        critic = central(parts.critic, layout.entry % group.actions.size, parts.critic_lists_actions)
+        own_entry = layout.entry % group.actions.size  # keeps others' entries in range; a mask drops them
+        critic = central(parts.critic, own_entry, parts.critic_lists_actions)
         algorithm = replace(algorithm, parts=replace(parts, critic=critic))
     return GroupAlgorithm(group, algorithm, config.share_parameters)
 
@@ -168,6 +174,6 @@ def team_agent(task: Team, config: TeamConfig, make_algorithm: MakeAlgorithm) ->
         policy_state=acting_part,
         window=windows.size,
     )
-    if groups[0].algorithm.target_action is None:
+    if not groups[0].algorithm.reads_actions:
         return agent
     return replace(agent, q=team_q(groups, preprocessor, central=config.critic_input != "own"))
