@@ -47,9 +47,7 @@ def critic_loss(
     """
     alpha = temperature(parts.config, state)
     next_output = parts.actor.next(state.actor, batch.actor_inputs)
-    next_action, next_log_prob = parts.policy.sample(
-        next_output, noise.target, state.hyper
-    )  # [..., A], [...]
+    next_action, next_log_prob = parts.policy.sample(next_output, noise.target, state.hyper)
     next_q = parts.critic.next(state.target_critic, batch.critic_inputs, next_action)  # [K, ..., 1]
     bonus = -alpha * next_log_prob
     # y = reward + discount * (min_k Q'_k + bonus), with no gradient: [...]
