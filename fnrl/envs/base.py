@@ -1,25 +1,51 @@
 """What both kinds of env have in common."""
 
-from typing import Any, NamedTuple
+import contextlib
+import random
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
-from fnrl.core.types import Tree
+from fnrl.core.types import Tree, float_dtype
 from fnrl.spaces.actions import unbounded_from
+from fnrl.spaces.tasks import Task
 
 TRAINING, EVALUATION, HELD_OUT = range(3)
+Bounds = tuple[float, float]
 
 
 class Outcome(NamedTuple):
-    """What one step gave. `observation` is the one to act on next: a new episode's when `over`."""
+    """What one step gave. `observation` is the one to act on next: a new episode's when `over`.
+
+    `info` is `[1 + len(info_keys)]`: success, then each key, with NaN for what the env did not give. It
+    only has a meaning when `over`. `diverged` says that the episode ended because its simulation met NaN.
+    """
 
     next_observation: Tree
-    reward: Any
-    terminated: Any
-    truncated: Any
-    over: Any
+    reward: Tree
+    terminated: Tree
+    truncated: Tree
+    over: Tree
     observation: Tree
+    info: Tree
+    diverged: Tree
+
+
+def example_outcome(task: Task, info_count: int) -> Outcome:
+    """One copy's shapes and dtypes. `info_count` is the number of `info_keys`, without success."""
+    flags = np.zeros(task.reward_shape, bool)
+    return Outcome(
+        next_observation=task.example_observation,
+        reward=np.zeros(task.reward_shape, float_dtype()),
+        terminated=flags,
+        truncated=flags,
+        over=np.zeros((), bool),
+        observation=task.example_observation,
+        info=np.full(1 + info_count, np.nan, float_dtype()),
+        diverged=np.zeros((), bool),
+    )
 
 
 def episode_seed(seed: int, purpose: int, copy: int, episode: int) -> int:
@@ -28,11 +54,26 @@ def episode_seed(seed: int, purpose: int, copy: int, episode: int) -> int:
     return int(drawn) >> 3 << 2 | purpose
 
 
-def bounded(space: Any, bounds: tuple[float, float] | None) -> Any:
+@contextlib.contextmanager
+def global_generators_kept() -> Iterator[None]:
+    """An env that seeds or draws from them would otherwise change the episodes of other copies."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def bounded(space: spaces.Space, bounds: Bounds | None) -> spaces.Space:
     """`space` with `bounds` on its unbounded dimensions."""
-    if bounds is None or not isinstance(space, spaces.Box) or not np.issubdtype(space.dtype, np.floating):
+    if bounds is None or not isinstance(space, spaces.Box) or space.low.dtype.kind == "b":
         return space
+    if space.low.dtype.kind != "f":
+        bounds = (np.ceil(bounds[0]), np.floor(bounds[1]))
     limit = unbounded_from(space)
     low = np.where(space.low.astype(float) <= -limit, np.minimum(bounds[0], space.high), space.low)
     high = np.where(space.high.astype(float) >= limit, np.maximum(bounds[1], low), space.high)
-    return spaces.Box(low.astype(space.dtype), high.astype(space.dtype), space.shape, space.dtype.type)
+    dtype = space.low.dtype
+    return spaces.Box(low.astype(dtype), high.astype(dtype), space.shape, dtype.type)

@@ -6,7 +6,6 @@ restored by replaying its actions, or from the env's own snapshot.
 
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -14,9 +13,9 @@ import numpy as np
 from fnrl.core.trees import take
 from fnrl.core.types import Tree
 from fnrl.envs.base import TRAINING, Outcome, episode_seed
-from fnrl.envs.pool import LocalPool, WorkerPool
+from fnrl.envs.pool import LocalPool, Request, WorkerPool
 from fnrl.errors import EnvError
-from fnrl.spaces.tasks import Task
+from fnrl.spaces.tasks import Task, Team
 
 LONGEST_REPLAY = 100_000  # steps of one episode; an endless one must not fill the memory
 
@@ -25,7 +24,8 @@ class Episodes:
     """Copy `run * count + i` of the pool is copy `i` of the run with `seeds[run]`."""
 
     def __init__(self, pool: LocalPool | WorkerPool, task: Task, seeds: Sequence[int], count: int) -> None:
-        self.pool, self.task = pool, task
+        self.pool = pool
+        self.task = task
         self.streams = [(seed, copy) for seed in seeds for copy in range(count)]
         self.numbers = [0] * len(self.streams)
         self.steps = [0] * len(self.streams)
@@ -34,7 +34,7 @@ class Episodes:
         self.consistent = True  # false while some copies may be a step ahead of the record
 
     def start(self) -> list[Tree]:
-        return self.pool.call("reset", [(copy, (self._seed(copy),)) for copy in range(len(self.streams))])
+        return self._call("reset", [(copy, (self._seed(copy),)) for copy in range(len(self.streams))])
 
     def step(self, actions: Sequence[Tree]) -> list[Outcome]:
         self.consistent = False
@@ -45,24 +45,28 @@ class Episodes:
             for copy, observation in zip(over, starts, strict=True):
                 outcomes[copy] = outcomes[copy]._replace(observation=observation)
         for copy, action in enumerate(actions):
+            if self.steps[copy] < LONGEST_REPLAY:
+                self.actions[copy].append(action)
             self.steps[copy] += 1
             self.returns[copy] += outcomes[copy].reward
-            if self.steps[copy] <= LONGEST_REPLAY:
-                self.actions[copy].append(action)
         for copy in over:
             self._next_episode(copy)
         self.consistent = True
         return outcomes
 
     def record(self, copies: range) -> dict[str, np.ndarray]:
-        snapshots = self.pool.call("snapshot", [(copy, ()) for copy in copies]) if self.consistent else []
-        logged = [jax.tree.leaves(action) for copy in copies for action in self.actions[copy]]
+        snapshots = self._call("snapshot", [(copy, ()) for copy in copies]) if self.consistent else []
+        # A signal's exception may have come between noting an action and counting it.
+        counted = (self.actions[copy][: self.steps[copy]] for copy in copies)
+        logged = [jax.tree.leaves(action) for actions in counted for action in actions]
         arrays = {
             f"actions_{index}": np.stack(column) for index, column in enumerate(zip(*logged, strict=True))
         }
         for index, snapshot in enumerate(snapshots):
             if snapshot is not None:  # one byte more, because an empty array cannot be stored
                 arrays[f"snapshot_{index}"] = np.frombuffer(snapshot + b"\0", np.uint8)
+                if isinstance(self.task, Team) and (reports := self._one(copies[index], "reports")):
+                    arrays[f"reports_{index}"] = np.frombuffer(reports, np.uint8)
         return arrays | {
             "numbers": np.array([self.numbers[copy] for copy in copies]),
             "returns": self.returns[copies].copy(),
@@ -71,18 +75,25 @@ class Episodes:
 
     def restore(self, copies: range, record: Mapping[str, np.ndarray], observations: Tree) -> dict[int, Tree]:
         """Bring `copies` back to `observations`. Returns a new episode's start for each that would not."""
-        structure: Any = jax.tree.structure(self.task.example_action)
-        columns = [record.get(f"actions_{index}") for index in range(structure.num_leaves)]
-        logged, lost, offset = jax.tree.unflatten(structure, columns), {}, 0
+        leaves, structure = jax.tree.flatten(self.task.example_action)
+        columns = [record.get(f"actions_{index}") for index in range(len(leaves))]
+        logged = jax.tree.unflatten(structure, columns)
+        lost = {}
+        offset = 0
         for index, copy in enumerate(copies):
-            self.numbers[copy], self.steps[copy] = int(record["numbers"][index]), int(record["steps"][index])
-            length, wanted = min(self.steps[copy], LONGEST_REPLAY), take(observations, index)
+            self.numbers[copy] = int(record["numbers"][index])
+            self.steps[copy] = int(record["steps"][index])
+            length = min(self.steps[copy], LONGEST_REPLAY)
+            wanted = take(observations, index)
             self.actions[copy] = [take(logged, offset + step) for step in range(length)]
             offset += length
             self.returns[copy] = record["returns"][index]
             if not self._try_restore(copy, wanted, record.get(f"snapshot_{index}")):
                 self._next_episode(copy)
                 lost[copy] = self._one(copy, "reset", self._seed(copy))
+            elif f"reports_{index}" in record:
+                self._one(copy, "restore_reports", record[f"reports_{index}"].tobytes())
+        self.consistent = True  # a copy that raised has begun a new episode
         return lost
 
     def _try_restore(self, copy: int, wanted: Tree, snapshot: np.ndarray | None) -> bool:
@@ -96,20 +107,32 @@ class Episodes:
         return True
 
     def _replays_to(self, copy: int, wanted: Tree) -> bool:
-        observation, total = self._one(copy, "reset", self._seed(copy)), np.zeros_like(self.returns[copy])
+        observation = self._one(copy, "reset", self._seed(copy))
+        total = np.zeros_like(self.returns[copy])
         for action in self.actions[copy]:
             outcome = self._one(copy, "step", action)
             if outcome.over:
                 return False
-            observation, total = outcome.observation, total + outcome.reward
+            observation = outcome.observation
+            total = total + outcome.reward
         return jax.tree.all(jax.tree.map(np.array_equal, (observation, total), (wanted, self.returns[copy])))
 
-    def _one(self, copy: int, method: str, *arguments: Any) -> Any:
-        return self.pool.call(method, [(copy, arguments)])[0]
+    def _one(self, copy: int, method: str, *arguments: object) -> Tree:
+        return self._call(method, [(copy, arguments)])[0]
+
+    def _call(self, method: str, requests: Sequence[Request]) -> list[Tree]:
+        """After a call that was abandoned or failed, `record` asks nothing more of the envs."""
+        before = self.consistent
+        self.consistent = False
+        results = self.pool.call(method, requests)
+        self.consistent = before
+        return results
 
     def _next_episode(self, copy: int) -> None:
         self.numbers[copy] += 1
-        self.steps[copy], self.returns[copy], self.actions[copy] = 0, 0, []
+        self.steps[copy] = 0
+        self.returns[copy] = 0
+        self.actions[copy] = []
 
     def _seed(self, copy: int, ahead: int = 0) -> int:
         seed, index = self.streams[copy]

@@ -1,58 +1,71 @@
 """One Gymnasium or PettingZoo env, speaking in a task's packed arrays."""
 
-import traceback
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Generic, Protocol, TypeVar
 
 import gymnasium
 import numpy as np
-from gymnasium import wrappers
+from gymnasium import spaces, wrappers
 
 from fnrl.core.types import Tree
-from fnrl.envs.base import Outcome, bounded
-from fnrl.errors import ConfigError, EnvError
+from fnrl.envs.base import Bounds, Outcome, bounded
+from fnrl.envs.calling import OLD_API, call_env, exit_as_error
+from fnrl.envs.info import as_mapping, no_info, read_info, team_info
+from fnrl.errors import ConfigError
+from fnrl.spaces.agent_ids import AgentId, check_ids
 from fnrl.spaces.tasks import Solo, Task, Team, TeamObservation
-
-_OLD_API = (
-    "the env has the old Gym interface. `step` must return (observation, reward, terminated, truncated, "
-    "info), and `reset(seed=...)` must return (observation, info)."
-)
-
 
 _TRANSPARENT = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
 
 
-def _call(method: Callable[..., Any], values: int, *arguments: Any, **keywords: Any) -> Any:
-    try:
-        result = method(*arguments, **keywords)
-    except Exception as error:
-        signs = (
-            "expected 5, got 4",
-            "unexpected keyword argument 'seed'",
-            "unexpected keyword argument 'options'",
-        )
-        if any(sign in str(error) for sign in signs):
-            raise ConfigError(f"{_OLD_API} ({error})") from None
-        theirs = traceback.format_exception(type(error), error, getattr(error.__traceback__, "tb_next", None))
-        raise EnvError("the env raised an exception:\n" + "".join(theirs).rstrip()) from error
-    if values and (not isinstance(result, tuple | list) or len(result) != values):
-        raise ConfigError(_OLD_API)
+class ParallelEnv(Protocol):
+    """What fnrl uses of PettingZoo's parallel API. `state_space` is optional."""
+
+    possible_agents: Sequence[AgentId]
+    agents: Sequence[AgentId]
+
+    def observation_space(self, agent: AgentId) -> spaces.Space: ...
+    def action_space(self, agent: AgentId) -> spaces.Space: ...
+    def reset(self, seed: int | None = None) -> object: ...
+    def step(self, actions: Mapping[AgentId, Tree]) -> object: ...
+    def state(self) -> Tree: ...
+    def render(self) -> object: ...
+    def close(self) -> None: ...
+
+
+Inner = TypeVar("Inner", bound=gymnasium.Env | ParallelEnv)
+Scalar = TypeVar("Scalar", bool, float)
+
+
+def _values(result: object, count: int) -> Sequence[Tree]:
+    if not isinstance(result, tuple | list) or len(result) != count:
+        raise ConfigError(OLD_API)
     return result
 
 
-def _scalar(kind: type, value: Any, name: str) -> Any:
+def _scalar(kind: type[Scalar], value: Tree, name: str) -> Scalar:
     try:
         return kind(value if isinstance(value, float | int | np.generic) else np.asarray(value, float).item())
     except (TypeError, ValueError):
         raise ConfigError(f"the env's {name} should be one number, but is {repr(value)[:80]}") from None
 
 
-class HostEnv(ABC):
+def _layers(env: object) -> Iterator[object]:
+    while env is not None:
+        yield env
+        env = vars(env).get("env")
+
+
+class HostEnv(ABC, Generic[Inner]):
     task: Task
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Inner, info_keys: Sequence[str]) -> None:
         self.env = env
+        self.info_keys = tuple(info_keys)
+        self._no_info = no_info(len(info_keys))
+        self._closed = False
 
     @abstractmethod
     def reset(self, seed: int) -> Tree: ...
@@ -61,15 +74,9 @@ class HostEnv(ABC):
     def step(self, action: Tree) -> Outcome:
         """Never resets."""
 
-    def _layers(self) -> Iterator[Any]:
-        layer = self.env
-        while layer is not None:
-            yield layer
-            layer = vars(layer).get("env")
-
-    def _hook(self, name: str) -> Any:
+    def _hook(self, name: str) -> Callable[..., Any] | None:
         """A method of the env, unless it lies under a wrapper whose own state it would miss."""
-        for layer in self._layers():
+        for layer in _layers(self.env):
             if hasattr(type(layer), name):
                 return getattr(layer, name)
             if type(layer) not in _TRANSPARENT:
@@ -79,60 +86,88 @@ class HostEnv(ABC):
     def snapshot(self) -> bytes | None:
         """The env's own snapshot, if it has `fnrl_snapshot` and `fnrl_restore` methods."""
         hook = self._hook("fnrl_snapshot")
-        return None if hook is None else bytes(_call(hook, 0))
+        return None if hook is None else bytes(call_env(hook))
 
     def restore(self, seed: int, snapshot: bytes, steps: int, observation: Tree) -> None:
         self.reset(seed)
-        _call(self._hook("fnrl_restore"), 0, snapshot)
-        for layer in self._layers():
+        call_env(self._hook("fnrl_restore") or _no_restore, snapshot)
+        for layer in _layers(self.env):
             if "_elapsed_steps" in vars(layer):  # Gymnasium's TimeLimit
-                layer._elapsed_steps = steps
+                vars(layer)["_elapsed_steps"] = steps
 
-    def render(self) -> Any:
-        return self.env.render()
+    def render(self) -> object:
+        with exit_as_error():
+            return self.env.render()
 
     def close(self) -> None:
-        self.env.close()
+        """Only the first call counts, since a pool may have adopted an env that its maker also closes."""
+        if not self._closed:
+            self._closed = True
+            with exit_as_error():
+                self.env.close()
 
 
-class GymnasiumEnv(HostEnv):
+def _no_restore(snapshot: bytes) -> None:
+    raise AttributeError("the checkpoint holds a snapshot, but the env has no `fnrl_restore`")
+
+
+def _effective_actions(env: gymnasium.Env) -> spaces.Space:
+    """`ClipAction` declares infinite bounds, though only actions within the inner env's make a difference."""
+    for layer in _layers(env):
+        if getattr(layer, "action_space", None) is not env.action_space:
+            break
+        if isinstance(layer, wrappers.ClipAction):
+            return _effective_actions(layer.env)
+        if isinstance(layer, gymnasium.ActionWrapper):  # it may change the actions' units
+            break
+    return env.action_space
+
+
+class GymnasiumEnv(HostEnv[gymnasium.Env]):
     task: Solo
 
-    def __init__(self, env: Any, action_bounds: tuple[float, float] | None) -> None:
-        super().__init__(env)
-        for name in ("observation_space", "action_space"):
-            if not isinstance(getattr(env, name, None), gymnasium.Space):
-                raise ConfigError(f"the env's `{name}` is missing, or is not a Gymnasium space")
-        self.task = Solo(env.observation_space, bounded(env.action_space, action_bounds))
+    def __init__(
+        self, env: gymnasium.Env, action_bounds: Bounds | None, info_keys: Sequence[str] = ()
+    ) -> None:
+        super().__init__(env, info_keys)
+        names = ("observation_space", "action_space")
+        missing = [name for name in names if not isinstance(getattr(env, name, None), gymnasium.Space)]
+        if missing:
+            raise ConfigError(f"the env's `{missing[0]}` is missing, or is not a Gymnasium space")
+        actions = bounded(env.action_space, action_bounds) if action_bounds else _effective_actions(env)
+        self.task = Solo(env.observation_space, actions)
 
     def reset(self, seed: int) -> Tree:
-        raw, info = _call(self.env.reset, 2, seed=seed)
+        raw, info = _values(call_env(self.env.reset, seed=seed), 2)
         if not isinstance(info, dict):
-            raise ConfigError(_OLD_API)
+            raise ConfigError(OLD_API)
         return self.task.pack(raw)
 
     def step(self, action: Tree) -> Outcome:
-        raw, reward, terminated, truncated, _ = _call(self.env.step, 5, self.task.unpack(action))
+        result = call_env(self.env.step, self.task.unpack(action))
+        raw, reward, terminated, truncated, info = _values(result, 5)
         observation = self.task.pack(raw)
-        terminated, truncated = (
-            _scalar(bool, terminated, "`terminated`"),
-            _scalar(bool, truncated, "`truncated`"),
-        )
+        terminated = _scalar(bool, terminated, "`terminated`")
+        truncated = _scalar(bool, truncated, "`truncated`")
         reward = _scalar(float, reward, "reward")
-        return Outcome(observation, reward, terminated, truncated, terminated or truncated, observation)
+        over = terminated or truncated
+        entries = read_info(info, self.info_keys) if over else self._no_info
+        return Outcome(observation, reward, terminated, truncated, over, observation, entries, False)
 
 
-class PettingZooEnv(HostEnv):
+class PettingZooEnv(HostEnv[ParallelEnv]):
     task: Team
 
-    def __init__(self, env: Any, action_bounds: tuple[float, float] | None, with_state: bool) -> None:
-        super().__init__(env)
+    def __init__(
+        self, env: ParallelEnv, action_bounds: Bounds | None, with_state: bool, info_keys: Sequence[str] = ()
+    ) -> None:
+        super().__init__(env, info_keys)
         names = env.possible_agents
         state_space = getattr(env, "state_space", None) if with_state else None
         if with_state and state_space is None:
-            _call(env.reset, 2, seed=0)
+            _values(call_env(env.reset, seed=0), 2)
             try:
-                state_space = gymnasium.spaces.Box(-np.inf, np.inf, np.shape(env.state()))
+                state_space = spaces.Box(-np.inf, np.inf, np.shape(env.state()))
             except (NotImplementedError, AttributeError):
                 raise ConfigError("`agent.critic_input` is `state`, but the env has no `state()`") from None
         self.task = Team(
@@ -140,48 +175,77 @@ class PettingZooEnv(HostEnv):
             {name: bounded(env.action_space(name), action_bounds) for name in names},
             state_space,
         )
+        check_ids(self.task.names)
         self.current = self.task.example_observation
+        # For each agent, what it reported when its own episode ended.
+        self._reported = np.tile(self._no_info, (len(self.task.names), 1))
 
     def reset(self, seed: int) -> TeamObservation:
-        raw, _ = _call(self.env.reset, 2, seed=seed)
+        raw, _ = _values(call_env(self.env.reset, seed=seed), 2)
+        self._reported[:] = np.nan
         self.current = self._observe(raw, self.env.agents)
         return self.current
 
     def step(self, action: Tree) -> Outcome:
+        names = self.task.names
         actions = self.task.unpack(action, self.current)
-        raw, *results, _ = _call(self.env.step, 5, actions)
-        reward, terminated, truncated = (
-            np.array(
-                [
-                    _scalar(kind, self._of(n, values, what) if n in actions else 0, what)
-                    for n in self.task.names
-                ]
-            )
-            for values, kind, what in zip(
-                results, (float, bool, bool), ("reward", "flag", "flag"), strict=True
-            )
-        )
-        ended = {name for name, done in zip(self.task.names, terminated | truncated, strict=True) if done}
-        staying = [name for name in self.env.agents if name not in ended]
+        raw, rewards, terminations, truncations, info = _values(call_env(self.env.step, actions), 5)
+        reward = self._column(float, rewards, "reward", actions)
+        terminated = self._column(bool, terminations, "flag", actions)
+        truncated = self._column(bool, truncations, "flag", actions)
+        ended = {name for name, done in zip(names, terminated | truncated, strict=True) if done}
+        staying = {name for name in self.env.agents if name not in ended}
         # An agent that leaves with no flag set has nothing to bootstrap from.
-        terminated |= [
-            name in actions and name not in ended and name not in staying for name in self.task.names
-        ]
-        cut_short = [n for n, flag in zip(self.task.names, truncated & ~terminated, strict=True) if flag]
-        following = self._observe(raw, staying + cut_short)
+        unflagged = actions.keys() - ended - staying
+        if unflagged:
+            terminated |= [name in unflagged for name in names]
+        if ended or unflagged:
+            self._note_reports(info, ended | unflagged)
+        cut_short = {name for name, flag in zip(names, truncated & ~terminated, strict=True) if flag}
+        following = self._observe(raw, staying | cut_short)
         self.current = self._observe(raw, staying) if cut_short and staying else following
-        return Outcome(following, reward, terminated, truncated, not staying, self.current)
+        entries = self._no_info if staying else self._final_info(info)
+        return Outcome(following, reward, terminated, truncated, not staying, self.current, entries, False)
 
     def restore(self, seed: int, snapshot: bytes, steps: int, observation: Tree) -> None:
         super().restore(seed, snapshot, steps, observation)
         self.current = observation
 
-    def _observe(self, raw: Any, names: list[Any]) -> TeamObservation:
-        seen = {name: self._of(name, raw, "observation") for name in names}
-        return self.task.pack(seen, state=None if self.task.state is None else _call(self.env.state, 0))
+    def reports(self) -> bytes | None:
+        """What the agents that have left reported. An env's snapshot does not hold it."""
+        if np.isnan(self._reported).all():
+            return None
+        success, *others = self._reported.T.tolist()
+        return json.dumps([success, dict(zip(self.info_keys, others, strict=True))]).encode()
 
-    @staticmethod
-    def _of(name: Any, values: Any, what: str) -> Any:
-        if not isinstance(values, dict) or name not in values:
-            raise ConfigError(f"the env returned no {what} for the agent `{name}`")
-        return values[name]
+    def restore_reports(self, reports: bytes) -> None:
+        """They are stored by key, since `log.info` may have changed."""
+        self._reported[:, 0], by_key = json.loads(reports)
+        for column, key in enumerate(self.info_keys, 1):
+            self._reported[:, column] = by_key.get(key, np.nan)
+
+    def _note_reports(self, info: object, leaving: set[AgentId]) -> None:
+        for row, name in enumerate(self.task.names):
+            if name in leaving:
+                self._reported[row] = read_info(as_mapping(info).get(name), self.info_keys)
+
+    def _final_info(self, info: object) -> np.ndarray:
+        agents = set(self.task.names)
+        top_level = {key: value for key, value in as_mapping(info).items() if key not in agents}
+        return team_info(self._reported, read_info(top_level, self.info_keys))
+
+    def _column(
+        self, kind: type[Scalar], values: object, what: str, acting: Mapping[AgentId, Tree]
+    ) -> np.ndarray:
+        entries = (_of(name, values, what) if name in acting else 0 for name in self.task.names)
+        return np.array([_scalar(kind, entry, what) for entry in entries])
+
+    def _observe(self, raw: object, names: Iterable[AgentId]) -> TeamObservation:
+        seen = {name: _of(name, raw, "observation") for name in names}
+        return self.task.pack(seen, state=None if self.task.state is None else call_env(self.env.state))
+
+
+def _of(name: AgentId, values: object, what: str) -> Tree:
+    if not isinstance(values, dict) or name not in values:
+        raise ConfigError(f"the env returned no {what} for the agent `{name}`")
+    return values[name]

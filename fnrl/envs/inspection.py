@@ -2,24 +2,26 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import numpy as np
+from gymnasium import spaces
 
 from fnrl.core.types import Tree
 from fnrl.envs.host import HostEnv
 from fnrl.envs.jax_env import SteppedJaxEnv
 from fnrl.envs.make import Env
 from fnrl.errors import ConfigError, EnvError, describe
+from fnrl.spaces.actions import Actions, DiscreteActions
+from fnrl.spaces.observations import map_parts
 from fnrl.spaces.tasks import Solo, Task
 
 TRIAL_STEPS = 300
 
 
 def random_action(task: Task, generator: np.random.Generator) -> Tree:
-    def draw(actions: Any) -> np.ndarray:
-        if actions.discrete:
+    def draw(actions: Actions) -> np.ndarray:
+        if isinstance(actions, DiscreteActions):
             return np.array(actions.start + generator.integers(actions.size), np.int32)
         return (
             generator.uniform(actions.low, actions.high)
@@ -58,34 +60,33 @@ def try_one_step(env: Env) -> None:
         raise ConfigError(f"the JAX env cannot be traced: {describe(error)}") from error
 
 
-def _outside(space: Any, value: Any) -> bool:
+def _outside(space: spaces.Space, value: Tree) -> bool:
     """Like `not space.contains(value)`, but a dtype that merely differs is no fault: it is cast."""
-    if hasattr(space, "spaces"):
-        keys = space.spaces if isinstance(space.spaces, dict) else range(len(space.spaces))
-        return any(_outside(space[key], value[key]) for key in keys)
-    return not space.contains(np.asarray(value).astype(space.dtype).reshape(space.shape))
+
+    def contains(part: spaces.Space, entry: Tree) -> bool:
+        return part.contains(np.asarray(entry).astype(part.dtype).reshape(part.shape or ()))
+
+    return not jax.tree.all(map_parts(contains, space, value))
 
 
 def inspect_env(env: Env, steps: int = TRIAL_STEPS) -> list[str]:
     """Warnings about what the env did. A mistake that would stop training raises `ConfigError`."""
-    generator, task = np.random.default_rng(0), env.task
+    generator = np.random.default_rng(0)
+    task = env.task
     stepped = env if isinstance(env, HostEnv) else SteppedJaxEnv(env)
-    reset, step = stepped.reset, stepped.step
+    reset = stepped.reset
     warnings: dict[str, str] = {}
-    start, episodes = reset(0), 0
+    start = reset(0)
+    episodes = 0
     if not jax.tree.all(jax.tree.map(lambda a, b: np.array_equal(a, b, equal_nan=True), start, reset(0))):
         warnings["seed"] = "two resets with one seed differ, so runs will not repeat or resume exactly"
     observation = start
     for index in range(steps):
-        outcome = step(random_action(task, generator))
-        for name, value in (
-            ("observation", (observation, outcome.next_observation)),
-            ("reward", outcome.reward),
-        ):
-            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(value)):
-                raise ConfigError(f"the env returned a NaN or infinite {name} at step {index + 1}")
+        outcome = stepped.step(random_action(task, generator))
+        _check_finite("observation", (observation, outcome.next_observation), index + 1)
+        _check_finite("reward", outcome.reward, index + 1)
         for seen in (observation, outcome.next_observation):
-            for space, value in _own_observations(task, seen):
+            for space, value in _present_observations(task, seen):
                 if "space" not in warnings and _outside(space, value):
                     warnings["space"] = f"at step {index + 1} an observation is outside its space {space}"
         episodes += bool(outcome.over)
@@ -95,7 +96,12 @@ def inspect_env(env: Env, steps: int = TRIAL_STEPS) -> list[str]:
     return list(warnings.values())
 
 
-def _own_observations(task: Task, observation: Tree) -> list[tuple[Any, Tree]]:
+def _check_finite(name: str, value: Tree, step: int) -> None:
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(value)):
+        raise ConfigError(f"the env returned a NaN or infinite {name} at step {step}")
+
+
+def _present_observations(task: Task, observation: Tree) -> list[tuple[spaces.Space, Tree]]:
     if isinstance(task, Solo):
         return [(task.observations.space, observation)]
     return [

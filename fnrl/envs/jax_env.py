@@ -1,34 +1,48 @@
 """Envs written in JAX: the protocol, and the adapter that steps copies of one."""
 
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+from jax.typing import ArrayLike
 
 from fnrl.core.trees import select
-from fnrl.core.types import Key, Tree, float_dtype
-from fnrl.envs.base import Outcome, bounded
+from fnrl.core.types import Array, Key, Tree, float_dtype
+from fnrl.envs.base import Bounds, Outcome, bounded
+from fnrl.envs.info import as_mapping, is_number, trace_info, trace_team_info
+from fnrl.envs.suites.base import Adapter, Step
 from fnrl.errors import ConfigError
+from fnrl.spaces.agent_ids import check_ids
 from fnrl.spaces.observations import Observations, map_parts
 from fnrl.spaces.tasks import Solo, Task, Team, TeamObservation
 
 
 class JaxEnv(Protocol):
-    """One copy, as pure functions. For a team, spaces and values are dicts by agent name."""
+    """One copy, as pure functions. For a team, spaces and values are dicts by agent name.
 
-    observation_space: Any
-    action_space: Any
+    `state_space`, `state(state)` and `render(state)` are optional.
+    """
+
+    observation_space: Tree
+    action_space: Tree
 
     def reset(self, key: Key) -> tuple[Tree, Tree]:
         """Returns the state and the observation."""
 
-    def step(self, key: Key, state: Tree, action: Tree) -> tuple[Tree, Tree, Any, Any, Any]:
-        """Returns the state, observation, reward, terminated and truncated. It never resets."""
+    def step(self, key: Key, state: Tree, action: Tree) -> tuple[Tree, ...]:
+        """Returns the state, observation, reward, terminated, truncated and maybe info. It never resets."""
+
+
+def _optional(env: JaxEnv, method: str, state: Tree) -> Tree:
+    return getattr(env, method)(state)
 
 
 def _cast(codec: Observations, observation: Tree) -> Tree:
-    def cast(part: Any, example: Any, value: Any) -> Any:
+    def cast(part: spaces.Space, example: np.ndarray, value: Tree) -> Array:
         if jnp.size(value) != example.size:
             raise ConfigError(f"an observation of shape {jnp.shape(value)} does not fit the space {part}")
         return jnp.asarray(value, example.dtype).reshape(example.shape)
@@ -36,50 +50,67 @@ def _cast(codec: Observations, observation: Tree) -> Tree:
     return map_parts(cast, codec.space, codec.example, observation)
 
 
-def _is_key(leaf: Any) -> bool:
+def _is_key(leaf: jax.ShapeDtypeStruct) -> bool:
     return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 class PackedJaxEnv:
-    """A `JaxEnv` speaking in a task's packed arrays. A team's state holds who is still present."""
+    """A `JaxEnv` speaking in a task's packed arrays.
+
+    A team's state holds who is still present. If its `info` is by agent, the state also holds `reports`,
+    `[agents, keys]`: the numbers that each agent gave at its own end. It holds all of them, whether asked
+    for or not, so that a run can resume with other `info_keys`.
+    """
 
     task: Task
 
-    def __init__(self, env: JaxEnv, action_bounds: tuple[float, float] | None, with_state: bool) -> None:
-        for name in ("observation_space", "action_space", "reset", "step"):
-            if not hasattr(env, name):
-                raise ConfigError(f"a JAX env needs `{name}`, which {type(env).__name__} does not have")
-        self.env: Any = env  # `state` and `render` are optional
+    def __init__(
+        self, env: JaxEnv, action_bounds: Bounds | None, with_state: bool, info_keys: Sequence[str] = ()
+    ) -> None:
+        needed = ("observation_space", "action_space", "reset", "step")
+        missing = [name for name in needed if not hasattr(env, name)]
+        if missing:
+            raise ConfigError(f"a JAX env needs `{missing[0]}`, which {type(env).__name__} does not have")
+        self.env = env
+        self.info_keys = tuple(info_keys)
         if isinstance(env.observation_space, dict):
             actions = {name: bounded(space, action_bounds) for name, space in env.action_space.items()}
             self.task = Team(
                 env.observation_space, actions, getattr(env, "state_space", None) if with_state else None
             )
+            check_ids(self.task.names)
         else:
             self.task = Solo(env.observation_space, bounded(env.action_space, action_bounds))
 
     def reset(self, key: Key) -> tuple[Tree, Tree]:
         inner, observation = self.env.reset(key)
         present = jnp.ones(self.task.reward_shape, bool)
-        return {"inner": self._to_arrays(inner), "present": present}, self._pack(inner, observation, present)
+        state = {"inner": self._to_arrays(inner), "present": present}
+        if self._report_keys:
+            state["reports"] = jnp.full((len(present), len(self._report_keys)), jnp.nan, float_dtype())
+        return state, self._pack(inner, observation, present)
 
     def step(self, key: Key, state: Tree, action: Tree) -> tuple[Tree, Outcome]:
         """Never resets."""
-        task, present = self.task, state["present"]
-        action = task.unstack(action) if isinstance(task, Team) else action
-        inner, observation, *results = self.env.step(key, self._from_arrays(state["inner"]), action)
-        if isinstance(task, Team):
-            results = [jnp.stack([jnp.reshape(each[name], ()) for name in task.names]) for each in results]
-        reward, terminated, truncated = (
-            jnp.where(present, jnp.reshape(x, task.reward_shape), 0) for x in results
-        )
-        reward, terminated, truncated = reward.astype(float_dtype()), terminated > 0, truncated > 0
+        present = state["present"]
+        step = self._step_env(key, self._from_arrays(state["inner"]), action)
+        reward = self._column(step.reward, present).astype(float_dtype())
+        terminated = self._column(step.terminated, present) > 0
+        truncated = self._column(step.truncated, present) > 0
         staying = present & ~terminated & ~truncated
-        following, current = (
-            self._pack(inner, observation, here) for here in (present & ~terminated, staying)
+        following = {"inner": self._to_arrays(step.state), "present": staying}
+        if self._report_keys:
+            following["reports"] = select(present, self._reports(step.info), state["reports"])
+        return following, Outcome(
+            next_observation=self._pack(step.state, step.observation, present & ~terminated),
+            reward=reward,
+            terminated=terminated,
+            truncated=truncated,
+            over=~staying.any(),
+            observation=self._pack(step.state, step.observation, staying),
+            info=self._info(step.info, following.get("reports")),
+            diverged=jnp.asarray(step.diverged, bool),
         )
-        outcome = Outcome(following, reward, terminated, truncated, ~staying.any(), current)
-        return {"inner": self._to_arrays(inner), "present": staying}, outcome
 
     def reset_copies(self, key: Key, count: int) -> tuple[Tree, Tree]:
         return jax.vmap(self.reset)(jax.random.split(key, count))
@@ -100,6 +131,60 @@ class PackedJaxEnv:
     def close(self) -> None:
         pass
 
+    def _step_env(self, key: Key, inner: Tree, action: Tree) -> Step:
+        env = self.env
+        action = self.task.to_jax_env(action)
+        if isinstance(env, Adapter) and getattr(env.step, "__func__", None) is Adapter.step:
+            return env.full_step(key, inner, action)
+        values = env.step(key, inner, action)
+        if len(values) not in (5, 6):
+            raise ConfigError(
+                "a JAX env's `step` should return (state, observation, reward, terminated, truncated), "
+                f"and may add info, but it returned {len(values)} values"
+            )
+        return Step(*values)
+
+    def _column(self, values: Tree, present: Array) -> Array:
+        """One number for each agent, and zero for the absent ones."""
+        if isinstance(self.task, Team):
+            values = jnp.stack([jnp.reshape(values[name], ()) for name in self.task.names])
+        return jnp.where(present, jnp.reshape(values, self.task.reward_shape), 0)
+
+    def _by_agent(self, info: object) -> list[Mapping[object, object]]:
+        return [as_mapping(as_mapping(info).get(name)) for name in self.task.names]
+
+    @cached_property
+    def _report_keys(self) -> list[str]:
+        """The keys under which some agent's `info` holds a number."""
+        keys: set[str] = set()
+
+        def probe(action: Tree) -> None:
+            key = jax.random.key(0)
+            inner = self._from_arrays(self._to_arrays(self.env.reset(key)[0]))
+            for report in self._by_agent(self._step_env(key, inner, action).info):
+                trace_info(report, self.info_keys)  # refuses what is not a number
+                keys.update(name for name in report if isinstance(name, str) and is_number(report[name]))
+
+        if isinstance(self.task, Team) and not isinstance(self.env, Adapter):
+            jax.eval_shape(probe, self.task.example_action)
+        return sorted(keys)
+
+    def _reports(self, info: object) -> Array:
+        numbers = [{k: v for k, v in report.items() if is_number(v)} for report in self._by_agent(info)]
+        return jnp.stack([trace_info(report, self._report_keys)[1:] for report in numbers])
+
+    def _info(self, info: object, reports: Array | None) -> Array:
+        agents = set(self.task.names)
+        top_level = {key: value for key, value in as_mapping(info).items() if key not in agents}
+        entries = trace_info(top_level, self.info_keys)
+        if reports is None:
+            return entries
+        by_agent = []
+        for row, given in zip(reports, self._by_agent(info), strict=True):
+            kept = {key: value for key, value in zip(self._report_keys, row, strict=True) if key in given}
+            by_agent.append(trace_info(kept, self.info_keys))
+        return trace_team_info(jnp.stack(by_agent), entries)
+
     @cached_property
     def _state_types(self) -> Tree:
         return jax.eval_shape(lambda: self.env.reset(jax.random.key(0))[0])
@@ -107,23 +192,23 @@ class PackedJaxEnv:
     def _to_arrays(self, inner: Tree) -> Tree:
         """Plain arrays that a checkpoint can hold, in the same dtypes after `reset` and `step`."""
 
-        def plain(leaf: Any, like: Any) -> Any:
+        def plain(leaf: Array, like: jax.ShapeDtypeStruct) -> Array:
             return jax.random.key_data(leaf) if _is_key(like) else jnp.array(leaf, like.dtype)
 
         return jax.tree.map(plain, inner, self._state_types)
 
     def _from_arrays(self, arrays: Tree) -> Tree:
-        def typed(leaf: Any, like: Any) -> Any:
+        def typed(leaf: Array, like: jax.ShapeDtypeStruct) -> Array:
             return jax.random.wrap_key_data(leaf, dtype=like.dtype) if _is_key(like) else leaf
 
         return jax.tree.map(typed, arrays, self._state_types)
 
-    def _pack(self, inner: Tree, observation: Tree, present: Any) -> Tree:
+    def _pack(self, inner: Tree, observation: Tree, present: Array) -> Tree:
         task = self.task
         if isinstance(task, Solo):
             return _cast(task.observations, observation)
         agents = task.stack(lambda group, name: _cast(group.observations, observation[name]), xp=jnp)
-        state = None if task.state is None else _cast(task.state, self.env.state(inner))
+        state = None if task.state is None else _cast(task.state, _optional(self.env, "state", inner))
         return TeamObservation(agents, present, state)
 
 
@@ -131,11 +216,14 @@ class SteppedJaxEnv:
     """One copy of a JAX env, stepped from Python like a host env. A seed gives evaluation's episode."""
 
     def __init__(self, packed: PackedJaxEnv) -> None:
-        self.task, self.env = packed.task, packed.env
-        self._reset, self._step = jax.jit(packed.reset), jax.jit(packed.step)
+        self.task = packed.task
+        self.env = packed.env
+        self._reset = jax.jit(packed.reset)
+        self._step = jax.jit(packed.step)
 
     def reset(self, seed: int) -> Tree:
-        self._seed, self._steps = seed, 0
+        self._seed = seed
+        self._steps = 0
         self._state, observation = self._reset(episode_key(seed, 0))
         return jax.device_get(observation)
 
@@ -144,13 +232,13 @@ class SteppedJaxEnv:
         self._state, outcome = self._step(episode_key(self._seed, self._steps), self._state, action)
         return jax.device_get(outcome)
 
-    def render(self) -> Any:
-        return self.env.render(jax.device_get(self._state["inner"]))
+    def render(self) -> object:
+        return _optional(self.env, "render", jax.device_get(self._state["inner"]))
 
     def close(self) -> None:
         pass
 
 
-def episode_key(seed: Any, step: Any) -> Key:
+def episode_key(seed: ArrayLike, step: ArrayLike) -> Key:
     """Step 0 is the reset."""
     return jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), step)

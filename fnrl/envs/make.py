@@ -1,17 +1,19 @@
 """From an `EnvConfig` to one env."""
 
+import contextlib
 import importlib
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import gymnasium
 
 from fnrl.envs.builtin.cue import Cue
 from fnrl.envs.builtin.pendulum import Pendulum
 from fnrl.envs.builtin.spread import SimpleSpread
+from fnrl.envs.calling import exit_as_error
 from fnrl.envs.config import EnvConfig
-from fnrl.envs.host import GymnasiumEnv, HostEnv, PettingZooEnv
-from fnrl.envs.jax_env import PackedJaxEnv
+from fnrl.envs.host import GymnasiumEnv, HostEnv, ParallelEnv, PettingZooEnv
+from fnrl.envs.jax_env import JaxEnv, PackedJaxEnv
 from fnrl.envs.suites.gymnax import Gymnax
 from fnrl.envs.suites.jaxmarl import JaxMARL
 from fnrl.envs.suites.playground import Playground
@@ -20,15 +22,16 @@ from fnrl.settings.base import suggestion
 from fnrl.settings.user_code import import_module, reference_name, resolve
 
 Env = HostEnv | PackedJaxEnv
+Made = TypeVar("Made")
 
-BUILTIN: dict[str, Callable[..., Any]] = {
+BUILTIN: dict[str, Callable[..., JaxEnv]] = {
     "Cue-v0": Cue,
     "Pendulum-v1": Pendulum,
     "simple_spread-v4": SimpleSpread,
 }
 
 
-def _builtin(id: str, **kwargs: Any) -> Any:
+def _builtin(id: str, **kwargs: object) -> JaxEnv:
     if id not in BUILTIN:
         raise ConfigError(
             f"`env.id` should be one of {', '.join(BUILTIN)}, but is `{id}`.{suggestion(id, BUILTIN)}"
@@ -36,19 +39,19 @@ def _builtin(id: str, **kwargs: Any) -> Any:
     return BUILTIN[id](**kwargs)
 
 
-def _gymnasium(id: str, **kwargs: Any) -> Any:
+def _gymnasium(id: str, **kwargs: Any) -> gymnasium.Env:
     if ":" in id:
         import_module(id.partition(":")[0], "env.id")
     try:
         return gymnasium.make(id, **{"disable_env_checker": True, **kwargs})
     except gymnasium.error.DependencyNotInstalled as error:
-        for extra in ("mujoco", "box2d"):
-            if extra in str(error).lower():
-                raise missing_extra(id, extra) from None
+        extras = [extra for extra in ("mujoco", "box2d") if extra in str(error).lower()]
+        if extras:
+            raise missing_extra(id, extras[0]) from None
         raise
 
 
-def _pettingzoo(id: str, **kwargs: Any) -> Any:
+def _pettingzoo(id: str, **kwargs: object) -> ParallelEnv:
     require_extra("`env.suite: pettingzoo`", "pettingzoo", "pettingzoo", "mpe2")
     importlib.import_module("mpe2")  # registers the `mpe/` namespace
     module, _, id = id.rpartition(":")
@@ -58,7 +61,7 @@ def _pettingzoo(id: str, **kwargs: Any) -> Any:
     return importlib.import_module("pettingzoo").make("parallel", id, **kwargs)
 
 
-_SUITES: dict[str, Callable[..., Any]] = {
+_SUITES: dict[str, Callable[..., object]] = {
     "builtin": _builtin,
     "gymnasium": _gymnasium,
     "pettingzoo": _pettingzoo,
@@ -68,7 +71,7 @@ _SUITES: dict[str, Callable[..., Any]] = {
 }
 
 
-def _construct(what: str, function: Callable[..., Any], /, *arguments: Any, **kwargs: Any) -> Any:
+def _construct(what: str, function: Callable[..., Made], /, *arguments: object, **kwargs: object) -> Made:
     try:
         return function(*arguments, **kwargs)
     except ConfigError:
@@ -77,24 +80,33 @@ def _construct(what: str, function: Callable[..., Any], /, *arguments: Any, **kw
         raise ConfigError(f"cannot make {what}: {describe(error)}") from error
 
 
-def make_env(config: EnvConfig, with_state: bool = False) -> Env:
-    """`with_state` adds a team env's `state()` to its observations."""
+def make_env(config: EnvConfig, with_state: bool = False, info_keys: Sequence[str] = ()) -> Env:
+    """`with_state` adds a team env's `state()` to its observations. `info_keys` go into `Outcome.info`."""
+    with exit_as_error():
+        env = _unwrapped(config)
+        try:
+            for wrapper in config.wrappers:
+                wrap = resolve(wrapper.name, "env.wrappers")
+                env = _construct(f"the wrapper `{reference_name(wrapper.name)}`", wrap, env, **wrapper.kwargs)
+            return _construct("use of the env", _adapt, env, config, with_state, info_keys)
+        except BaseException:
+            with contextlib.suppress(Exception):  # it may hold a simulator, or be no env at all
+                env.close()
+            raise
+
+
+def _unwrapped(config: EnvConfig) -> Any:
     if config.factory:
         factory = resolve(config.factory, "env.factory")
-        env = _construct(f"the env `{reference_name(config.factory)}`", factory, **config.kwargs)
-    elif config.suite == "jax":
+        return _construct(f"the env `{reference_name(config.factory)}`", factory, **config.kwargs)
+    if config.suite == "jax":
         raise ConfigError(
             "`env.suite: jax` needs `env.factory`. fnrl's own JAX envs are `env.suite: builtin`."
         )
-    else:
-        env = _construct(f"the env `{config.id}`", _SUITES[config.suite], config.id, **config.kwargs)
-    for wrapper in config.wrappers:
-        wrap = resolve(wrapper.name, "env.wrappers")
-        env = _construct(f"the wrapper `{reference_name(wrapper.name)}`", wrap, env, **wrapper.kwargs)
-    return _construct("use of the env", _adapt, env, config, with_state)
+    return _construct(f"the env `{config.id}`", _SUITES[config.suite], config.id, **config.kwargs)
 
 
-def _adapt(env: Any, config: EnvConfig, with_state: bool) -> Env:
+def _adapt(env: Any, config: EnvConfig, with_state: bool, info_keys: Sequence[str]) -> Env:
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise ConfigError("the env is a VectorEnv. Return one copy, and set `env.count` and `env.workers`.")
     if hasattr(env, "agent_iter"):
@@ -109,9 +121,7 @@ def _adapt(env: Any, config: EnvConfig, with_state: bool) -> Env:
             "gymnasium.Env (not one of the old `gym`), `pettingzoo` for a parallel env, `jax` for a JAX env."
         )
     if not config.on_host:
-        return PackedJaxEnv(env, config.action_bounds, with_state)
-    return (
-        PettingZooEnv(env, config.action_bounds, with_state)
-        if team
-        else GymnasiumEnv(env, config.action_bounds)
-    )
+        return PackedJaxEnv(env, config.action_bounds, with_state, info_keys)
+    if team:
+        return PettingZooEnv(env, config.action_bounds, with_state, info_keys)
+    return GymnasiumEnv(env, config.action_bounds, info_keys)

@@ -20,6 +20,7 @@ from fnrl.errors import ConfigError, TrainingError, missing_extra
 from fnrl.interop import fnrl_policy
 from fnrl.interop.graph import trace
 from fnrl.runs.policy import Policy, acting_settings, find_policy, load_policy, read_policy_file, saved_seeds
+from fnrl.spaces.actions import IntegerBoxActions
 from fnrl.spaces.stored import describe_space
 from fnrl.spaces.tasks import Solo
 from fnrl.storage.files import PARTIAL, write_atomically
@@ -27,6 +28,7 @@ from fnrl.storage.files import PARTIAL, write_atomically
 log = logging.getLogger("fnrl")
 Arrays = dict[str, Any]
 Runner = Callable[[Arrays], Arrays]
+_SOLO = object()  # in place of an agent's id, which may be any value
 
 
 class _Actor(NamedTuple):
@@ -68,7 +70,7 @@ def _named(policy: Policy, reads_reward: bool) -> _Actor:
         )
         held = jax.tree.unflatten(jax.tree.structure(start), [arrays[name] for name in carry])
         action, held = policy._agent.act(policy.params, seen, held, reward=arrays.get("reward"))
-        return {"action": action} | _carry_arrays("next_carry", held)
+        return {"action": task.actions.to_jax_env(action)} | _carry_arrays("next_carry", held)
 
     described = {name: {"shape": array.shape, "dtype": array.dtype.name} for name, array in inputs.items()}
     for name, (keys, _) in zip(observation, jax.tree.leaves_with_path(task.example_observation), strict=True):
@@ -80,7 +82,7 @@ def _named(policy: Policy, reads_reward: bool) -> _Actor:
 def _actors(policy: Policy, agent: dict[str, Any], network: dict[str, Any]) -> Iterator[tuple[Any, Policy]]:
     """A single agent's policy, or each of a team's actors as a single agent's."""
     if isinstance(policy._task, Solo):
-        yield None, policy
+        yield _SOLO, policy
         return
     own = {key: value for key, value in agent.items() if key not in TeamConfig.model_fields}
     configs = parse_settings(own | {"name": own["name"].removeprefix("ma")}, network | {"action_layer": None})
@@ -153,14 +155,16 @@ def _check(run: Runner, actor: _Actor, task: Any, policy: Policy, name: Any) -> 
     tolerance = (
         0 if task.actions.discrete else 1e-4 * np.maximum(abs(task.actions.low), abs(task.actions.high))
     )
+    if isinstance(task.actions, IntegerBoxActions):  # among many integers, a last digit may tip the rounding
+        tolerance = np.maximum(tolerance, task.actions.radius > 50)
     for step in range(20):
         raw, reward = task.observations.space.sample(), np.array(np.cos(step), np.float32)
         arrays |= _observation_inputs(task.pack(raw)) | ({"reward": reward} if "reward" in arrays else {})
         found = run(arrays)
         arrays |= {key.removeprefix("next_"): value for key, value in found.items() if key != "action"}
-        action, carry = policy.act(raw if name is None else {name: raw}, carry, reward=reward)
+        action, carry = policy.act(raw if name is _SOLO else {name: raw}, carry, reward=reward)
         error = np.abs(
-            np.float64(task.actions.to_env(found["action"])) - (action if name is None else action[name])
+            np.float64(task.actions.to_env(found["action"])) - (action if name is _SOLO else action[name])
         )
         if not (error.ravel() <= tolerance).all():
             raise TrainingError(
@@ -195,7 +199,7 @@ def export(
     for name, single in _actors(policy, agent, network):
         actor = _named(single, parse_settings(agent, network)[1].reads_reward)
         tag = re.sub(r"[^\w-]", lambda found: f"%{ord(found[0]):x}", str(name))
-        path = out if name is None else out.with_name(f"{out.stem}.{tag}{out.suffix}")
+        path = out if name is _SOLO else out.with_name(f"{out.stem}.{tag}{out.suffix}")
         partial = path.with_name(path.name + PARTIAL)
         try:
             with jax.default_matmul_precision("highest"):  # an accelerator's rounding is not the file's fault

@@ -73,7 +73,9 @@ class Policy:
     def initial_carry(self) -> dict[str, np.ndarray]:
         inputs = self.description["inputs"].items()
         return {
-            name: np.zeros(own["shape"], own["dtype"]) for name, own in inputs if name.startswith("carry.")
+            name: np.zeros(entry["shape"], entry["dtype"])
+            for name, entry in inputs
+            if name.startswith("carry.")
         }
 
     def act(
@@ -81,15 +83,15 @@ class Policy:
     ) -> tuple[Any, dict[str, Any]]:
         """`reward` is the previous one, 0 at first. Only a memory that reads it needs it."""
         inputs = {}
-        for name, own in self.description["inputs"].items():
-            value: Any = {**carry, "reward": reward}.get(name, observation if "path" in own else None)
-            for key in own.get("path", ()):
+        for name, entry in self.description["inputs"].items():
+            value: Any = {**carry, "reward": reward}.get(name, observation if "path" in entry else None)
+            for key in entry.get("path", ()):
                 value = value[key]
             if value is None:
                 raise ValueError(f"this policy needs `{name}`")
-            if np.size(value) != math.prod(own["shape"]):
-                raise ValueError(f"`{name}` should have shape {tuple(own['shape'])}, not {np.shape(value)}")
-            inputs[name] = np.asarray(value, own["dtype"]).reshape(own["shape"])
+            if np.size(value) != math.prod(entry["shape"]):
+                raise ValueError(f"`{name}` should have shape {tuple(entry['shape'])}, not {np.shape(value)}")
+            inputs[name] = np.asarray(value, entry["dtype"]).reshape(entry["shape"])
         outputs, space = self.run(inputs), self.description["action_space"]
         action = np.array(outputs["action"], space["dtype"])
         if space["type"] == "Box":  # a cast may have rounded past a bound

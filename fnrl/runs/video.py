@@ -2,15 +2,16 @@
 
 import contextlib
 import inspect
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from fnrl.config.schema import Config
+from fnrl.envs.host import HostEnv
 from fnrl.envs.jax_env import PackedJaxEnv, SteppedJaxEnv
 from fnrl.envs.make import make_env
 from fnrl.errors import ConfigError, require_extra
@@ -22,7 +23,8 @@ from fnrl.storage.files import PARTIAL
 
 @contextlib.contextmanager
 def _off_screen() -> Iterator[None]:
-    wanted = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
+    # Under SDL's `dummy` video driver, highway-env draws nothing.
+    wanted = {"SDL_VIDEODRIVER": "offscreen", "SDL_AUDIODRIVER": "dummy"}
     wanted["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"  # or it would fork, which JAX's threads make unsafe
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):
         wanted["MUJOCO_GL"] = "osmesa"
@@ -35,7 +37,7 @@ def _off_screen() -> Iterator[None]:
             os.environ.pop(name, None)
 
 
-def _rendering_env(config: Config) -> Any:
+def _rendering_env(config: Config) -> HostEnv | SteppedJaxEnv:
     settings = config.env
     asked = (
         not settings.factory
@@ -51,7 +53,7 @@ def _rendering_env(config: Config) -> Any:
     return env
 
 
-def _frame(env: Any) -> np.ndarray:
+def _frame(env: HostEnv | SteppedJaxEnv) -> np.ndarray:
     try:
         frame = np.asarray(env.render())
     except NotImplementedError:
@@ -69,16 +71,27 @@ def _writer(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
     import imageio.v2 as imageio
 
     partial = path.with_suffix(PARTIAL + path.suffix.lower())
-    pace: Any = {"fps": fps, "macro_block_size": 2}
+    pace: dict[str, float] = {"fps": fps, "macro_block_size": 2}
     if partial.suffix == ".gif":  # viewers slow down any frame that is shorter than 20 ms
         pace = {"duration": max(1000 / fps, 20), "loop": 0}
     path.parent.mkdir(parents=True, exist_ok=True)
+    colours: set[bytes] = set()  # two are enough to know that something was drawn
+
+    def append(frame: np.ndarray) -> None:
+        if len(colours) < 2:
+            colours.update((frame.min((0, 1)).tobytes(), frame.max((0, 1)).tobytes()))
+        writer.append_data(frame)
+
     try:
         with imageio.get_writer(partial, **pace) as writer:
-            yield writer.append_data
+            yield append
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+    if len(colours) < 2:
+        dummy = os.environ.get("SDL_VIDEODRIVER") == "dummy"
+        hint = " Some envs draw nothing under SDL_VIDEODRIVER=dummy: unset it." if dummy else ""
+        logging.getLogger("fnrl").warning("%s is blank: the env rendered only one colour.%s", path, hint)
 
 
 def record_episode(config: Config, policy: Policy, seed: int, purpose: int, path: Path) -> None:

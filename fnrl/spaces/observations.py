@@ -1,7 +1,7 @@
 """Observation spaces: what is accepted, how it is stored, and how networks see it."""
 
+import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,13 +15,16 @@ _SMALLEST_IMAGE = 8
 _MOST_CATEGORIES = 100_000
 
 
-def map_parts(function: Callable[..., Any], space: spaces.Space, *values: Tree) -> Tree:
-    """Call `function(part, *values)` on each array of a nested space, in the space's own order."""
+def map_parts(function: Callable[..., Tree], space: spaces.Space, *values: Tree) -> Tree:
+    """Call `function(part, *values)` on each array of a nested space, in the space's own order.
+
+    A part with no entries gives `None`, so that no empty array reaches replay, a checkpoint or an export.
+    """
     if isinstance(space, spaces.Dict):
         return {k: map_parts(function, s, *(v[k] for v in values)) for k, s in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(map_parts(function, s, *(v[i] for v in values)) for i, s in enumerate(space.spaces))
-    return function(space, *values)
+    return None if 0 in (space.shape or ()) else function(space, *values)
 
 
 def categories(part: spaces.Space) -> tuple[np.ndarray, np.ndarray] | None:
@@ -35,9 +38,13 @@ def categories(part: spaces.Space) -> tuple[np.ndarray, np.ndarray] | None:
 
 def image_layout(part: spaces.Space) -> str | None:
     """The axes of a uint8 Box that is large enough to be a picture: s is a stack of frames."""
-    if not isinstance(part, spaces.Box) or part.dtype != np.uint8 or len(part.shape) not in (2, 3, 4):
+    return picture_layout(part.shape) if isinstance(part, spaces.Box) and part.dtype == np.uint8 else None
+
+
+def picture_layout(shape: tuple[int, ...]) -> str | None:
+    """`image_layout` by the shape alone."""
+    if len(shape) not in (2, 3, 4):
         return None
-    shape = part.shape
     channels_first = len(shape) > 2 and shape[-3] < shape[-1] and shape[-3] != shape[-2]
     layout = "hw" if len(shape) == 2 else "s" * (len(shape) - 3) + ("chw" if channels_first else "hwc")
     return layout if min(shape[layout.index(side)] for side in "hw") >= _SMALLEST_IMAGE else None
@@ -45,9 +52,8 @@ def image_layout(part: spaces.Space) -> str | None:
 
 def _check(space: spaces.Space) -> None:
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        named = isinstance(space, spaces.Dict)
-        if not len(space) or (named and not all(isinstance(key, str) for key in space.spaces)):
-            raise ConfigError(f"the observation space {space} is empty or has a key that is not text")
+        if isinstance(space, spaces.Dict) and not all(isinstance(key, str) for key in space.spaces):
+            raise ConfigError(f"the observation space {space} has a key that is not text")
         for part in space.spaces.values() if isinstance(space, spaces.Dict) else space.spaces:
             _check(part)
     elif not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
@@ -56,7 +62,7 @@ def _check(space: spaces.Space) -> None:
             "MultiBinary, or a Dict or Tuple of them."
         )
     elif 0 in (space.shape or ()):
-        raise ConfigError(f"the observation space {space} is empty")
+        return
     elif (found := categories(space)) and (found[1].sum() > _MOST_CATEGORIES or abs(found[0]).max() > 2**30):
         raise ConfigError(f"the observation space {space} is too large to encode one-hot")
 
@@ -68,6 +74,15 @@ def _stored_dtype(part: spaces.Space) -> np.dtype:
     return float_dtype() if dtype.itemsize >= 8 else dtype
 
 
+def _same_entries(shape: tuple[int, ...], part: spaces.Space, wanted: tuple[int, ...]) -> bool:
+    """Whether a reshape is harmless: only axes of length 1 differ, or one side is flat and no picture."""
+    long_axes = [tuple(side for side in each if side != 1) for each in (shape, wanted)]
+    if long_axes[0] == long_axes[1]:
+        return True
+    one_is_flat = min(map(len, long_axes)) == 1
+    return one_is_flat and math.prod(shape) == math.prod(wanted) and not image_layout(part)
+
+
 class Observations:
     """Turns one space's observations into stored arrays, and those into network features."""
 
@@ -75,8 +90,10 @@ class Observations:
         _check(space)
         self.space = space
         self.example = map_parts(lambda part: np.zeros(part.shape, _stored_dtype(part)), space)
-        self.parts: list[Any] = []
+        self.parts: list[spaces.Space] = []
         map_parts(self.parts.append, space)
+        if not self.parts:
+            raise ConfigError(f"the observation space {space} is empty")
         self.image_count = sum(image_layout(part) is not None for part in self.parts)
         flags = [
             np.full(spaces.flatdim(part), isinstance(part, spaces.Box))
@@ -89,7 +106,7 @@ class Observations:
     def cast(self, raw: Tree, batch: tuple[int, ...] = ()) -> Tree:
         """A copy of `raw` in the stored dtypes. Envs may overwrite the arrays that they return."""
 
-        def copy(part: spaces.Space, example: np.ndarray, value: Any) -> np.ndarray:
+        def copy(part: spaces.Space, example: np.ndarray, value: Tree) -> np.ndarray:
             if value is None:
                 raise ValueError("got None")
             array = np.array(value, example.dtype)
@@ -101,8 +118,9 @@ class Observations:
                 raise ValueError(f"got values that {part.dtype} cannot hold")
             if array.shape == batch + example.shape:
                 return array
-            if array.size == example.size == 1 and not batch:
-                return array.reshape(example.shape)
+            has_batch = array.shape[: len(batch)] == batch
+            if has_batch and _same_entries(array.shape[len(batch) :], part, example.shape):
+                return array.reshape(batch + example.shape)
             raise ValueError(f"got shape {array.shape} in place of {batch + example.shape}")
 
         try:
@@ -116,13 +134,14 @@ class Observations:
         vectors: list[Array] = []
         images: list[Array] = []
 
-        def encode(part: Any, value: Any) -> None:
+        def encode(part: spaces.Space, value: Tree) -> None:
             value = jnp.asarray(value)
-            batch = value.shape[: max(value.ndim - len(part.shape), 0)]
-            if value.shape != batch + part.shape:
+            shape = part.shape or ()
+            batch = value.shape[: max(value.ndim - len(shape), 0)]
+            if value.shape != batch + shape:
                 raise ConfigError(f"an observation of shape {value.shape} does not fit the space {part}")
             flat = value.reshape(*batch, -1)
-            if layout := image_layout(part):
+            if isinstance(part, spaces.Box) and (layout := image_layout(part)):
                 image = value.astype(dtype) / max(int(part.high.max()), 1)
                 sides = [len(batch) + layout.index(side) for side in "hw"]
                 image = jnp.moveaxis(image, sides, (len(batch), len(batch) + 1))

@@ -6,19 +6,21 @@ import numpy as np
 from gymnasium import spaces
 
 
-def _compact(array: np.ndarray) -> Any:
+def _compact(array: np.ndarray) -> object:
     values = np.asarray(array)
+    if not values.size:
+        return "0"
     values = values.flat[0] if (values == values.flat[0]).all() else values
     return np.asarray(values).astype(str).tolist()  # as text: JSON has no infinity
 
 
-def describe_space(space: Any) -> dict[str, Any]:
+def describe_space(space: spaces.Space) -> dict[str, Any]:
     """A space as JSON values."""
     if isinstance(space, spaces.Dict):
         return {"type": "Dict", "spaces": [[key, describe_space(s)] for key, s in space.spaces.items()]}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "spaces": [describe_space(part) for part in space.spaces]}
-    common = {"shape": [int(side) for side in space.shape], "dtype": space.dtype.name}
+    common = {"shape": [int(side) for side in space.shape or ()], "dtype": np.dtype(space.dtype).name}
     if isinstance(space, spaces.Box):
         return {"type": "Box", "low": _compact(space.low), "high": _compact(space.high), **common}
     if isinstance(space, spaces.Discrete):
@@ -33,7 +35,8 @@ def restore_space(saved: dict[str, Any]) -> spaces.Space:
         return spaces.Dict([(key, restore_space(part)) for key, part in saved["spaces"]])
     if saved["type"] == "Tuple":
         return spaces.Tuple([restore_space(part) for part in saved["spaces"]])
-    shape, dtype = tuple(saved["shape"]), np.dtype(saved["dtype"])
+    shape = tuple(saved["shape"])
+    dtype = np.dtype(saved["dtype"])
     if saved["type"] == "Box":
         texts = (np.broadcast_to(saved[bound], shape) for bound in ("low", "high"))
         low, high = (np.array(t == "True" if dtype.kind == "b" else t.astype(dtype)) for t in texts)

@@ -1,21 +1,23 @@
 """What an agent knows of its env: one pair of spaces, or a team's."""
 
 from collections.abc import Callable, Mapping
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from gymnasium import spaces
 
-from fnrl.core.types import Tree
+from fnrl.core.types import Array, Tree
 from fnrl.errors import ConfigError
 from fnrl.spaces.actions import Actions, actions_of
+from fnrl.spaces.agent_ids import AgentId, describe_id, restore_id
 from fnrl.spaces.observations import Observations
 from fnrl.spaces.stored import describe_space, restore_space
 
 
 class Solo:
-    names: tuple[str, ...] = ()
+    names: tuple[AgentId, ...] = ()
     reward_shape: tuple[int, ...] = ()
 
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
@@ -27,14 +29,22 @@ class Solo:
     def pack(self, observation: Tree, batch: tuple[int, ...] = ()) -> Tree:
         return self.observations.cast(observation, batch)
 
-    def unpack(self, action: Tree, observation: Tree = None) -> Any:
+    def unpack(self, action: Tree, observation: Tree = None) -> Tree:
         return self.actions.to_env(action)
+
+    def clip_action(self, action: Tree) -> Array:
+        """The nearest action of the space, with any batch axes. One within it is unchanged."""
+        return self.actions.clip(action)
+
+    def to_jax_env(self, action: Tree) -> Array:
+        """`unpack` for a JAX env."""
+        return self.actions.to_jax_env(action)
 
 
 class Group(NamedTuple):
     """Agents with equal spaces. They are `members` of the team's agent axis."""
 
-    names: tuple[str, ...]
+    names: tuple[AgentId, ...]
     members: slice
     observations: Observations
     actions: Actions
@@ -44,7 +54,7 @@ class TeamObservation(NamedTuple):
     """`agents` has one entry for each group, `[..., n, *shape]`. Absent agents hold zeros."""
 
     agents: tuple[Tree, ...]
-    present: Any
+    present: Tree
     state: Tree = None
 
 
@@ -58,15 +68,15 @@ class Team:
 
     def __init__(
         self,
-        observation_spaces: Mapping[str, spaces.Space],
-        action_spaces: Mapping[str, spaces.Space],
+        observation_spaces: Mapping[AgentId, spaces.Space],
+        action_spaces: Mapping[AgentId, spaces.Space],
         state_space: spaces.Space | None = None,
     ) -> None:
         if not isinstance(observation_spaces, Mapping) or not isinstance(action_spaces, Mapping):
             raise ConfigError("a team needs a dict of spaces, with one entry for each agent")
         if not observation_spaces or set(observation_spaces) != set(action_spaces):
             raise ConfigError("a team needs an observation space and an action space for each agent")
-        alike: list[tuple[Solo, list[str]]] = []
+        alike: list[tuple[Solo, list[AgentId]]] = []
         for name, space in observation_spaces.items():
             try:
                 solo = Solo(space, action_spaces[name])
@@ -80,7 +90,7 @@ class Team:
             else:
                 alike.append((solo, [name]))
         self.given_order = tuple(observation_spaces)
-        self.names: tuple[str, ...] = ()
+        self.names: tuple[AgentId, ...] = ()
         self.groups: list[Group] = []
         for solo, names in alike:
             members = slice(len(self.names), len(self.names) + len(names))
@@ -91,14 +101,16 @@ class Team:
         self.example_observation = self.pack({})
         self.example_action = self.stack(lambda group, _: group.actions.example)
 
-    def stack(self, value_of: Callable[[Group, str], Tree], axis: int = 0, xp: Any = np) -> tuple[Tree, ...]:
+    def stack(
+        self, value_of: Callable[[Group, AgentId], Tree], axis: int = 0, xp: ModuleType = np
+    ) -> tuple[Tree, ...]:
         """For each group, its agents' values stacked along `axis`."""
         return tuple(
             jax.tree.map(lambda *leaves: xp.stack(leaves, axis), *(value_of(g, name) for name in g.names))
             for g in self.groups
         )
 
-    def unstack(self, actions: tuple[Tree, ...]) -> dict[str, Any]:
+    def unstack(self, actions: tuple[Tree, ...]) -> dict[AgentId, Tree]:
         """Each agent's action, from the groups' stacked ones."""
         return {
             name: stacked[(..., index, *[slice(None)] * group.actions.example.ndim)]
@@ -107,7 +119,7 @@ class Team:
         }
 
     def pack(
-        self, observation: Mapping[str, Tree], batch: tuple[int, ...] = (), state: Tree = None
+        self, observation: Mapping[AgentId, Tree], batch: tuple[int, ...] = (), state: Tree = None
     ) -> TeamObservation:
         if not isinstance(observation, Mapping) or not set(observation) <= set(self.names):
             got = list(observation) if isinstance(observation, Mapping) else type(observation).__name__
@@ -122,9 +134,9 @@ class Team:
         present = np.broadcast_to([name in observation for name in self.names], batch + self.reward_shape)
         return TeamObservation(agents, present, None if self.state is None else cast(self.state, state))
 
-    def unpack(self, action: tuple[Tree, ...], observation: TeamObservation) -> dict[str, Any]:
+    def unpack(self, action: tuple[Tree, ...], observation: TeamObservation) -> dict[AgentId, Tree]:
         """PettingZoo's dict of actions, for the agents present in `observation`."""
-        present: Any = np.reshape(observation.present, (-1, len(self.names))).any(0)
+        present = np.asarray(np.reshape(observation.present, (-1, len(self.names))).any(0))
         each = self.unstack(tuple(map(np.asarray, action)))
         return {
             name: group.actions.to_env(each[name])
@@ -132,6 +144,15 @@ class Team:
             for name, here in zip(group.names, present[group.members], strict=True)
             if here
         }
+
+    def clip_action(self, action: tuple[Tree, ...]) -> tuple[Array, ...]:
+        """`Solo.clip_action` for each group's stacked actions."""
+        return tuple(group.actions.clip(stacked) for group, stacked in zip(self.groups, action, strict=True))
+
+    def to_jax_env(self, action: tuple[Tree, ...]) -> dict[AgentId, Tree]:
+        """`unpack` for a JAX env, which takes an action for every agent."""
+        pairs = zip(self.groups, action, strict=True)
+        return self.unstack(tuple(group.actions.to_jax_env(stacked) for group, stacked in pairs))
 
 
 Task = Solo | Team
@@ -147,7 +168,9 @@ def describe_task(task: Task) -> dict[str, Any]:
     if isinstance(task, Solo):
         return pair(task)
     return {
-        "agents": [{"name": name, **pair(group)} for group in task.groups for name in group.names],
+        "agents": [
+            {"name": describe_id(name), **pair(group)} for group in task.groups for name in group.names
+        ],
         "state": None if task.state is None else describe_space(task.state.space),
     }
 
@@ -156,7 +179,7 @@ def restore_task(saved: dict[str, Any]) -> Task:
     if "agents" not in saved:
         return Solo(restore_space(saved["observation"]), restore_space(saved["action"]))
     return Team(
-        {agent["name"]: restore_space(agent["observation"]) for agent in saved["agents"]},
-        {agent["name"]: restore_space(agent["action"]) for agent in saved["agents"]},
+        {restore_id(agent["name"]): restore_space(agent["observation"]) for agent in saved["agents"]},
+        {restore_id(agent["name"]): restore_space(agent["action"]) for agent in saved["agents"]},
         saved["state"] and restore_space(saved["state"]),
     )

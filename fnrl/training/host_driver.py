@@ -12,8 +12,8 @@ import numpy as np
 
 from fnrl.core.packing import Packer
 from fnrl.core.trees import take
-from fnrl.core.types import Tree, float_dtype
-from fnrl.envs.base import Outcome
+from fnrl.core.types import Tree
+from fnrl.envs.base import example_outcome
 from fnrl.envs.episodes import Episodes
 from fnrl.training.driver import Driver, RunSpec, given_fields
 from fnrl.training.iteration import Iteration, RunState, purpose_keys
@@ -72,10 +72,7 @@ class HostDriver(Driver):
         super().__init__(iteration, schedule, members)
         self.episodes = episodes
         task, placement, over_runs = iteration.task, self.placement, self.placement.over_runs
-        flag, reward = np.zeros(task.reward_shape, bool), np.zeros(task.reward_shape, float_dtype())
-        row = Outcome(
-            task.example_observation, reward, flag, flag, np.zeros((), bool), task.example_observation
-        )
+        row = example_outcome(task, 0)
         outcomes = jax.tree.map(
             lambda x: np.broadcast_to(x, (placement.slots, iteration.copies, *x.shape)), row
         )

@@ -1,19 +1,19 @@
 """gymnax. Its `step` resets and drops the last observation, so this calls `step_env`."""
 
 import dataclasses
-from typing import Any
 
 import jax.numpy as jnp
 
 from fnrl.core.types import Key, Tree
+from fnrl.envs.suites.base import Adapter, Step
 from fnrl.envs.suites.spaces import to_gymnasium
 from fnrl.errors import require_extra
 
 
-class Gymnax:
+class Gymnax(Adapter):
     """`kwargs` set the env's parameters. Those that are not parameters go to its constructor."""
 
-    def __init__(self, id: str, **kwargs: Any) -> None:
+    def __init__(self, id: str, **kwargs: object) -> None:
         require_extra("`env.suite: gymnax`", "gymnax", "gymnax")
         import gymnax
 
@@ -27,11 +27,11 @@ class Gymnax:
         observation, state = self.env.reset_env(key, self.params)
         return (state, jnp.int32(0)), observation
 
-    def step(self, key: Key, state: Tree, action: Tree) -> tuple[Any, ...]:
+    def full_step(self, key: Key, state: Tree, action: Tree) -> Step:
         before, time = state
-        observation, after, reward, done, _ = self.env.step_env(key, before, action, self.params)
+        observation, after, reward, done, info = self.env.step_env(key, before, action, self.params)
         # `done` may include the time limit. What is left of it without a limit is termination.
         endless = self.params.replace(max_steps_in_episode=2**30)
         terminated = self.env.step_env(key, before, action, endless)[3]
         truncated = (time + 1 >= self.params.max_steps_in_episode) | jnp.greater(done, terminated)
-        return (after, time + 1), observation, reward, terminated, truncated
+        return Step((after, time + 1), observation, reward, terminated, truncated, info)

@@ -2,30 +2,42 @@
 
 import sys
 from contextlib import redirect_stderr, redirect_stdout
-from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 from fnrl.core.types import Key, Tree
+from fnrl.envs.info import as_mapping, is_number
+from fnrl.envs.suites.base import Adapter, Step
 from fnrl.envs.suites.spaces import to_gymnasium
 from fnrl.errors import require_extra
 
 _ENDLESS = 2**30
 
 
-class JaxMARL:
-    """An episode lasts at most `max_steps`. JaxMARL's own MPE episodes last one step more."""
+class JaxMARL(Adapter):
+    """Episodes are JaxMARL's own, except that MPE's last `max_steps`, as mpe2's do, and not one more."""
 
-    def __init__(self, id: str, **kwargs: Any) -> None:
+    def __init__(self, id: str, **kwargs: object) -> None:
         require_extra("`env.suite: jaxmarl`", "jaxmarl", "jaxmarl")
         # Importing it sets both streams to the process's own, which would undo a caller's redirection.
         with redirect_stdout(sys.stdout), redirect_stderr(sys.stderr):
             import jaxmarl
 
         self.env = jaxmarl.make(id, **kwargs)
-        self.limit = getattr(self.env, "max_steps", _ENDLESS)
-        self.endless = jaxmarl.make(id, **kwargs)
-        getattr(self.endless, "_env", self.endless).max_steps = _ENDLESS  # SMAX's enemies wrap the env
+        self.is_brax = hasattr(self.env, "episode_length")
+        if self.is_brax:
+            # Brax's own reset would overwrite the last observation.
+            self.endless = jaxmarl.make(id, **kwargs | {"episode_length": _ENDLESS, "auto_reset": False})
+            self.limit = -(-self.env.episode_length // self.env.action_repeat)
+        else:
+            self.endless = jaxmarl.make(id, **kwargs)
+            getattr(self.endless, "_env", self.endless).max_steps = _ENDLESS  # SMAX's enemies wrap the env
+            self.limit = getattr(self.env, "max_steps", _ENDLESS)
+        if id.endswith("SMAX"):
+            self.limit += 1  # it tests the limit before it counts the step
+        # An agent's own flag does not end its rewards: SMAX pays dead units, and JaxNav may share rewards.
+        self.agents_leave = getattr(self.env, "evaporating", False) and self.env.rew_lambda == 1
         self.observation_space = {n: to_gymnasium(self.env.observation_space(n)) for n in self.env.agents}
         self.action_space = {n: to_gymnasium(self.env.action_space(n)) for n in self.env.agents}
 
@@ -33,11 +45,24 @@ class JaxMARL:
         observation, state = self.env.reset(key)
         return (state, jnp.int32(0)), observation
 
-    def step(self, key: Key, state: Tree, action: Tree) -> tuple[Any, ...]:
+    def full_step(self, key: Key, state: Tree, action: Tree) -> Step:
         before, time = state
-        observation, after, reward, *_ = self.env.step_env(key, before, action)
         # Its flags include the time limit. What is left of them without a limit is termination.
-        done = self.endless.step_env(key, before, action)[3]
-        terminated = {name: done[name] | done["__all__"] for name in self.env.agents}
-        truncated = dict.fromkeys(self.env.agents, time + 1 >= self.limit)
-        return (after, time + 1), observation, reward, terminated, truncated
+        endless = self.endless.step_env(key, before, action)
+        done = endless[3]
+        limited = endless if self.is_brax else self.env.step_env(key, before, action)
+        observation, after, reward, _, info = limited
+        agents = self.env.agents
+        terminated = {name: done["__all__"] | (self.agents_leave and done[name]) for name in agents}
+        truncated = dict.fromkeys(agents, time + 1 >= self.limit)
+        means = {name: self._mean_over_agents(value) for name, value in as_mapping(info).items()}
+        return Step((after, time + 1), observation, reward, terminated, truncated, means)
+
+    def _mean_over_agents(self, value: object) -> object:
+        """JaxMARL puts the agents inside an entry of `info`, as a dict or as an axis."""
+        agents = self.env.agents
+        if isinstance(value, dict) and all(is_number(value.get(name)) for name in agents):
+            return jnp.stack([jnp.reshape(value[name], ()) for name in agents]).mean()
+        if isinstance(value, jax.Array) and value.shape == (len(agents),):
+            return value.mean()
+        return value

@@ -1,35 +1,33 @@
 """MuJoCo Playground. Its training wrapper starts every episode from one cached state, so it is not used."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
+from fnrl.core.trees import all_finite
 from fnrl.core.types import Array, Key, Tree
+from fnrl.envs.suites.base import Adapter, Step
 from fnrl.errors import require_extra
 
 
-def _seen(observation: Any) -> Any:
+def _seen(observation: Tree) -> Tree:
     """A policy must not see `privileged_state`."""
     return observation["state"] if isinstance(observation, dict) else observation
 
 
-class Playground:
+class Playground(Adapter):
     """`kwargs` override the env's config, such as `episode_length`."""
 
-    def __init__(self, id: str, **kwargs: Any) -> None:
+    def __init__(self, id: str, **kwargs: object) -> None:
         require_extra("`env.suite: playground`", "playground", "mujoco_playground")
         from mujoco_playground import registry
 
         config = registry.get_default_config(id)
         # The default, Warp, keeps state that has no axis of env copies.
         config.update_from_flattened_dict({"impl": "jax", **kwargs})
-        self.env, self.limit, self.repeat = (
-            registry.load(id, config),
-            config.episode_length,
-            config.action_repeat,
-        )
+        self.env = registry.load(id, config)
+        self.limit = config.episode_length
+        self.repeat = config.action_repeat
         self.observation_space = spaces.Box(
             -np.inf, np.inf, tuple(np.atleast_1d(_seen(self.env.observation_size)))
         )
@@ -39,13 +37,28 @@ class Playground:
         state = self.env.reset(key)
         return (state, jnp.int32(0)), _seen(state.obs)
 
-    def step(self, key: Key, state: Tree, action: Array) -> tuple[Any, ...]:
-        (inner, time), reward, terminated = state, jnp.zeros(()), jnp.bool_(False)
+    def full_step(self, key: Key, state: Tree, action: Array) -> Step:
+        inner, time = state
+        last_observation = _seen(inner.obs)
+        reward = jnp.zeros(())
+        finite_reward = jnp.zeros(())
+        terminated = jnp.bool_(False)
         for _ in range(self.repeat):
             inner = self.env.step(inner, action)
-            reward, terminated = (
-                reward + jnp.where(terminated, 0, inner.reward),
-                terminated | (inner.done > 0),
-            )
+            paid = jnp.where(terminated, 0, inner.reward)
+            reward += paid
+            finite_reward += jnp.where(jnp.isfinite(paid), paid, 0)
+            terminated |= inner.done > 0
         time += self.repeat
-        return (inner, time), _seen(inner.obs), reward, terminated, time >= self.limit
+        observation = _seen(inner.obs)
+        # Playground ends an episode whose physics blew up. A NaN that does not end one is left to be found.
+        diverged = terminated & ~all_finite((observation, reward, inner.data.qpos, inner.data.qvel))
+        return Step(
+            state=(inner, time),
+            observation=jnp.where(diverged, last_observation, observation),
+            reward=jnp.where(diverged, finite_reward, reward),
+            terminated=terminated,
+            truncated=time >= self.limit,
+            info={**inner.info, **inner.metrics},
+            diverged=diverged,
+        )

@@ -1,0 +1,61 @@
+"""Calls into a user's env, and says whose fault an exception is."""
+
+import contextlib
+import traceback
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from fnrl.errors import ConfigError, EnvError
+
+Result = TypeVar("Result")
+
+OLD_API = (
+    "the env has the old Gym interface. `step` must return (observation, reward, terminated, truncated, "
+    "info), and `reset(seed=...)` must return (observation, info)."
+)
+_OLD_API_SIGNS = (
+    "expected 5, got 4",
+    "unexpected keyword argument 'seed'",
+    "unexpected keyword argument 'options'",
+)
+# Modules that only pass a call on to an env, and unpack what it returns.
+_FORWARDING = (
+    __name__,
+    "gymnasium.core",
+    "gymnasium.utils.passive_env_checker",
+    "gymnasium.wrappers.",
+    "pettingzoo.utils.",
+    "stable_baselines3.common.",
+)
+
+
+def _shows_old_api(error: BaseException) -> bool:
+    """The same words from a user's own line are a mistake in that line, whatever the interface."""
+    frame = list(traceback.walk_tb(error.__traceback__))[-1][0]
+    forwarding = frame.f_globals.get("__name__", "").startswith(_FORWARDING)
+    return forwarding and any(sign in str(error) for sign in _OLD_API_SIGNS)
+
+
+def _env_error(error: BaseException) -> EnvError:
+    lines = traceback.format_exception(type(error), error, getattr(error.__traceback__, "tb_next", None))
+    what = f"called sys.exit({error.code!r})" if isinstance(error, SystemExit) else "raised an exception"
+    return EnvError(f"the env {what}:\n" + "".join(lines).rstrip())
+
+
+def call_env(method: Callable[..., Result], *arguments: object, **keywords: object) -> Result:
+    """Any other `BaseException` passes: it is the trainer's way to leave an env that hangs."""
+    try:
+        return method(*arguments, **keywords)
+    except (Exception, SystemExit) as error:
+        if _shows_old_api(error):
+            raise ConfigError(f"{OLD_API} ({error})") from error
+        raise _env_error(error) from error
+
+
+@contextlib.contextmanager
+def exit_as_error() -> Iterator[None]:
+    """An env's `sys.exit(0)` would otherwise end the trainer as if it had succeeded."""
+    try:
+        yield
+    except SystemExit as error:
+        raise _env_error(error) from error

@@ -1,0 +1,76 @@
+"""What an env's `info` says at an episode's end, as one array: success, then each of `log.info`."""
+
+import functools
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fnrl.core.types import Array, float_dtype
+from fnrl.errors import ConfigError
+
+_SUCCESS_KEYS = ("is_success", "success")
+
+
+@functools.cache
+def no_info(info_count: int) -> np.ndarray:
+    """All NaN. Every step shares it, so it costs no allocation and is pickled once for a worker's reply."""
+    missing = np.full(1 + info_count, np.nan)
+    missing.flags.writeable = False
+    return missing
+
+
+def as_mapping(info: object) -> Mapping[object, object]:
+    """An `info` that is no dict says nothing."""
+    return info if isinstance(info, Mapping) else {}
+
+
+def is_number(value: object) -> bool:
+    """True for one number or flag, also in an array of one entry, and for a traced one."""
+    if isinstance(value, jax.Array):
+        kinds = (jnp.bool_, jnp.integer, jnp.floating)
+        return value.size == 1 and any(jnp.issubdtype(value.dtype, kind) for kind in kinds)
+    if isinstance(value, numbers.Real):
+        return True
+    try:
+        array = np.asarray(value)
+    except Exception:  # a user's object may fail to convert in any way
+        return False
+    return array.size == 1 and array.dtype.kind in "biuf"
+
+
+def _entries(info: object, keys: Sequence[str]) -> list[object]:
+    given = as_mapping(info)
+    for key in keys:
+        if key in given and not is_number(given[key]):
+            raise ConfigError(
+                f"`log.info` names `{key}`, which should be one number in the env's info, "
+                f"but is {repr(given[key])[:80]}"
+            )
+    # Nobody asked for success, so an env that means something else by the word must still train.
+    success = next((given[key] for key in _SUCCESS_KEYS if key in given), math.nan)
+    return [success if is_number(success) else math.nan, *(given.get(key, math.nan) for key in keys)]
+
+
+def read_info(info: object, keys: Sequence[str]) -> np.ndarray:
+    """`[1 + len(keys)]`, with NaN for what `info` does not hold."""
+    return np.array([np.asarray(entry, float).item() for entry in _entries(info, keys)])
+
+
+def trace_info(info: object, keys: Sequence[str]) -> Array:
+    """`read_info` for a JAX env."""
+    return jnp.stack([jnp.asarray(entry, float_dtype()).reshape(()) for entry in _entries(info, keys)])
+
+
+def team_info(by_agent: np.ndarray, top_level: np.ndarray) -> np.ndarray:
+    """The mean of `by_agent`, `[agents, entries]`, over those who reported an entry; else `top_level`."""
+    reporters = (~np.isnan(by_agent)).sum(0)
+    return np.where(reporters > 0, np.nansum(by_agent, 0) / np.maximum(reporters, 1), top_level)
+
+
+def trace_team_info(by_agent: Array, top_level: Array) -> Array:
+    """`team_info` for a JAX env."""
+    return jnp.where(jnp.isnan(by_agent).all(0), top_level, jnp.nanmean(by_agent, 0))

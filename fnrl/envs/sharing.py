@@ -1,0 +1,70 @@
+"""Finds out whether two copies of an env drive one simulator."""
+
+import jax
+import numpy as np
+
+from fnrl.envs.base import global_generators_kept
+from fnrl.envs.host import HostEnv
+from fnrl.envs.inspection import random_action
+from fnrl.errors import ConfigError, EnvError
+
+_STEPS = 3
+# An entry that is merely random survives a round with a probability of 1/4 at most.
+_ROUNDS = 8
+_ROUNDS_IF_RANDOM = 16
+_UNREACHED = -np.inf
+
+
+def _disturb(env: HostEnv, step: int) -> None:
+    """Leaves the env in a state that the first copy's trial does not pass through."""
+    with global_generators_kept():  # sharing them is not sharing a simulator
+        if step != 1:
+            env.reset(1 + step)
+        if step != 2 and env.step(random_action(env.task, np.random.default_rng(1 + step))).over:
+            env.reset(1)
+
+
+def _trial(env: HostEnv, other: HostEnv | None) -> np.ndarray:
+    """`[steps, entries]` of what `env` shows from one seed, while `other` moves between its steps."""
+    generator = np.random.default_rng(0)
+    width = sum(leaf.size for leaf in jax.tree.leaves(env.task.example_observation))
+    shown = np.full((_STEPS, width + 2), _UNREACHED)
+    with global_generators_kept():
+        env.reset(0)
+        for step in range(_STEPS):
+            if other is not None:
+                _disturb(other, step)
+            try:
+                outcome = env.step(random_action(env.task, generator))
+            except EnvError:  # a difference like any other, if it only happens beside `other`
+                break
+            leaves = jax.tree.leaves((outcome.next_observation, np.sum(outcome.reward), outcome.over))
+            shown[step] = np.nan_to_num(np.concatenate([np.ravel(leaf) for leaf in leaves]).astype(float))
+            if outcome.over:
+                break
+    return shown
+
+
+def share_a_simulator(first: HostEnv, second: HostEnv) -> bool:
+    """Whether stepping or resetting `second` changes what `first` shows.
+
+    The evidence is an entry of the observation or reward that is the same in every trial alone, and
+    another in every trial beside `second`. So an unseeded env raises no alarm. Independent copies that
+    repeat are cleared after two trials. Both envs need a reset afterwards.
+    """
+    order = np.random.default_rng(0)
+    try:
+        alone = _trial(first, None)
+        suspects = _trial(first, second) != alone
+        repeats = True
+        for done in range(_ROUNDS_IF_RANDOM):
+            if not suspects.any() or (repeats and done == _ROUNDS):
+                break
+            # In a fixed order, an env that alternates between two levels would look disturbed.
+            for disturbed in order.permutation([False, True]):
+                same = _trial(first, second if disturbed else None) == alone
+                suspects &= ~same if disturbed else same
+                repeats &= bool(disturbed or same.all())
+    except (ConfigError, EnvError):  # training names a broken env, with the step at which it broke
+        return False
+    return bool(suspects.any())
