@@ -65,8 +65,8 @@ def test_jaxmarl_termination_is_not_taken_for_the_limit():
     assert played.over.any()
     assert played.terminated[np.argmax(played.over)].any()
     assert not played.truncated.any()
-    played = play("jaxmarl", "HeuristicEnemySMAX", 4, max_steps=2)
-    assert (played.over.tolist(), played.terminated.any()) == ([False, True] * 2, False)
+    played = play("jaxmarl", "HeuristicEnemySMAX", 6, max_steps=2)  # SMAX itself plays one step more
+    assert (played.over.tolist(), played.terminated.any()) == ([False, False, True] * 2, False)
 
 
 @pytest.mark.parametrize(

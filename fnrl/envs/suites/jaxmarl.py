@@ -36,6 +36,8 @@ class JaxMARL(Adapter):
             self.limit = getattr(self.env, "max_steps", _ENDLESS)
         if id.endswith("SMAX"):
             self.limit += 1  # it tests the limit before it counts the step
+        # The coin game ends only on time, at a limit that no attribute holds.
+        self.only_times_out = id == "coin_game"
         # An agent's own flag does not end its rewards: SMAX pays dead units, and JaxNav may share rewards.
         self.agents_leave = getattr(self.env, "evaporating", False) and self.env.rew_lambda == 1
         self.observation_space = {n: to_gymnasium(self.env.observation_space(n)) for n in self.env.agents}
@@ -53,8 +55,12 @@ class JaxMARL(Adapter):
         limited = endless if self.is_brax else self.env.step_env(key, before, action)
         observation, after, reward, _, info = limited
         agents = self.env.agents
-        terminated = {name: done["__all__"] | (self.agents_leave and done[name]) for name in agents}
-        truncated = dict.fromkeys(agents, time + 1 >= self.limit)
+        if self.only_times_out:
+            terminated = dict.fromkeys(agents, False)
+            truncated = dict.fromkeys(agents, done["__all__"])
+        else:
+            terminated = {name: done["__all__"] | (self.agents_leave and done[name]) for name in agents}
+            truncated = dict.fromkeys(agents, time + 1 >= self.limit)
         means = {name: self._mean_over_agents(value) for name, value in as_mapping(info).items()}
         return Step((after, time + 1), observation, reward, terminated, truncated, means)
 

@@ -5,8 +5,6 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from fnrl.errors import ConfigError
-
 
 def to_gymnasium(space: Any) -> spaces.Space:
     match type(space).__name__:
@@ -26,4 +24,4 @@ def to_gymnasium(space: Any) -> spaces.Space:
             return spaces.Dict({key: to_gymnasium(part) for key, part in space.spaces.items()})
         case "Tuple":
             return spaces.Tuple([to_gymnasium(part) for part in space.spaces])
-    raise ConfigError(f"the space {type(space).__name__} is not supported")
+    raise TypeError(f"a space of type {type(space).__name__} is not supported")

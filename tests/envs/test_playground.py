@@ -1,0 +1,77 @@
+"""MuJoCo Playground's control suite, against the loop that Playground itself trains with."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from tests.envs.playing import first_episode, play_through_fnrl, random_actions, suite_env
+from tests.running import rows, tiny, train
+
+pytestmark = pytest.mark.slow
+
+CONTROL_SUITE = """
+    AcrobotSwingup AcrobotSwingupSparse BallInCup CartpoleBalance CartpoleBalanceSparse CartpoleSwingup
+    CartpoleSwingupSparse CheetahRun FingerSpin FingerTurnEasy FingerTurnHard FishSwim HopperHop HopperStand
+    HumanoidStand HumanoidWalk HumanoidRun PendulumSwingup PointMass ReacherEasy ReacherHard SwimmerSwimmer6
+    WalkerRun WalkerStand WalkerWalk
+""".split()  # noqa: SIM905
+
+
+def test_the_list_is_the_whole_control_suite():
+    from mujoco_playground import dm_control_suite
+
+    assert sorted(CONTROL_SUITE) == sorted(dm_control_suite.ALL_ENVS)
+
+
+@pytest.mark.parametrize(("id", "repeat"), [*((id, 1) for id in CONTROL_SUITE), ("CartpoleSwingup", 3)])
+def test_the_return_and_length_are_playgrounds_own(id, repeat):
+    from mujoco_playground import registry, wrapper
+
+    limit = 8  # contacts are chaotic, so two compilations of one simulation soon drift apart
+    env = suite_env("playground", id, episode_length=limit, action_repeat=repeat)
+    own = wrapper.wrap_for_brax_training(
+        registry.load(id, config_overrides={"impl": "jax"}), episode_length=limit, action_repeat=repeat
+    )
+    keys = jax.random.split(jax.random.PRNGKey(0), limit + 2)
+    actions = random_actions(env.task, limit + 1)
+
+    def step(state, action):
+        state = own.step(state, action[None])
+        return state, (state.reward[0], state.done[0] > 0, state.obs[0])
+
+    rewards, done, seen = jax.jit(lambda: jax.lax.scan(step, own.reset(keys[:1]), actions)[1])()
+    played = play_through_fnrl(env, keys[0], keys[1:], actions)
+    total, length = first_episode(played.reward, played.over)
+    own_total, own_length = first_episode(rewards, done)
+    assert length == own_length == -(-limit // repeat)
+    np.testing.assert_allclose(total, own_total, rtol=1e-3, atol=1e-6)
+    # A sparse task may pay nothing, so the observations show that it is the same episode.
+    np.testing.assert_allclose(played.next_observation[0], seen[0], rtol=1e-2, atol=1e-2)
+
+
+def blowing_up(env):
+    """A wrapper under which the simulation meets NaN on each episode's fourth step."""
+    step = env.env.step
+
+    def unstable(state, action):
+        late = state.data.time > 2.5 * env.env.dt
+        data = state.data.replace(qvel=jnp.where(late, jnp.nan, state.data.qvel))
+        return step(state.replace(data=data), action)
+
+    env.env.step = unstable
+    return env
+
+
+def test_an_episode_that_ends_on_nan_is_marked_and_the_run_goes_on():
+    settings = {"suite": "playground", "id": "CartpoleBalance", "wrappers": [blowing_up]}
+    env = suite_env(**settings)
+    keys = jax.random.split(jax.random.key(0), 5)
+    played = play_through_fnrl(env, keys[0], keys[1:], random_actions(env.task, 4))
+    for flags in (played.diverged, played.terminated, played.over):
+        assert flags.tolist() == [False, False, False, True]
+    assert played.reward[3] == 0
+    np.testing.assert_array_equal(played.next_observation[3], played.next_observation[2])
+
+    assert np.isfinite(train(tiny(settings)).returns[0])
+    assert {row["episode_length"] for row in rows("run") if "episode_length" in row} == {4}
