@@ -105,11 +105,15 @@ def wrapper_warnings(env: Env) -> list[str]:
 
 
 def returns_note(env: Env) -> str | None:
-    """One sentence, if a wrapper normalises the rewards that the reported returns add up."""
-    names = [type(wrapper).__name__ for wrapper in _wrappers(env) if _normalises_rewards(wrapper)]
-    if not names:
-        return None
-    return f"The returns are not the env's own, because the wrapper `{names[0]}` normalises its rewards."
+    """One sentence, if a wrapper changes the rewards that the reported returns add up."""
+    for wrapper in _wrappers(env):
+        normalises = _normalises_rewards(wrapper)
+        if normalises or isinstance(wrapper, gymnasium.RewardWrapper):
+            return (
+                f"The returns are not the env's own, because the wrapper `{type(wrapper).__name__}` "
+                f"{'normalises' if normalises else 'changes'} its rewards."
+            )
+    return None
 
 
 def _is_flattened_picture(part: spaces.Space) -> bool:

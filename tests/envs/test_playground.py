@@ -41,7 +41,8 @@ def test_the_return_and_length_are_playgrounds_own(id, repeat):
         return state, (state.reward[0], state.done[0] > 0, state.obs[0])
 
     rewards, done, seen = jax.jit(lambda: jax.lax.scan(step, own.reset(keys[:1]), actions)[1])()
-    played = play_through_fnrl(env, keys[0], keys[1:], actions)
+    reset_key = jax.random.split(keys[0]).T[1]  # what the wrapper makes of its key
+    played = play_through_fnrl(env, reset_key, keys[1:], actions)
     total, length = first_episode(played.reward, played.over)
     own_total, own_length = first_episode(rewards, done)
     assert length == own_length == -(-limit // repeat)
