@@ -4,6 +4,8 @@ import jax
 import numpy as np
 import pytest
 
+import fnrl
+from fnrl.envs.inspection import try_one_step
 from tests.envs.playing import first_episode, play_through_fnrl, random_actions, suite_env
 
 pytestmark = pytest.mark.slow
@@ -11,9 +13,10 @@ pytestmark = pytest.mark.slow
 IDS = """
     CartPole-v1 Pendulum-v1 Acrobot-v1 MountainCar-v0 MountainCarContinuous-v0 Asterix-MinAtar
     Breakout-MinAtar Freeway-MinAtar SpaceInvaders-MinAtar Catch-bsuite DeepSea-bsuite MemoryChain-bsuite
-    UmbrellaChain-bsuite DiscountingChain-bsuite MNISTBandit-bsuite SimpleBandit-bsuite FourRooms-misc
+    UmbrellaChain-bsuite DiscountingChain-bsuite MNISTBandit-bsuite FourRooms-misc
     MetaMaze-misc PointRobot-misc BernoulliBandit-misc GaussianBandit-misc Reacher-misc Swimmer-misc Pong-misc
 """.split()  # noqa: SIM905
+BROKEN = "SimpleBandit-bsuite"
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +29,7 @@ def _random_digits_in_place_of_a_download(monkeypatch):
 def test_the_list_is_all_of_gymnax():
     import gymnax
 
-    assert sorted(IDS) == sorted(gymnax.registered_envs)
+    assert sorted([*IDS, BROKEN]) == sorted(gymnax.registered_envs)
 
 
 @pytest.mark.parametrize("id", IDS)
@@ -50,3 +53,14 @@ def test_the_return_and_length_are_gymnaxs_own(id):
     own_total, own_length = first_episode(rewards, done)
     assert length == own_length
     np.testing.assert_allclose(total, own_total, rtol=1e-4)
+
+
+def test_the_env_that_gymnax_itself_cannot_step_is_refused():
+    import gymnax
+
+    own, params = gymnax.make(BROKEN)
+    key = jax.random.key(0)
+    with pytest.raises(IndexError):
+        own.step(key, own.reset(key, params)[1], 0, params)
+    with pytest.raises(fnrl.ConfigError, match="cannot be traced"):
+        try_one_step(suite_env("gymnax", BROKEN))

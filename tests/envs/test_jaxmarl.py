@@ -24,12 +24,14 @@ MABRAX = ["ant_4x2", "halfcheetah_6x1", "hopper_3x1", "humanoid_9|8", "walker2d_
 REFUSED = ["LearnedPolicyEnemySMAX", "storm", "storm_2p", "storm_np"]
 
 
-def play_both(id, steps, own_kwargs=None, actions=None, **kwargs):
+def play_both(id, steps, own_limit=None, actions=None, **kwargs):
     """Checks that the episodes agree. Returns fnrl's, and JaxMARL's own flags by agent."""
     import jaxmarl
 
     env = suite_env("jaxmarl", id, **kwargs)
-    own = jaxmarl.make(id, **own_kwargs or kwargs)
+    own = jaxmarl.make(id, **kwargs)
+    if own_limit:
+        own.max_steps = own_limit
     keys = jax.random.split(jax.random.PRNGKey(0), steps + 1)
     actions = random_actions(env.task, steps) if actions is None else actions
 
@@ -57,7 +59,7 @@ def test_the_lists_are_all_of_jaxmarl():
 
 @pytest.mark.parametrize("id", MPE)
 def test_mpe_is_jaxmarls_own_episode_of_25_steps(id):
-    played, _ = play_both(id, 30, own_kwargs={"max_steps": 24})  # JaxMARL plays `max_steps + 1`
+    played, _ = play_both(id, 30, own_limit=24)  # JaxMARL plays `max_steps + 1`
     assert len(played.over) == 25
     assert not played.terminated.any()
 
