@@ -1,38 +1,52 @@
 """Run folders that earlier versions wrote. They are never regenerated: every later version must open them."""
 
-import json
-import shutil
-
 import numpy as np
 import pytest
 
 import fnrl
-from tests.running import ROOT, rows, saved, train
+from fnrl.storage.checkpoints import Checkpoint
+from tests.stored_runs import (
+    FINISHED,
+    FIXTURES,
+    INTERRUPTED,
+    assert_acts_as_stored,
+    assert_continued_as_stored,
+    copy_of,
+    resume,
+)
 
-FIXTURES = sorted((ROOT / "tests" / "fixtures").glob("format-*/*/"))
+
+def test_every_stored_run_is_tested():
+    assert {path.parent.name for path in FIXTURES.glob("*/config.yaml")} == {*FINISHED, *INTERRUPTED}
 
 
-def test_there_is_one_of_each_kind():
-    assert {path.name for path in FIXTURES} >= {"feed-forward", "recurrent", "team"}
+@pytest.mark.parametrize("name", FINISHED + INTERRUPTED)
+def test_a_stored_policy_acts_as_it_did(name):
+    assert_acts_as_stored(name)
 
 
-@pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: f"{path.parent.name}/{path.name}")
-def test_a_stored_run_loads_and_resumes(fixture):
-    folder = shutil.copytree(fixture, "run")
-    expected = json.loads((fixture.parent / "actions.json").read_text())[fixture.name]
-    policy = fnrl.load_policy(folder)
-    carry = policy.initial_carry()
-    for action in expected["actions"]:
-        found, carry = policy.act(expected["observation"], carry)
-        np.testing.assert_allclose(
-            list(found.values()) if isinstance(found, dict) else found, action, atol=1e-5
-        )
+def test_a_stored_custom_network_needs_trust():
+    with pytest.raises(fnrl.ConfigError, match="trust"):
+        fnrl.load_policy(FIXTURES / "custom-network")
 
-    before, earlier_rows = saved(folder), rows(folder)
-    summary = train(folder, {"train.steps": 40}).summary
-    after = saved(folder)
-    assert (summary["steps"], summary["updates"], summary["inexact_resumes"]) == (40, 30, [])
-    assert rows(folder)[: len(earlier_rows)] == earlier_rows
-    assert (after["replay.rows.reward"][:, :, :30] == before["replay.rows.reward"]).all()
-    for name in (name for name in before if name.endswith("kernel")):
-        np.testing.assert_allclose(after[name], before[name], atol=0.02)
+
+@pytest.mark.parametrize("name", FINISHED + INTERRUPTED)
+def test_a_stored_run_resumes_to_its_stored_continuation(name):
+    folder = copy_of(name)
+    resume(folder)
+    assert_continued_as_stored(name, folder)
+
+
+def test_the_comparison_notices_lost_moments(monkeypatch):
+    read = Checkpoint.arrays
+
+    def without_moments(*arguments, **keywords):
+        arrays = read(*arguments, **keywords)
+        return arrays | {name: np.zeros_like(arrays[name]) for name in arrays if "actor_optimizer.mu" in name}
+
+    folder = copy_of("feed-forward")
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoint, "arrays", without_moments)
+        resume(folder)
+    with pytest.raises(AssertionError, match=r"agent\.actor"):
+        assert_continued_as_stored("feed-forward", folder)
