@@ -8,9 +8,11 @@ import numpy as np
 import safetensors
 
 import fnrl
+from fnrl.interop import fnrl_policy
 from tests.running import ROOT, WALL_CLOCK, rows, saved, train
 
 FIXTURES = ROOT / "tests" / "fixtures" / "format-1"
+EXPORTS = FIXTURES / "exports"  # of the run `recurrent`
 FINISHED = ("feed-forward", "recurrent", "team")
 INTERRUPTED = ("ppo", "two-seeds", "images", "custom-network", "host-team")
 # Rounding differs among CPUs and versions of XLA by about 1e-6 of an array's size. Lost moments or a
@@ -48,6 +50,17 @@ def assert_acts_as_stored(name):
             np.testing.assert_allclose(
                 list(found.values()) if isinstance(found, dict) else found, action, atol=1e-5
             )
+
+
+def assert_export_acts_as_stored(run):
+    """`run` maps an export's named inputs to its named outputs."""
+    expected = json.loads((FIXTURES / "actions.json").read_text())["recurrent"]
+    inputs = fnrl_policy.Policy(EXPORTS / "policy.safetensors").initial_carry()
+    inputs["observation"] = np.float32(expected["observation"])
+    for action in expected["actions"]:
+        outputs = run(inputs)
+        np.testing.assert_allclose(outputs["action"], action, atol=1e-5)
+        inputs |= {name: outputs[f"next_{name}"] for name in inputs if name.startswith("carry.")}
 
 
 def resume(folder):

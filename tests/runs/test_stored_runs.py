@@ -4,13 +4,16 @@ import numpy as np
 import pytest
 
 import fnrl
+from fnrl.interop import fnrl_policy
 from fnrl.storage.checkpoints import Checkpoint
 from tests.stored_runs import (
+    EXPORTS,
     FINISHED,
     FIXTURES,
     INTERRUPTED,
     assert_acts_as_stored,
     assert_continued_as_stored,
+    assert_export_acts_as_stored,
     copy_of,
     resume,
 )
@@ -37,16 +40,26 @@ def test_a_stored_run_resumes_to_its_stored_continuation(name):
     assert_continued_as_stored(name, folder)
 
 
-def test_the_comparison_notices_lost_moments(monkeypatch):
+@pytest.mark.parametrize(
+    ("moments", "spoil"),
+    [("actor_optimizer.mu", np.zeros_like), ("critic_optimizer.nu", lambda array: np.roll(array, 1, -1))],
+    ids=["lost", "scrambled"],
+)
+def test_the_comparison_notices_spoilt_moments(moments, spoil, monkeypatch):
     read = Checkpoint.arrays
 
-    def without_moments(*arguments, **keywords):
+    def spoilt(*arguments, **keywords):
         arrays = read(*arguments, **keywords)
-        return arrays | {name: np.zeros_like(arrays[name]) for name in arrays if "actor_optimizer.mu" in name}
+        return arrays | {name: spoil(arrays[name]) for name in arrays if moments in name}
 
     folder = copy_of("feed-forward")
     with monkeypatch.context() as patch:
-        patch.setattr(Checkpoint, "arrays", without_moments)
+        patch.setattr(Checkpoint, "arrays", spoilt)
         resume(folder)
-    with pytest.raises(AssertionError, match=r"agent\.actor"):
+    with pytest.raises(AssertionError, match=r"agent\.(actor|critic)"):
         assert_continued_as_stored("feed-forward", folder)
+
+
+def test_a_stored_numpy_export_acts_as_it_did():
+    policy = fnrl_policy.Policy(EXPORTS / "policy.safetensors")
+    assert_export_acts_as_stored(policy.run)
