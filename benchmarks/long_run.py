@@ -15,7 +15,7 @@ import psutil
 
 import fnrl
 from benchmarks.harness import machine, print_table
-from fnrl.runs.session import Session
+from fnrl.runs.saving import Saver
 
 TENTH = 20_000
 
@@ -23,11 +23,11 @@ TENTH = 20_000
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--suite", default="gymnasium", choices=["gymnasium", "builtin"])
-    suite, rows, saving, save = parser.parse_args().suite, [], [], Session._save
+    suite, rows, saving, save = parser.parse_args().suite, [], [], Saver.save
 
-    def timed_save(session: Session) -> None:
+    def timed_save(saver: Saver) -> None:
         began = time.perf_counter()
-        save(session)
+        save(saver)
         saving.append(time.perf_counter() - began)
 
     def note(report: Any) -> None:
@@ -37,7 +37,7 @@ def main() -> None:
             )
 
     overrides = {"env.suite": suite, "train.steps": 10 * TENTH, "replay.capacity": TENTH, "eval.every": 0}
-    with tempfile.TemporaryDirectory() as out, mock.patch.object(Session, "_save", timed_save):
+    with tempfile.TemporaryDirectory() as out, mock.patch.object(Saver, "save", timed_save):
         seconds = fnrl.train("sac-pendulum", overrides, out, callbacks=[note], progress=False).summary[
             "seconds"
         ]

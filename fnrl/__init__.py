@@ -18,10 +18,11 @@ if TYPE_CHECKING:
     from fnrl.interop.export import export
     from fnrl.interop.torch_import import import_torch
     from fnrl.replay.ring import replay_buffer
+    from fnrl.runs.agent_files import load_agent, save_policy
     from fnrl.runs.api import Result, evaluate, train
     from fnrl.runs.early_stopping import early_stopping
     from fnrl.runs.policy import Policy, load_policy
-    from fnrl.runs.session import Report
+    from fnrl.runs.reporting import Report
     from fnrl.runs.sweep import sweep
 
 __all__ = [
@@ -41,6 +42,7 @@ __all__ = [
     "export",
     "fit_value",
     "import_torch",
+    "load_agent",
     "load_policy",
     "load_runs",
     "maddpg",
@@ -50,6 +52,7 @@ __all__ = [
     "ppo",
     "replay_buffer",
     "sac",
+    "save_policy",
     "sweep",
     "td3",
     "train",
@@ -68,10 +71,11 @@ _HOMES = {
     "interop.export": ("export",),
     "interop.torch_import": ("import_torch",),
     "replay.ring": ("replay_buffer",),
+    "runs.agent_files": ("load_agent", "save_policy"),
     "runs.api": ("Result", "evaluate", "train"),
     "runs.early_stopping": ("early_stopping",),
     "runs.policy": ("Policy", "load_policy"),
-    "runs.session": ("Report",),
+    "runs.reporting": ("Report",),
     "runs.sweep": ("sweep",),
 }
 

@@ -1,5 +1,6 @@
 """What every agent offers, and the state that it works on."""
 
+import dataclasses
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from fnrl.agents.config import AgentConfig
+from fnrl.agents.origin import Origin
 from fnrl.agents.parts.optimizer import optimizer_step
 from fnrl.core.normalizer import Normalizer, init_normalizer, normalize, update_normalizer
 from fnrl.core.trees import zero_where
@@ -75,6 +77,7 @@ class Agent:
     draw_noise: Callable[[Any, Any], Any] = lambda key, batch: None
     policy_state: Callable[[Any], Any] = lambda state: state
     window: int | None = None
+    _origin: Origin | None = dataclasses.field(default=None, repr=False, compare=False)
 
 
 def acting_part(state: AgentState) -> AgentState:

@@ -1,6 +1,7 @@
 """From settings and spaces to an `Agent`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,7 @@ from fnrl.agents.config import (
 )
 from fnrl.agents.learner import Learner, Sight
 from fnrl.agents.named_team import by_name
+from fnrl.agents.origin import Origin
 from fnrl.agents.ppo import ppo_agent
 from fnrl.agents.sac import SAC, DeterministicSAC, DiscreteSAC
 from fnrl.agents.solo import solo_agent
@@ -94,7 +96,21 @@ def _custom_agent(task: Task, config: CustomConfig) -> Agent:
     return agent
 
 
+def _with_origin(agent: Agent, task: Task, config: AgentSettings, network: NetworkConfig) -> Agent:
+    return replace(agent, _origin=Origin(task, config, network, agent.act))
+
+
 def build_agent(task: Task, config: AgentSettings, network: NetworkConfig) -> Agent:
+    return _with_origin(_build(task, config, network), task, config, network)
+
+
+def build_public_agent(task: Task, config: AgentSettings, network: NetworkConfig) -> Agent:
+    """As a user's own loop takes it: a team's functions work on dicts by agent name."""
+    agent = build_agent(task, config, network)
+    return _with_origin(by_name(task, agent), task, config, network) if isinstance(task, Team) else agent
+
+
+def _build(task: Task, config: AgentSettings, network: NetworkConfig) -> Agent:
     if isinstance(config, CustomConfig):
         return _custom_agent(task, config)
     if isinstance(task, Team):
@@ -119,8 +135,7 @@ def _from_keywords(name: str, task: Task, settings: dict[str, Any]) -> Agent:
         raise ConfigError(f"`{key}` is not a setting of {name}.{suggestion(key, known)}")
     network = {key: value for key, value in settings.items() if key in NetworkConfig.model_fields}
     agent = {key: value for key, value in settings.items() if key not in network}
-    built = build_agent(task, *parse_settings({**agent, "name": name}, network))
-    return by_name(task, built) if isinstance(task, Team) else built
+    return build_public_agent(task, *parse_settings({**agent, "name": name}, network))
 
 
 def ddpg(observation_space: Space, action_space: Space, **settings: Any) -> Agent:

@@ -17,11 +17,11 @@ from fnrl.errors import ConfigError, TrainingError
 from fnrl.interop.export import export
 from fnrl.interop.torch_import import import_torch
 from fnrl.runs.api import evaluate, train
-from fnrl.runs.plan import Plan, in_units
+from fnrl.runs.plan import Plan
 from fnrl.runs.sweep import grid_points, sweep
 from fnrl.spaces.tasks import Team
 from fnrl.storage.files import to_json
-from fnrl.storage.stored_state import with_networks_of
+from fnrl.storage.init_from import with_networks_of
 
 
 def train_command(arguments: Namespace) -> str:
@@ -88,13 +88,12 @@ def check_command(arguments: Namespace) -> str:
     holders: dict[str, Any] = {"": task}
     if isinstance(task, Team):
         holders = {f" of {', '.join(map(str, group.names))}": group for group in task.groups}
-    memory, replay = (in_units(size * config.seeds) for size in (plan.run_bytes, plan.replay_bytes))
     facts = [
         *(f"observations{whose}: {holder.observations.space}" for whose, holder in holders.items()),
         *(f"actions{whose}: {holder.actions.space}" for whose, holder in holders.items()),
         f"driver: {'host' if config.env.on_host else 'scan'}",
         f"updates: {plan.updates:,} for each seed",
-        f"memory: {memory}, of which replay {replay}",
+        f"memory: {plan.memory.describe()}",
         f"env: took {TRIAL_STEPS} random steps",
         *(f"warning: {warning}" for warning in warnings),
     ]

@@ -43,6 +43,11 @@ def named_leaves(tree: Tree) -> dict[str, Any]:
     return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
 
 
+def by_names(template: Tree, arrays: Mapping[str, Array]) -> Tree:
+    """The inverse of `named_leaves`. Only the structure of `template` matters."""
+    return jax.tree.unflatten(jax.tree.structure(template), [arrays[name] for name in named_leaves(template)])
+
+
 def from_named_leaves(template: Tree, arrays: Mapping[str, Any], source: str) -> Tree:
     """Fill `template` from `arrays`, naming the first array that is missing or has another shape."""
     leaves = []

@@ -19,10 +19,11 @@ from fnrl.core.types import Tree
 from fnrl.errors import ConfigError, TrainingError, missing_extra
 from fnrl.interop import fnrl_policy
 from fnrl.interop.graph import trace
-from fnrl.runs.policy import Policy, acting_settings, find_policy, load_policy, read_policy_file, saved_seeds
+from fnrl.runs.policy import Policy, load_policy
 from fnrl.spaces.stored import describe_space
 from fnrl.spaces.tasks import Solo
 from fnrl.storage.files import PARTIAL, write_atomically
+from fnrl.storage.policy_file import acting_settings, find_policy, read_description, saved_seeds
 
 log = logging.getLogger("fnrl")
 Arrays = dict[str, Any]
@@ -190,7 +191,7 @@ def export(
     if out.is_dir() or out.resolve().parent == source.resolve().parent:
         raise ConfigError(f"{out} should be a file, outside the run's own policies")
     policy, written = load_policy(folder, seed=seed, best=best, trust=trust), []
-    agent, network = acting_settings(read_policy_file(source)[0])
+    agent, network = acting_settings(read_description(source))
     out.parent.mkdir(parents=True, exist_ok=True)
     for name, single in _actors(policy, agent, network):
         actor = _named(single, parse_settings(agent, network)[1].reads_reward)

@@ -19,7 +19,7 @@ from fnrl.interop.torch_layers import LayerMap, links, params_of
 from fnrl.interop.torch_layouts import Layout, read_layout
 from fnrl.runs.api import Result
 from fnrl.runs.plan import Plan
-from fnrl.runs.record import Record
+from fnrl.runs.writer import RunWriter
 from fnrl.spaces.tasks import Solo, Task
 from fnrl.storage.folder import read_summary
 
@@ -180,12 +180,13 @@ def import_torch(
     state = jax.device_get(jax.jit(plan.agent.init)(jax.random.key(given.seed)))
     states = _stack([_with_weights(plan, layout, state)] * given.seeds)
     path = Path(out).expanduser()
-    with contextlib.closing(Record(path, plan.config)) as record:
-        if record.checkpoint:
+    with contextlib.closing(RunWriter(path, plan.config)) as writer:
+        if writer.checkpoint:
             raise ConfigError(f"{path} already holds a run. Choose another folder.")
-        record.begin()
+        writer.begin()
+        writer.progress.imported = True
         policies = [plan.agent.policy_state(take(states, index)) for index in range(given.seeds)]
-        record.save(named_leaves({"agent": states}), plan.task, policies)
+        writer.save(named_leaves({"agent": states}), plan.task, policies)
         log.info("Read %s as %s.", file, layout.name)
-        record.write_summary("imported")
+        writer.write_summary("imported")
     return Result(path, read_summary(path))

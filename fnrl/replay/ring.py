@@ -1,5 +1,6 @@
 """A replay buffer that keeps time order: a ring of `[env, time]` arrays."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -10,9 +11,10 @@ import numpy as np
 from gymnasium import spaces
 
 from fnrl.core.packing import Packer
-from fnrl.core.trees import widen
+from fnrl.core.trees import by_names, named_leaves, widen
 from fnrl.core.types import Array, Key, Transition, Tree, float_dtype
 from fnrl.errors import ConfigError
+from fnrl.replay.store import Sample
 from fnrl.settings.base import Count, Settings, setting
 from fnrl.spaces.tasks import Solo, Task, Team
 
@@ -53,15 +55,9 @@ class ReplayBuffer:
         """A row's small fields lie side by side, so that drawing it is one cache miss."""
         return Packer(jax.tree.map(lambda leaf: np.asarray(leaf)[None], self.example), _SMALL_FIELD)
 
-    def _as_fields(self, rows: Tree) -> Transition:
-        """Checkpoints hold fields, so that the layout in memory is no part of their format."""
-        return self._packer.unpack(rows)
-
-    def _as_rows(self, fields: Transition) -> Tree:
-        return self._packer.pack(jax.tree.map(np.asarray, fields), np)
-
     def init(self) -> RingState:
-        shape, row = (self.env_count or 1, self.length), self._as_rows(self.example)
+        shape = (self.env_count or 1, self.length)
+        row = self._packer.pack(jax.tree.map(np.asarray, self.example), np)
         rows = jax.tree.map(lambda leaf: jnp.zeros(shape + leaf.shape, leaf.dtype), row)
         return RingState(rows, jnp.zeros((), jnp.int32), jnp.zeros((), jnp.int32))
 
@@ -81,8 +77,7 @@ class ReplayBuffer:
                 raise ConfigError(f"replay expects shape {batch + like.shape}, but got {value.shape}")
             return value.reshape(self.env_count or 1, 1, *like.shape)
 
-        columns = self._packer.pack(jax.tree.map(column, self.example, transition))
-        rows = _written(state.rows, columns, state.cursor)
+        rows = self._write(state, state.cursor, jax.tree.map(column, self.example, transition)).rows
         return RingState(rows, (state.cursor + 1) % self.length, jnp.minimum(state.size + 1, self.length))
 
     def sample(self, state: RingState, key: Key, batch_size: int, window: int | None = None) -> Transition:
@@ -127,16 +122,56 @@ class ReplayBuffer:
     def end_episodes(self, state: RingState, copies: Array) -> RingState:
         """Mark the newest row of `copies` as truncated, so that no window runs on past it."""
         newest = (state.cursor - 1) % self.length
-        columns = jax.tree.map(lambda ring: jax.lax.dynamic_slice_in_dim(ring, newest, 1, 1), state.rows)
-        row = self._packer.unpack(columns)
-        row = row._replace(truncated=jax.tree.map(lambda flag: flag | widen(copies, flag), row.truncated))
-        return state._replace(rows=_written(state.rows, self._packer.pack(row), newest))
+        row = self._read(state, newest, 1)
+        truncated = jax.tree.map(lambda flag: flag | widen(copies, flag), row.truncated)
+        return self._write(state, newest, row._replace(truncated=truncated))
+
+    def _read(self, state: RingState, start: Array, length: int) -> Transition:
+        """`[env, length]` transitions, from index `start` of the ring."""
+        columns = jax.tree.map(lambda ring: jax.lax.dynamic_slice_in_dim(ring, start, length, 1), state.rows)
+        return self._packer.unpack(columns)
+
+    def _write(self, state: RingState, start: Array, transitions: Transition) -> RingState:
+        rows = jax.tree.map(
+            lambda ring, columns: jax.lax.dynamic_update_slice_in_dim(ring, columns, start, 1),
+            state.rows,
+            self._packer.pack(transitions),
+        )
+        return state._replace(rows=rows)
 
 
-def _written(rows: Tree, columns: Tree, time: Array) -> Tree:
-    return jax.tree.map(
-        lambda ring, new: jax.lax.dynamic_update_slice_in_dim(ring, new, time, 1), rows, columns
-    )
+@dataclass(frozen=True, eq=False)
+class UniformReplay:
+    """The trainer's `Store` for off-policy agents: a ring in which every row is as likely as any other."""
+
+    ring: ReplayBuffer
+    batch_size: int
+    window: int | None
+
+    on_policy = False
+    time_axis = 1
+
+    def init(self) -> RingState:
+        return self.ring.init()
+
+    def add(self, state: RingState, transition: Transition) -> RingState:
+        return self.ring.add(state, transition)
+
+    def sample(self, state: RingState, key: Key) -> Sample:
+        return Sample(self.ring.sample(state, key, self.batch_size, self.window))
+
+    def feedback(self, state: RingState, index: Tree, td_error: Array) -> RingState:
+        return state
+
+    def end_episodes(self, state: RingState, copies: Array) -> RingState:
+        return self.ring.end_episodes(state, copies)
+
+    def to_arrays(self, state: RingState, start: Array, length: int) -> dict[str, Array]:
+        """A transition's fields, so that the packing in memory is no part of the stored format."""
+        return named_leaves(self.ring._read(state, start, length))
+
+    def from_arrays(self, state: RingState, start: Array, arrays: Mapping[str, Array]) -> RingState:
+        return self.ring._write(state, start, by_names(self.ring.example, arrays))
 
 
 def _and(flags: Tree, mask: Array) -> Tree:
@@ -161,8 +196,10 @@ def replay_buffer(
     if isinstance(observation_space, dict) and isinstance(action_space, dict):
         team = Team(observation_space, action_space, state_space)
         each = {n: example_transition(Solo(observation_space[n], action_space[n])) for n in team.names}
-        *fields, _ = ({name: row[index] for name, row in each.items()} for index in range(7))
-        example = Transition(*fields)._replace(valid=fields[-1])
+        example = Transition._make(
+            {name: getattr(row, field) for name, row in each.items()} for field in Transition._fields
+        )
+        example = example._replace(valid={name: np.zeros((), bool) for name in team.names})
         if team.state is not None:
             example.observation["state"] = example.next_observation["state"] = team.state.example
     else:

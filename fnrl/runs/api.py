@@ -15,12 +15,15 @@ from fnrl.envs.base import EVALUATION, HELD_OUT
 from fnrl.envs.make import make_env
 from fnrl.errors import ConfigError
 from fnrl.runs.evaluation import Evaluator
+from fnrl.runs.memory import check_episodes
 from fnrl.runs.plan import Plan
-from fnrl.runs.policy import Policy, check_same_spaces, failed_seeds, find_policy, load_policy, saved_seeds
-from fnrl.runs.record import Record
-from fnrl.runs.session import Callback, Session
+from fnrl.runs.policy import Policy, check_same_spaces, load_policy
+from fnrl.runs.reporting import Callback
+from fnrl.runs.session import train_folders
 from fnrl.runs.video import record_episode
+from fnrl.runs.writer import RunWriter
 from fnrl.storage.folder import read_summary
+from fnrl.storage.policy_file import failed_seeds, find_policy, saved_seeds
 
 log = logging.getLogger("fnrl")
 
@@ -57,11 +60,11 @@ def train(
     resolved = load_config(config, overrides)
     path = default_out(config, overrides) if out is None else Path(out).expanduser()
     plan = Plan(resolved)
-    with contextlib.closing(plan.env), contextlib.closing(Record(path, resolved)) as record:
-        if record.finished:
+    with contextlib.closing(plan.env), contextlib.closing(RunWriter(path, resolved)) as writer:
+        if writer.finished:
             log.info("%s is finished. A larger `train.steps` extends it.", path)
         else:
-            Session(plan, [record], callbacks, progress).run()
+            train_folders(plan, [writer], callbacks, progress)
     return Result(path, read_summary(path))
 
 
@@ -89,6 +92,7 @@ def evaluate(
     episodes = (config.eval.episodes or 10) if episodes is None else episodes
     if episodes < 1:
         raise ConfigError(f"the number of episodes should be at least 1, but is {episodes}")
+    check_episodes(episodes)
     first = find_policy(folder, seed, best)[0]
     failed = failed_seeds(folder)
     seeds = [each for each in saved_seeds(folder, best) if each not in failed] if seed is None else []

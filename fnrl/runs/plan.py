@@ -3,12 +3,8 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from pathlib import Path
-from typing import Any
 
-import jax
-import psutil
-
+from fnrl.agents.base import Agent
 from fnrl.agents.build import build_agent
 from fnrl.config.schema import Config
 from fnrl.core.trees import byte_size
@@ -18,10 +14,13 @@ from fnrl.envs.jax_env import PackedJaxEnv
 from fnrl.envs.make import make_env
 from fnrl.envs.pool import make_pool
 from fnrl.errors import ConfigError, describe
-from fnrl.replay.ring import ReplayBuffer, example_transition
+from fnrl.replay.ring import ReplayBuffer, UniformReplay, example_transition
 from fnrl.replay.rollout import Rollout
-from fnrl.runs.policy import check_loadable
+from fnrl.replay.store import Store
+from fnrl.runs.memory import MemoryEstimate, check_sizes
+from fnrl.spaces.tasks import Task
 from fnrl.storage.metrics_log import check_metric_names
+from fnrl.storage.policy_file import ACTING_CODE, TRAINING_CODE, check_loadable
 from fnrl.training import distributed
 from fnrl.training.driver import Driver, RunSpec
 from fnrl.training.host_driver import HostDriver
@@ -29,21 +28,8 @@ from fnrl.training.iteration import Iteration
 from fnrl.training.scan_driver import ScanDriver
 from fnrl.training.schedule import Schedule
 
-_COUNTER_LIMIT, _BURST_LIMIT = 2**31 - 1, 2**24
-_CODE = ("factory", "optimizer", "actor_loss", "critic_loss", "actor", "critic")
-
-
-def in_units(size: float) -> str:
-    return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.1f} MiB"
-
-
-def memory_limit() -> int:
-    """Of all accelerators together, or of the machines or their containers."""
-    if statistics := jax.local_devices()[0].memory_stats():
-        return statistics["bytes_limit"] * jax.device_count()
-    container = Path("/sys/fs/cgroup/memory.max")
-    limit = container.read_text().strip() if container.is_file() else ""
-    return min(psutil.virtual_memory().total, int(limit) if limit.isdigit() else 2**63) * jax.process_count()
+_COUNTER_LIMIT = 2**31 - 1
+_BURST_LIMIT = 2**24
 
 
 def _check_devices(config: Config) -> None:
@@ -69,76 +55,97 @@ def _check_devices(config: Config) -> None:
         )
 
 
-def _own_code(config: Config) -> list[str]:
+def _user_code(config: Config) -> list[str]:
+    """The keys that name a user's network, loss, optimiser or agent."""
     sections = {"agent": config.agent, "network": config.network}
-    return [f"`{name}.{key}`" for name, own in sections.items() for key in _CODE if getattr(own, key, None)]
+    keys = (*ACTING_CODE, *TRAINING_CODE)
+    return [
+        f"`{name}.{key}`" for name, section in sections.items() for key in keys if getattr(section, key, None)
+    ]
 
 
 @contextlib.contextmanager
-def _as_own_mistake(config: Config) -> Iterator[None]:
+def _as_user_mistake(config: Config) -> Iterator[None]:
     """An exception while a user's network, loss or agent is first traced is a mistake in it."""
     try:
         yield
     except Exception as error:
-        if isinstance(error, ConfigError) or not _own_code(config):
+        if isinstance(error, ConfigError) or not _user_code(config):
             raise
-        raise ConfigError(f"tracing {', '.join(_own_code(config))} failed: {describe(error)}") from error
+        raise ConfigError(f"tracing {', '.join(_user_code(config))} failed: {describe(error)}") from error
+
+
+def make_store(config: Config, task: Task, agent: Agent) -> Store:
+    example = example_transition(task)
+    copies = config.env.count
+    window = agent.window or 1
+    if config.on_policy:
+        return Rollout(example, window, copies)
+    if config.replay.capacity < copies * window:
+        raise ConfigError(
+            f"`replay.capacity` should be at least {copies * window:,}, to hold {window} steps "
+            f"of each of {copies} env copies, but is {config.replay.capacity:,}"
+        )
+    ring = ReplayBuffer(example, config.replay.capacity // copies, copies, config.train.data_parallel)
+    return UniformReplay(ring, config.replay.batch_size, agent.window)
+
+
+def _make_schedule(config: Config, agent: Agent) -> Schedule:
+    copies = config.env.count
+    if config.on_policy:
+        rollout = (agent.window or 1) * copies
+        return Schedule(copies, 0, rollout, Fraction(1, rollout))
+    ratio = Fraction(config.train.updates_per_step).limit_denominator(10**6)
+    return Schedule(copies, config.train.warmup, config.train.update_every, ratio)
 
 
 class Plan:
     def __init__(self, config: Config) -> None:
-        self.config, copies, shards = config, config.env.count, config.train.data_parallel
+        self.config = config
+        check_sizes(config)
         _check_devices(config)
-        check_loadable(config)
+        check_loadable(config.agent, config.network)
         self.env = make_env(config.env, config.needs_env_state)  # evaluation's own
         self.task = self.env.task
         self.agent = build_agent(self.task, config.agent, config.network)
-        example, window = example_transition(self.task), self.agent.window or 1
-        buffer: Any
-        if config.on_policy:
-            buffer = Rollout(example, window, copies)
-            self.schedule = Schedule(copies, 0, window * copies, Fraction(1, window * copies))
-        else:
-            if config.replay.capacity < copies * window:
-                raise ConfigError(
-                    f"`replay.capacity` should be at least {copies * window:,}, to hold {window} steps "
-                    f"of each of {copies} env copies, but is {config.replay.capacity:,}"
-                )
-            buffer = ReplayBuffer(example, config.replay.capacity // copies, copies, shards)
-            ratio = Fraction(config.train.updates_per_step).limit_denominator(10**6)
-            self.schedule = Schedule(copies, config.train.warmup, config.train.update_every, ratio)
+        self.schedule = _make_schedule(config, self.agent)
         self.iteration = Iteration(
-            self.task, self.agent, buffer, copies, config.replay.batch_size, config.agent.numbers(), shards
+            self.task,
+            self.agent,
+            make_store(config, self.task, self.agent),
+            config.env.count,
+            config.agent.numbers(),
+            config.train.data_parallel,
         )
         self.iterations = self.schedule.iterations_for(config.train.steps)
         self.updates = self.schedule.updates_by(self.iterations)
-        self.replay_bytes = byte_size(jax.eval_shape(buffer.init).rows)
-        with _as_own_mistake(config):
-            self._check_limits()
-            if _own_code(config):
-                check_metric_names(self.iteration.metric_names)  # this traces the update
+        self._check_counters()
+        self.memory = MemoryEstimate(config, self.iteration)
+        with _as_user_mistake(config):
+            self.memory.check()  # this traces the update
+            check_metric_names(self.iteration.metric_names)
         with as_config_error():
             try_one_step(self.env)
 
     @property
     def run_bytes(self) -> int:
         """What one run's state takes."""
-        return self.replay_bytes + byte_size(self.iteration.agent_shapes)
+        return self.memory.replay_bytes + byte_size(self.iteration.agent_shapes)
 
-    def make_driver(self, members: Sequence[RunSpec]) -> Driver:
+    def make_driver(self, runs: Sequence[RunSpec]) -> Driver:
         if isinstance(self.env, PackedJaxEnv):
-            return ScanDriver(self.iteration, self.schedule, members, self.env)
+            return ScanDriver(self.iteration, self.schedule, runs, self.env)
         env = self.config.env
-        pool = make_pool(env, self.config.needs_env_state, len(members) * env.count)
-        episodes = Episodes(pool, self.task, [member.seed for member in members], env.count)
+        pool = make_pool(env, self.config.needs_env_state, len(runs) * env.count)
+        episodes = Episodes(pool, self.task, [run.seed for run in runs], env.count)
         try:
-            return HostDriver(self.iteration, self.schedule, members, episodes)
+            return HostDriver(self.iteration, self.schedule, runs, episodes)
         except BaseException:
             pool.close()  # workers ignore SIGTERM, so Python would wait for them at exit
             raise
 
-    def _check_limits(self) -> None:
-        config, schedule = self.config, self.schedule
+    def _check_counters(self) -> None:
+        schedule = self.schedule
         if max(self.iterations, self.updates) > _COUNTER_LIMIT:
             raise ConfigError(
                 f"`train.steps` asks for {self.iterations:,} steps of each env copy and {self.updates:,} "
@@ -146,11 +153,3 @@ class Plan:
             )
         if (schedule.copies + schedule.every) * schedule.ratio > _BURST_LIMIT:
             raise ConfigError(f"`train.updates_per_step` asks for more than {_BURST_LIMIT:,} updates at once")
-        for needed in (lambda: self.replay_bytes, lambda: self.run_bytes):  # the second traces the networks
-            if needed() * config.seeds > memory_limit():
-                key = "agent.rollout_length" if config.on_policy else "replay.capacity"
-                raise ConfigError(
-                    f"{config.seeds} run(s) need {in_units(needed() * config.seeds)}, of which replay takes "
-                    f"{in_units(self.replay_bytes * config.seeds)}, but there is {in_units(memory_limit())}. "
-                    f"Lower `{key}`, `seeds` or `network.hidden`."
-                )

@@ -1,30 +1,27 @@
-"""A trained policy, and the file that holds it."""
+"""A trained policy, as a user's program calls it."""
 
-import contextlib
-import json
 import os
 from collections.abc import Callable
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
-import safetensors
-import safetensors.numpy
 
 from fnrl.agents.base import Agent
 from fnrl.agents.build import build_agent, parse_settings
-from fnrl.config.schema import Config
-from fnrl.core.trees import from_named_leaves, named_leaves
+from fnrl.agents.config import AgentSettings
 from fnrl.core.types import Key, Tree, float_dtype
-from fnrl.errors import ConfigError, check_format
-from fnrl.settings.user_code import reference_name, resolve
-from fnrl.spaces.tasks import Solo, Task, describe_task, restore_task
-from fnrl.storage.files import write_atomically
-from fnrl.storage.folder import read_summary
-
-FORMAT_VERSION = 1
-_TRAINING_CODE = ("optimizer", "actor_loss", "critic_loss", "critic")
+from fnrl.errors import ConfigError
+from fnrl.spaces.tasks import Solo, Task, restore_task
+from fnrl.storage import migrate
+from fnrl.storage.policy_file import (
+    ACTING_CODE,
+    acting_settings,
+    find_policy,
+    read_policy_file,
+    require_trust,
+)
 
 
 class Policy:
@@ -36,7 +33,9 @@ class Policy:
 
     def __init__(self, task: Task, agent: Agent, params: Tree, act: Callable[..., Any] | None = None) -> None:
         self.params = jax.device_put(params)
-        self._task, self._agent, self._act = task, agent, act or jax.jit(agent.act)
+        self._task = task
+        self._agent = agent
+        self._act = act or jax.jit(agent.act)
 
     def initial_carry(self, batch_size: int | None = None) -> Tree:
         """The carry at an episode's start. It is empty for a feed-forward policy."""
@@ -76,85 +75,9 @@ def _without_noise(carry: Tree) -> Tree:
     return {name: part for name, part in kept.items() if jax.tree.leaves(part)}
 
 
-def policy_path(folder: Path, seed: int, best: bool = False) -> Path:
-    return folder / "policies" / f"{'best' if best else 'final'}-seed{seed}.safetensors"
-
-
-def save_policy(path: Path, config: Config, task: Task, params: Tree, step: int, score: float | None) -> None:
-    stored = config.stored()
-    description = {
-        "format_version": FORMAT_VERSION,
-        "agent": stored["agent"],
-        "network": stored.get("network", {}),
-        "spaces": describe_task(task),
-        "step": step,
-        "return": score,
-    }
-    arrays = {name: np.array(leaf, order="C") for name, leaf in named_leaves(params).items()}
-    path.parent.mkdir(exist_ok=True)
-    write_atomically(path, safetensors.numpy.save(arrays, {"fnrl": json.dumps(description)}))
-
-
-def read_policy_file(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            description = json.loads(file.metadata()["fnrl"])
-            check_format(description.get("format_version"), FORMAT_VERSION, str(path))
-            return description, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (safetensors.SafetensorError, OSError, KeyError, TypeError, json.JSONDecodeError) as error:
-        raise ConfigError(f"{path} is not a readable policy file: {error}") from None
-
-
-def saved_seeds(folder: Path, best: bool = False) -> list[int]:
-    pattern = policy_path(folder, 0, best).name.replace("0", "*")
-    numbers = (path.stem.rpartition("seed")[2] for path in (folder / "policies").glob(pattern))
-    return sorted(int(number) for number in numbers if number.isdigit())
-
-
-def failed_seeds(folder: Path) -> list[int]:
-    runs = read_summary(folder)["runs"] if (folder / "summary.json").exists() else []
-    return [run["seed"] for run in runs if run["failed"]]
-
-
-def find_policy(folder: str | os.PathLike[str], seed: int | None, best: bool) -> tuple[int, Path]:
-    folder = Path(folder).expanduser()
-    seeds = saved_seeds(folder, best)
-    if not seeds:
-        reason = (
-            "is not a run folder"
-            if not (folder / "summary.json").exists()
-            else "has saved no such policy yet"
-        )
-        raise ConfigError(f"{folder} {reason}")
-    if seed is not None and seed not in seeds:
-        raise ConfigError(f"{folder} has no policy for seed {seed}, only for {', '.join(map(str, seeds))}")
-    if seed is None:
-        failed = failed_seeds(folder)
-        seed = next((each for each in seeds if each not in failed), seeds[0])
-    return seed, policy_path(folder, seed, best)
-
-
-def check_loadable(config: Config) -> None:
-    """A policy file can only name the code that its policy needs, so the name has to lead back to it."""
-    for key, code in (
-        ("agent.factory", getattr(config.agent, "factory", None)),
-        ("network.actor", config.network.actor),
-    ):
-        with contextlib.suppress(ConfigError):
-            if not callable(code) or resolve(reference_name(code), key) is code:
-                continue
-        raise ConfigError(
-            f"`{key}` should be defined at the top level of a module, so that a policy can name it"
-        )
-
-
-def acting_settings(description: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A policy file's `agent` and `network` sections, without the code that only training needs."""
-    agent, network = (
-        {key: value for key, value in description[section].items() if key not in _TRAINING_CODE}
-        for section in ("agent", "network")
-    )
-    return agent, network
+def initial_policy(agent: Agent, config: AgentSettings) -> Tree:
+    """An untrained policy's state, which shows what arrays a file has to hold."""
+    return agent.policy_state(agent.init(jax.random.key(0), **config.numbers()))
 
 
 def load_policy(
@@ -167,15 +90,12 @@ def load_policy(
     """
     path = find_policy(folder, seed, best)[1]
     description, arrays = read_policy_file(path)
-    task, settings = restore_task(description["spaces"]), acting_settings(description)
-    if (code := settings[0].get("factory") or settings[1].get("actor")) and not trust:
-        raise ConfigError(
-            f"{path} needs `{code}`, and importing it runs code. If you trust it, pass trust=True or --trust."
-        )
-    config, network = parse_settings(*settings)
+    require_trust(path, description, ACTING_CODE, trust)
+    task = restore_task(description["spaces"])
+    config, network = parse_settings(*acting_settings(description))
     agent = build_agent(task, config, network)
-    template = jax.eval_shape(lambda: agent.policy_state(agent.init(jax.random.key(0), **config.numbers())))
-    return Policy(task, agent, from_named_leaves(template, arrays, str(path)))
+    initial = partial(initial_policy, agent, config)
+    return Policy(task, agent, migrate.agent_state(jax.eval_shape(initial), arrays, initial, str(path)))
 
 
 def check_same_spaces(trained: Task, offered: Task) -> None:

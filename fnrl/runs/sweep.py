@@ -12,10 +12,11 @@ from fnrl.config.schema import Config
 from fnrl.config.sources import Source, label, load_config
 from fnrl.errors import ConfigError, Diverged
 from fnrl.runs.api import Result
-from fnrl.runs.plan import Plan, memory_limit
-from fnrl.runs.record import Record
-from fnrl.runs.session import Session
-from fnrl.storage.folder import read_summary
+from fnrl.runs.memory import memory_limit
+from fnrl.runs.plan import Plan
+from fnrl.runs.session import train_folders
+from fnrl.runs.writer import RunWriter
+from fnrl.storage.folder import is_run_folder, read_summary
 from fnrl.training import distributed
 
 log = logging.getLogger("fnrl")
@@ -80,7 +81,7 @@ def sweep(
     if distributed.is_multiprocess():
         raise ConfigError("a sweep runs in one process. Share it out among machines with `shard`.")
     folder = Path(out).expanduser()
-    if (folder / "summary.json").exists():
+    if is_run_folder(folder):
         raise ConfigError(f"{folder} holds a single run. Choose another folder for the sweep.")
     configs = {folder / name: load_config(config, point) for name, point in grid_points(grid).items()}
     programs = {path: _program_of(own) for path, own in configs.items()}
@@ -91,18 +92,20 @@ def sweep(
 
     groups: dict[Any, list[Path]] = {}
     for path in paths:
-        with contextlib.closing(Record(path, configs[path])) as record:
-            if not record.finished:
-                groups.setdefault((programs[path], record.position), []).append(path)
+        with contextlib.closing(RunWriter(path, configs[path])) as writer:
+            if not writer.finished:
+                groups.setdefault((programs[path], writer.position), []).append(path)
     for group in groups.values():
         plan = Plan(configs[group[0]])
         with contextlib.closing(plan.env):
             for batch in _batches(group, configs, plan.run_bytes):
                 log.info("Training %s point(s) in one program, from %s.", len(batch), batch[0].name)
                 with contextlib.ExitStack() as stack:
-                    records = [stack.enter_context(contextlib.closing(Record(p, configs[p]))) for p in batch]
+                    writers = [
+                        stack.enter_context(contextlib.closing(RunWriter(p, configs[p]))) for p in batch
+                    ]
                     try:
-                        Session(plan, records, (), progress).run()
+                        train_folders(plan, writers, (), progress)
                     except Diverged as error:
                         log.warning("%s", error)
     return [Result(path, read_summary(path)) for path in paths]

@@ -1,22 +1,31 @@
-"""Checkpoints: Orbax arrays beside a manifest, in a folder that takes its name only once it is whole."""
+"""Checkpoints: arrays beside a manifest, in a folder that takes its name only once it is whole."""
 
-import glob
 import logging
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors
+import safetensors.numpy
 
 from fnrl.errors import ConfigError, TrainingError, check_format
+from fnrl.storage import migrate
 from fnrl.storage.files import PARTIAL, read_json, sync, to_json
+from fnrl.storage.progress import RunProgress
+from fnrl.storage.replay_files import ROWS, StoredArray, open_rows
 from fnrl.training import distributed
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_STATE = "state.safetensors"
+_REPLAY = "replay"
 log = logging.getLogger("fnrl")
+
+# Writes replay into a folder, and returns the names of its arrays.
+RowSaver = Callable[[Path], list[str]]
 
 
 def _checksum(path: Path) -> int:
@@ -29,17 +38,31 @@ def _checksum(path: Path) -> int:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """Each array has a leading axis of seeds."""
+
     path: Path
-    progress: dict[str, Any]
+    format_version: int
+    progress: RunProgress
+    names: list[str]
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        import orbax.checkpoint as ocp  # slow to import, and a run starts without it
+    def arrays(self, wanted: Callable[[str], bool] = lambda name: True) -> dict[str, np.ndarray]:
+        """Reads only the arrays whose name is `wanted`."""
+        names = [name for name in self.names if wanted(name)]
+        if self.format_version == 1:
+            return migrate.read_first_format(self.path, names, len(self.progress.runs))
+        with safetensors.safe_open(self.path / _STATE, "numpy") as file:
+            return {
+                name: np.asarray(open_rows(self.path / _REPLAY, name))
+                if name.startswith(ROWS)
+                else file.get_tensor(name)
+                for name in names
+            }
 
-        with ocp.PyTreeCheckpointer() as checkpointer:
-            wanted = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in self.progress["arrays"]}
-            arrays = checkpointer.restore(self.path.resolve() / "arrays", restore_args=wanted)
-        runs = len(self.progress["runs"])
-        return {name: a[:runs] if name.startswith("replay.") else a for name, a in arrays.items()}
+    def rows(self) -> Mapping[str, StoredArray]:
+        """Replay's arrays, to be read in slices. Format 1 compressed each as a whole, so it is read whole."""
+        if self.format_version == 1:
+            return self.arrays(lambda name: name.startswith(ROWS))
+        return {name: open_rows(self.path / _REPLAY, name) for name in self.names if name.startswith(ROWS)}
 
 
 class Checkpoints:
@@ -52,16 +75,24 @@ class Checkpoints:
             int(name) for name in names if name.isascii() and name.isdigit() and name == str(int(name))
         )
 
-    def newest(self) -> Checkpoint | None:
-        """The newest whole checkpoint, by its step and never by its file time."""
+    def are_ours(self) -> bool:
+        """Whether fnrl wrote any of them. Other tools name their folders `checkpoints` too."""
+        manifests = (self._manifest(path) for path in self.folder.glob("*"))
+        return any({"format_version", "progress", "files"} <= manifest.keys() for manifest in manifests)
+
+    def newest(self, with_replay: bool = True) -> Checkpoint | None:
+        """The newest whole checkpoint, by its step and never by its file time.
+
+        Without `with_replay`, replay's files are not opened, and so not checked.
+        """
         steps = self.steps()
         for step in reversed(steps):
             path = self.folder / str(step)
             manifest = self._manifest(path)
             if isinstance(manifest.get("format_version"), int):
                 check_format(manifest["format_version"], FORMAT_VERSION, str(path))
-            if not (damage := next(self._damage(path, manifest), None)):
-                return Checkpoint(path, manifest["progress"])
+            if not (damage := next(self._damage(path, manifest, with_replay), None)):
+                return Checkpoint(path, manifest["format_version"], *migrate.checkpoint_contents(manifest))
             log.warning("The checkpoint %s is damaged (%s). Trying the one before it.", path, damage)
         if steps:
             raise ConfigError(
@@ -69,37 +100,38 @@ class Checkpoints:
             )
         return None
 
-    def save(self, step: int, arrays: dict[str, Any], progress: dict[str, Any], keep: int) -> None:
-        """Every process calls it, and writes the shards that it holds. The leader does the rest."""
-        import orbax.checkpoint as ocp
+    def save(
+        self,
+        progress: RunProgress,
+        arrays: Mapping[str, np.ndarray],
+        save_rows: RowSaver | None,
+        copies: Sequence[Path],
+        keep: int,
+    ) -> None:
+        """Every process calls it, and writes the replay that it holds. The leader does the rest.
 
-        arrays = {name: array for name, array in arrays.items() if array.size}  # Orbax refuses empty ones
-        progress = progress | {"arrays": sorted(arrays)}
-        partial, final = self.folder / f"{step}{PARTIAL}", self.folder / str(step)
+        The checkpoint keeps a copy of each file of `copies`. The `keep` newest checkpoints stay.
+        """
+        step = progress.step
+        partial = self.folder / f"{step}{PARTIAL}"
+        final = self.folder / str(step)
         try:
             if distributed.is_leader():
                 self.clear_leftovers()
                 partial.mkdir(parents=True)
+            row_names = save_rows(partial / _REPLAY) if save_rows else []
             distributed.barrier()
-            # Orbax finds its database's parts by globbing, and silently finds none under such a path.
-            one_database = not glob.has_magic(str(partial.resolve()))
-            with ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_ocdbt=one_database)) as checkpointer:
-                checkpointer.save(partial.resolve() / "arrays", arrays)
             if not distributed.is_leader():
                 return
-            for note in partial.glob("arrays/commit_success.txt"):
-                note.write_bytes(b"")  # it holds the absolute path, and folders get shared
-            files = {
-                p.relative_to(partial).as_posix(): _checksum(p) for p in partial.rglob("*") if p.is_file()
-            }
-            manifest = {"format_version": FORMAT_VERSION, "progress": progress, "files": files}
-            manifest["checksum"] = zlib.crc32(to_json(manifest).encode())
-            (partial / "manifest.json").write_text(to_json(manifest, 1))
-            for path in (*partial.rglob("*"), partial):
-                sync(path)
-        except (OSError, ValueError) as error:  # tensorstore reports a full disk as a ValueError
+            arrays = {name: np.asarray(array, order="C") for name, array in arrays.items() if array.size}
+            (partial / _STATE).write_bytes(safetensors.numpy.save(arrays))
+            for path in copies:
+                shutil.copyfile(path, partial / path.name)
+            self._seal(partial, progress, sorted([*arrays, *row_names]))
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
             shutil.rmtree(partial, ignore_errors=True)
-            raise TrainingError(f"cannot save {final}; earlier checkpoints are untouched: {error}") from error
+            cause = str(error).partition(" [source locations=")[0]
+            raise TrainingError(f"cannot save {final}; earlier checkpoints are untouched: {cause}") from error
         self._remove(step)
         partial.rename(final)
         sync(self.folder)
@@ -109,10 +141,9 @@ class Checkpoints:
     def finish_interrupted_save(self) -> None:
         """A save that was whole, but killed before it took its name, may have replaced an older one."""
         for partial in self.folder.glob(f"*[0-9]{PARTIAL}"):
-            if not partial.with_suffix("").exists() and not any(
-                self._damage(partial, self._manifest(partial))
-            ):
-                partial.rename(partial.with_suffix(""))
+            final = partial.with_suffix("")
+            if not final.exists() and not any(self._damage(partial, self._manifest(partial), True)):
+                partial.rename(final)
 
     def remove_after(self, step: int) -> None:
         for later in self.steps():
@@ -128,6 +159,21 @@ class Checkpoints:
             shutil.rmtree((self.folder / str(step)).rename(self.folder / f"{step}.old{PARTIAL}"))
 
     @staticmethod
+    def _seal(folder: Path, progress: RunProgress, names: list[str]) -> None:
+        """Write the manifest, and put every file on disk."""
+        files = [path for path in folder.rglob("*") if path.is_file()]
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "progress": progress.model_dump(by_alias=True),
+            "arrays": names,
+            "files": {path.relative_to(folder).as_posix(): _checksum(path) for path in files},
+        }
+        manifest["checksum"] = zlib.crc32(to_json(manifest).encode())
+        (folder / "manifest.json").write_text(to_json(manifest, 1))
+        for path in (*folder.rglob("*"), folder):
+            sync(path)
+
+    @staticmethod
     def _manifest(path: Path) -> dict[str, Any]:
         try:
             return read_json(path / "manifest.json")
@@ -135,10 +181,13 @@ class Checkpoints:
             return {}
 
     @staticmethod
-    def _damage(path: Path, manifest: dict[str, Any]) -> Iterator[str]:
+    def _damage(path: Path, manifest: dict[str, Any], with_replay: bool) -> Iterator[str]:
         content = {key: value for key, value in manifest.items() if key != "checksum"}
         if manifest.get("checksum") != zlib.crc32(to_json(content).encode()):
             yield "its manifest is unreadable"
+            return
         for name, checksum in manifest["files"].items():
+            if not with_replay and name.startswith(f"{_REPLAY}/"):
+                continue
             if not (path / name).is_file() or _checksum(path / name) != checksum:
                 yield f"{name} is missing or has changed"

@@ -1,23 +1,46 @@
 """Writes that leave either the old file or the whole new one, whenever the process dies."""
 
+import contextlib
+import errno
 import json
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fnrl.errors import ConfigError
+from fnrl.errors import ConfigError, TrainingError
 
 PARTIAL = ".partial"
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 def sync(path: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    """Put a file or a folder on disk. Many network and FUSE file systems cannot sync a folder, and need not."""
+    if os.name != "posix":
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        unsupported = error.errno in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS)
+        refused = path.is_dir() and error.errno in (errno.EBADF, errno.EACCES, errno.EPERM)
+        if not (unsupported or refused):
+            raise
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """A run that cannot write has failed, and the message says how to go on."""
+    try:
+        yield
+    except OSError as error:
+        raise TrainingError(
+            f"cannot write to {folder}: {error}. Once that is mended, the same command goes on from the "
+            "newest checkpoint."
+        ) from error
 
 
 def write_atomically(path: Path, data: bytes) -> None:

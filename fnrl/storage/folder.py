@@ -1,9 +1,12 @@
 """A run's folder: who may write to it, its config and its summary."""
 
+import errno
 import functools
 import importlib.metadata
 import platform
+import shlex
 import subprocess
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +15,56 @@ import filelock
 from fnrl.config.schema import Config
 from fnrl.config.sources import load_config
 from fnrl.config.yaml_text import dump_yaml
-from fnrl.errors import ConfigError, check_format
+from fnrl.errors import ConfigError, TrainingError, check_format
 from fnrl.storage.checkpoints import Checkpoints
-from fnrl.storage.files import PARTIAL, read_json, to_json, write_atomically
+from fnrl.storage.files import DISK_FULL, PARTIAL, read_json, to_json, write_atomically
 from fnrl.training import distributed
 
-FORMAT, FORMAT_VERSION = "fnrl-run", 1
+FORMAT = "fnrl-run"
+FORMAT_VERSION = 1
 _LOCK = ".lock"
+_MARKER = ".lock-marker"  # in its place, on a file system that has no locks
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP)
+# A folder with only these counts as empty: a start that was cut short left them, or the system, or a tool.
+_LITTER = (
+    *(_LOCK, _MARKER, f"summary.json{PARTIAL}"),
+    *(".DS_Store", "._*", "Thumbs.db", "desktop.ini", ".directory", "lost+found", ".nfs*"),
+    *(".gitkeep", ".gitignore", ".ipynb_checkpoints"),
+)
+
+
+class LostSummary(ConfigError):
+    """A run folder whose summary.json is missing or damaged."""
+
+
+def how_to_rebuild(folder: Path) -> str:
+    return f"`fnrl train {shlex.quote(str(folder))}` rebuilds it."
+
+
+def _own_summary(folder: Path) -> dict[str, Any] | None:
+    try:
+        summary = read_json(folder / "summary.json")
+    except ConfigError:
+        return None
+    return summary if summary.get("format") == FORMAT else None
+
+
+def is_run_folder(folder: Path) -> bool:
+    """Its summary says so. If that is lost, a checkpoint does, or the config and log of a run too young for one."""
+    if _own_summary(folder) or Checkpoints(folder).are_ours():
+        return True
+    config = folder / "config.yaml"
+    started = config.is_file() and (folder / "metrics.jsonl").is_file()
+    return started and config.read_bytes().startswith(b"format_version:")
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
-    summary = read_json(folder / "summary.json") if (folder / "summary.json").is_file() else {}
-    if summary.get("format") != FORMAT:
-        raise ConfigError(f"{folder} is not a run folder")
-    check_format(summary.get("format_version"), FORMAT_VERSION, str(folder))
-    return summary
+    if summary := _own_summary(folder):
+        check_format(summary.get("format_version"), FORMAT_VERSION, str(folder))
+        return summary
+    if is_run_folder(folder):
+        raise LostSummary(f"{folder / 'summary.json'} is missing or damaged. {how_to_rebuild(folder)}")
+    raise ConfigError(f"{folder} is not a run folder")
 
 
 @functools.cache
@@ -52,18 +90,25 @@ class RunFolder:
     """The leader holds the folder's lock until closed. The system frees it if the process is killed."""
 
     def __init__(self, path: Path, config: Config) -> None:
-        self.path, self.config, self.checkpoints = path, config, Checkpoints(path)
-        self._commit, self._lock = _git_commit(), filelock.FileLock(path / _LOCK)
+        self.path = path
+        self.config = config
+        self.checkpoints = Checkpoints(path)
+        self._commit = _git_commit()
+        self._lock: filelock.BaseFileLock = filelock.FileLock(path / _LOCK)
         if not distributed.is_leader():
             return
         try:
             self._refuse_foreign()
             path.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire(timeout=0)
+            self._take_lock()
         except filelock.Timeout:
-            raise ConfigError(f"another run is writing to {path}") from None
+            raise ConfigError(
+                f"another run is writing to {path}. If none is, delete {self._lock.lock_file}, which a killed "
+                "run leaves behind on a file system without locks."
+            ) from None
         except OSError as error:
-            raise ConfigError(f"cannot write to {path}: {error.strerror}") from None
+            kind = TrainingError if error.errno in DISK_FULL else ConfigError
+            raise kind(f"cannot write to {path}: {error.strerror}") from None
 
     def check_same_run(self) -> None:
         if not self.checkpoints.steps() and not any(
@@ -89,14 +134,27 @@ class RunFolder:
     def close(self) -> None:
         self._lock.release()
 
+    def _take_lock(self) -> None:
+        try:
+            self._lock.acquire(timeout=0)
+        except (OSError, NotImplementedError) as error:  # an older filelock raises the second for ENOSYS
+            if isinstance(error, OSError) and error.errno not in _NO_LOCKS:
+                raise
+            self._lock = filelock.SoftFileLock(self.path / _MARKER)
+            self._lock.acquire(timeout=0)
+
     def _refuse_foreign(self) -> None:
         if not self.path.exists():
             return
         if not self.path.is_dir():
             raise ConfigError(f"{self.path} is a file. Choose a folder for the run.")
-        if {entry.name for entry in self.path.iterdir()} <= {_LOCK, f"summary.json{PARTIAL}"}:
+        if all(any(fnmatch(entry.name, litter) for litter in _LITTER) for entry in self.path.iterdir()):
             return
         try:
             read_summary(self.path)
+        except LostSummary:
+            return
         except ConfigError as error:
-            raise ConfigError(f"{error}. It is not empty, so fnrl will not write to it.") from None
+            raise ConfigError(
+                f"{str(error).rstrip('.')}. It is not empty, so fnrl will not write to it."
+            ) from None

@@ -1,73 +1,112 @@
 """metrics.jsonl, and its copy for TensorBoard."""
 
-import os
-from collections.abc import Sequence
+import json
+import logging
+import shutil
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 from fnrl.errors import ConfigError
-from fnrl.storage.files import to_json
+from fnrl.storage.files import PARTIAL, sync, to_json
+from fnrl.storage.tensorboard_log import TensorBoardLog
 from fnrl.training.iteration import MetricSums
 
+log = logging.getLogger("fnrl")
 Row = dict[str, Any]
-_OWN_KEYS = ("step", "seed", "updates", "seconds", "steps_per_second", "episodes")
+_TRAINER_KEYS = ("step", "seed", "updates", "seconds", "steps_per_second", "episodes")
 
 
 def check_metric_names(names: Sequence[str]) -> None:
     for name in names:
-        if name in _OWN_KEYS or name.startswith(("episode_", "eval_")):
+        if name in _TRAINER_KEYS or name.startswith(("episode_", "eval_")):
             raise ConfigError(f"the agent's update returns a metric named `{name}`, which the trainer logs")
 
 
-def summarize(tally: MetricSums, metric_names: Sequence[str], agents: Sequence[str]) -> Row:
-    """One run's means since its last row."""
+def summarize(
+    tally: MetricSums, metric_names: Sequence[str], agents: Sequence[str], incomplete: Collection[str] = ()
+) -> Row:
+    """One run's means since its last row. The `incomplete` metrics are left out."""
     row: Row = {}
     count, length, *returns = tally.episodes.tolist()
     if count:
         row |= {"episodes": round(count), "episode_length": length / count}
         row["episode_return"] = sum(returns) / len(returns) / count
-        row |= {f"episode_return/{name}": own / count for name, own in zip(agents, returns, strict=False)}
+        row |= {f"episode_return/{name}": total / count for name, total in zip(agents, returns, strict=False)}
     sums = dict(zip(metric_names, tally.metrics.tolist(), strict=True))
     actor_steps = sums.pop("actor_updated", int(tally.updates))
     for name, total in sums.items():
-        if steps := actor_steps if name.startswith("actor_") else int(tally.updates):
+        steps = actor_steps if name.startswith("actor_") else int(tally.updates)
+        if steps and name not in incomplete:
             row[name] = total / steps
     return row
 
 
-class MetricsLog:
-    """Starts at `length` bytes and `step`, dropping the rows that came after the checkpoint."""
+def _step_of(line: str) -> int | None:
+    """`None` if the line is no whole row."""
+    try:
+        return int(json.loads(line)["step"])
+    except (ValueError, KeyError, TypeError):
+        return None
 
-    def __init__(self, folder: Path, tensorboard: bool, length: int, step: int) -> None:
-        self._folder, self._tensorboard, self._first_step = folder, tensorboard, step
-        self._writers: dict[int, Any] = {}
-        self._file = (folder / "metrics.jsonl").open("ab", buffering=0)
-        self._file.truncate(min(length, self._file.seek(0, os.SEEK_END)))
+
+def _rewind(path: Path, last_step: int, most_rows: int | None) -> int:
+    """Keep the whole rows that a checkpoint had seen, and return their count.
+
+    It goes by rows and not by bytes, because an editor or a copy may have changed the line ends.
+    """
+    partial = path.with_name(path.name + PARTIAL)
+    kept = 0
+    unreadable = 0
+    try:
+        with (
+            path.open(encoding="utf-8-sig", errors="replace") as lines,
+            partial.open("w", encoding="utf-8", newline="\n") as rewound,
+        ):
+            for line in filter(str.strip, lines):
+                step = _step_of(line)
+                if kept == most_rows or (step is not None and step > last_step):
+                    break
+                if step is None:
+                    unreadable += 1
+                else:
+                    rewound.write(line.strip() + "\n")
+                    kept += 1
+        if unreadable:
+            original = shutil.copyfile(path, path.with_name(path.name + ".damaged"))
+            log.warning(
+                "Dropped %s line(s) of %s that are not whole rows. The file as it was is %s.",
+                *(unreadable, path, original),
+            )
+        sync(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    return kept
+
+
+class MetricsLog:
+    """Goes on after the row of `step`, and after at most `rows` rows. Between writes it holds nothing open."""
+
+    def __init__(self, folder: Path, tensorboard: bool, step: int, rows: int | None) -> None:
+        self._path = folder / "metrics.jsonl"
+        self._tensorboard = TensorBoardLog(folder / "tensorboard", step) if tensorboard else None
+        self._path.touch()
+        self._rows = _rewind(self._path, step, rows)
 
     def write(self, row: Row) -> None:
-        self._file.write(to_json(row).encode())
-        if self._tensorboard:
-            writer = self._writer(row["seed"])
-            for name, value in row.items():
-                if name not in ("step", "seed") and isinstance(value, int | float):
-                    writer.add_scalar(name, value, row["step"])
+        with self._path.open("ab") as file:
+            file.write(to_json(row).encode())
+        self._rows += 1
+        if self._tensorboard is not None:
+            scalars = {
+                name: value
+                for name, value in row.items()
+                if name not in ("step", "seed") and isinstance(value, int | float)
+            }
+            self._tensorboard.write(row["seed"], row["step"], scalars)
 
     def settle(self) -> int:
-        """Put all rows on disk, and return the file's length."""
-        for writer in self._writers.values():
-            writer.flush()
-        os.fsync(self._file.fileno())
-        return self._file.seek(0, os.SEEK_END)
-
-    def close(self) -> None:
-        self._file.close()
-        for writer in self._writers.values():
-            writer.close()
-
-    def _writer(self, seed: int) -> Any:
-        if seed not in self._writers:
-            from tensorboardX import SummaryWriter  # slow to import, and a run starts without it
-
-            folder = (self._folder / "tensorboard" / f"seed{seed}").resolve()
-            self._writers[seed] = SummaryWriter(str(folder), purge_step=self._first_step + 1, flush_secs=10)
-        return self._writers[seed]
+        """Put all rows on disk, and return their count."""
+        sync(self._path)
+        return self._rows

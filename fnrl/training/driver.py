@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from fnrl.core.types import Tree, float_dtype
-from fnrl.training.iteration import Iteration, RunState
+from fnrl.core.types import Array, Tree, float_dtype
+from fnrl.training.iteration import Iteration, RunState, seed_words
 from fnrl.training.placement import Placement
 from fnrl.training.schedule import Schedule
 from fnrl.tuning.compiling import Program
@@ -28,10 +29,17 @@ class Driver(ABC):
     start_program: Program
     programs: list[Program]
 
-    def __init__(self, iteration: Iteration, schedule: Schedule, members: Sequence[RunSpec]) -> None:
-        self.iteration, self.schedule, self.members = iteration, schedule, members
-        self.placement = Placement(len(members), iteration.shards)
+    def __init__(self, iteration: Iteration, schedule: Schedule, runs: Sequence[RunSpec]) -> None:
+        self.iteration = iteration
+        self.schedule = schedule
+        self.runs = runs
+        self.placement = Placement(len(runs), iteration.shards)
         self.done = 0  # iterations
+        self._packed: Tree = None  # the state on the devices, as `_pack` lays it out
+        self._shardings: Tree = self.placement.by_run  # of `_packed`
+        self._read_rows = jax.jit(
+            self._rows_of, static_argnums=2, out_shardings=self.placement.of_rows(iteration.store.time_axis)
+        )
 
     @abstractmethod
     def compile(self, fresh: bool, deterministic: bool = False) -> None:
@@ -52,19 +60,41 @@ class Driver(ABC):
         """Like `peek`, but a copy that stays valid."""
         return jax.tree.map(np.array, self.peek(part))
 
-    def to_save(self) -> RunState:
-        """Like `peek` of the whole state, but replay that spans several processes stays on its devices."""
-        return self.peek(lambda state: state)
-
     @abstractmethod
     def write(self, state: RunState) -> None:
         """Replace the state by NumPy arrays. A field that is `None` stays as it is."""
 
+    def resume(self, state: RunState) -> None:
+        """In place of `start`. `state` has no `replay.rows`: they begin empty, for `rows_writer` to fill."""
+
+        def with_empty_rows(state: RunState) -> Tree:
+            rows = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), self.shapes.replay.rows)
+            return self._pack(state._replace(replay=state.replay._replace(rows=rows)))
+
+        self._packed = jax.jit(with_empty_rows, out_shardings=self._shardings)(self.placement.put(state))
+        self.write(only(action=state.action))
+
+    def read_rows(self, start: int, length: int) -> dict[str, Array]:
+        """The store's `to_arrays` for every slot, still on the devices."""
+        return self._read_rows(self._packed, np.int32(start), length)
+
+    def rows_writer(self) -> Callable[[int, dict[str, Array]], None]:
+        """The inverse of `read_rows`, as a function of `start` and the arrays. It writes in place."""
+
+        def write(state: RunState, arrays: dict[str, Array], start: Array) -> RunState:
+            return state._replace(replay=self.iteration.store.from_arrays(state.replay, start, arrays))
+
+        change = self._in_place(write)
+        return lambda start, arrays: change(arrays, np.int32(start))
+
     def restart(self, copies: np.ndarray, observation: Tree) -> None:
         """The `copies` (`[runs, copies]` flags) begin an episode at `observation`, and choose again."""
-        restart = self.placement.over_runs(lambda own, random: self.iteration.restart(*own, random=random))
-        own = (self._on_devices(), *self.placement.put((copies, observation)))
-        self._adopt(jax.jit(restart)(own, self.schedule.is_random(self.done)))
+
+        def restart(state: RunState, starts: Tree, random: Array) -> RunState:
+            return self.iteration.restart(state, *starts, random=random)
+
+        self._in_place(restart)(self.placement.put((copies, observation)), self.schedule.is_random(self.done))
+        self.write(only(action=self.read(lambda state: state.action)))  # a host driver keeps a copy
 
     def env_record(self, runs: slice) -> dict[str, np.ndarray]:
         """What restores the envs of `runs`, beyond the state."""
@@ -77,18 +107,39 @@ class Driver(ABC):
     def close(self) -> None:  # noqa: B027
         pass
 
-    def _on_devices(self) -> RunState:
-        return self.placement.put(self.peek(lambda state: state))
+    def _pack(self, state: RunState) -> Tree:
+        return state
 
-    def _adopt(self, state: RunState) -> None:
-        self.write(jax.tree.map(np.array, self.placement.view(state)))
+    def _unpack(self, packed: Tree) -> RunState:
+        return packed
 
-    def _identities(self) -> tuple[np.ndarray, dict[str, Any]]:
-        seeds = np.array([divmod(member.seed, 2**32) for member in self.members], np.uint32)
-        numbers = jax.tree.map(
-            lambda *each: np.array(each, float_dtype()), *(dict(m.numbers) for m in self.members)
-        )
-        return self.placement.pad((seeds, numbers))
+    def _rows_of(self, packed: Tree, start: Array, length: int) -> dict[str, Array]:
+        def read(state: RunState, start: Array) -> dict[str, Array]:
+            return self.iteration.store.to_arrays(state.replay, start, length)
+
+        return self.placement.over_runs(read)(self._unpack(packed), start)
+
+    def _in_place(self, change: Callable[[RunState, Tree, Array], RunState]) -> Callable[[Tree, Tree], None]:
+        """Applies `change(state, per_run, shared)` to each run. The state is donated, so replay is not copied."""
+        each_run = self.placement.over_runs(lambda pair, shared: change(*pair, shared))
+
+        def changed(packed: Tree, per_run: Tree, shared: Array) -> Tree:
+            return self._pack(each_run((self._unpack(packed), per_run), shared))
+
+        program = jax.jit(changed, donate_argnums=0, out_shardings=self._shardings)
+
+        def apply(per_run: Tree, shared: Tree) -> None:
+            self._packed = jax.block_until_ready(program(self._packed, per_run, shared))
+
+        return apply
+
+    def _identities(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        seeds = seed_words([run.seed for run in self.runs])
+        return self.placement.pad((seeds, stacked_numbers(self.runs)))
+
+
+def stacked_numbers(runs: Sequence[RunSpec]) -> dict[str, np.ndarray]:
+    return {name: np.array([run.numbers[name] for run in runs], float_dtype()) for name in runs[0].numbers}
 
 
 def only(**fields: Tree) -> RunState:

@@ -208,6 +208,12 @@ class HostDriver(Driver):
     def close(self) -> None:
         self.episodes.pool.close()
 
+    def _pack(self, state: RunState) -> Tree:
+        return self._packer.pack(state)
+
+    def _unpack(self, packed: Tree) -> RunState:
+        return self._packer.unpack(packed)
+
     def _call(self, phase: _Phase, argument: Tree) -> Tree:
         changing = [self._packed.pop(name) for name in phase.writes]
         changed, action = phase.call(changing, self._packed, argument)

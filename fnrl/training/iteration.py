@@ -4,24 +4,28 @@ Choosing comes before learning so that a host env can step while the update runs
 action is therefore chosen by parameters that are one iteration old.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from fnrl.agents.base import Agent
 from fnrl.core.trees import all_finite, select, widen, zero_where
 from fnrl.core.types import Array, Hyper, Key, Metrics, Transition, Tree, float_dtype
 from fnrl.envs.base import Outcome
-from fnrl.replay.ring import ReplayBuffer, RingState
-from fnrl.replay.rollout import Rollout
+from fnrl.errors import ConfigError
+from fnrl.replay.store import Sample, Store
 from fnrl.spaces.tasks import Task
 
-INIT, ACT, SAMPLE, UPDATE, ENV, FIRST_RESET = range(6)
+# What random numbers are for. A new purpose goes last: an older checkpoint then gains its key on loading.
+PURPOSES = 6
+INIT, ACT, SAMPLE, UPDATE, ENV, FIRST_RESET = range(PURPOSES)
 FAULTS = (None, "the env's observation", "the env's reward", "the update's losses or gradients", "the action")
+_OBSERVATION, _REWARD, _UPDATE, _ACTION = range(1, len(FAULTS))
 
 
 class MetricSums(NamedTuple):
@@ -39,8 +43,8 @@ class RunState(NamedTuple):
     `fault` is the iteration and the index in `FAULTS` of the first value that was not finite.
     """
 
-    agent: Any
-    replay: RingState
+    agent: Tree
+    replay: Tree
     env: Tree
     observation: Tree
     action: Tree
@@ -57,9 +61,14 @@ def _wrap(data: Array) -> Key:
     return jax.random.wrap_key_data(data, impl="threefry2x32")
 
 
+def seed_words(seeds: Sequence[int]) -> np.ndarray:
+    """Each seed as two 32-bit words."""
+    return np.array([divmod(seed, 2**32) for seed in seeds], np.uint32)
+
+
 def purpose_keys(seed: Array) -> Array:
-    """`seed` is two 32-bit words."""
-    return jax.random.key_data(jax.random.split(_wrap(seed), FIRST_RESET + 1))
+    """`seed` is a row of `seed_words`."""
+    return jax.random.key_data(jax.random.split(_wrap(seed), PURPOSES))
 
 
 def key_for(keys: Array, purpose: int, counter: Array | None = None) -> Key:
@@ -70,25 +79,39 @@ def key_for(keys: Array, purpose: int, counter: Array | None = None) -> Key:
 class Iteration:
     task: Task
     agent: Agent
-    buffer: ReplayBuffer | Rollout
+    store: Store
     copies: int
-    batch_size: int
     numbers: Mapping[str, float]  # of any one run: only their names matter here
     shards: int = 1
 
     def start(self, keys: Array, numbers: Hyper, env: Tree, observation: Tree, random: bool) -> RunState:
-        agent, zero = self.agent.init(key_for(keys, INIT), **numbers), jnp.zeros((), jnp.int32)
+        zero = jnp.zeros((), jnp.int32)
         episode = jnp.zeros((self.copies, 2 + len(self.task.names or [0])), float_dtype())
-        tally = MetricSums(episode[0], jnp.zeros(len(self.metric_names), float_dtype()), zero)
-        carry, fault = self.agent.initial_carry(self.copies), jnp.zeros(2, jnp.int32)
         state = RunState(
-            agent, self.buffer.init(), env, observation, None, carry, episode, tally, keys, zero, zero, fault
+            agent=self.agent.init(key_for(keys, INIT), **numbers),
+            replay=self.store.init(),
+            env=env,
+            observation=observation,
+            action=None,
+            carry=self.agent.initial_carry(self.copies),
+            episode=episode,
+            tally=MetricSums(episode[0], jnp.zeros(len(self.metric_names), float_dtype()), zero),
+            keys=keys,
+            iteration=zero,
+            updates=zero,
+            fault=jnp.zeros(2, jnp.int32),
         )
         return self.choose(state, self._no_reward(), random)
 
+    def step(self, state: RunState, outcome: Outcome, random: Array, count: Array) -> RunState:
+        """`interact` and then `learn`, for a driver that runs both in one program. It acts once."""
+        if not self.on_policy:
+            return self.learn(self.interact(state, outcome, random), count)
+        state = self._run_updates(self.absorb(state, outcome), count)
+        return self.choose(state, _previous_reward(outcome), random)
+
     def interact(self, state: RunState, outcome: Outcome, random: Array) -> RunState:
-        ended = outcome.terminated | outcome.truncated
-        return self.choose(self.absorb(state, outcome), jnp.where(ended, 0, outcome.reward), random)
+        return self.choose(self.absorb(state, outcome), _previous_reward(outcome), random)
 
     def absorb(self, state: RunState, outcome: Outcome) -> RunState:
         row = Transition(
@@ -107,27 +130,18 @@ class Iteration:
         ended = outcome.terminated | outcome.truncated | widen(outcome.over, outcome.reward)
         state = state._replace(
             agent=self.agent.observe(state.agent, state.observation),
-            replay=self.buffer.add(state.replay, row),
+            replay=self.store.add(state.replay, row),
             observation=outcome.observation,
             carry=self.agent.reset_carry(state.carry, ended),
             episode=zero_where(episode, outcome.over),
             tally=state.tally._replace(episodes=state.tally.episodes + finished),
             iteration=state.iteration + 1,
         )
-        state = _watch(state, 1, (outcome.next_observation, outcome.observation))
-        return _watch(state, 2, outcome.reward)
+        state = _watch(state, _OBSERVATION, (outcome.next_observation, outcome.observation))
+        return _watch(state, _REWARD, outcome.reward)
 
     def learn(self, state: RunState, count: Array) -> RunState:
-        def update(number: Array, learning: tuple[Any, Array]) -> tuple[Any, Array]:
-            agent, sums = learning
-            batch = self._sample(state.replay, key_for(state.keys, SAMPLE, number))
-            agent, metrics = self._update(agent, batch, key_for(state.keys, UPDATE, number))
-            return agent, sums + jnp.array([metrics[name] for name in self.metric_names], sums.dtype)
-
-        learning = (state.agent, state.tally.metrics)
-        agent, sums = jax.lax.fori_loop(state.updates, state.updates + count, update, learning)
-        tally = state.tally._replace(metrics=sums, updates=state.tally.updates + count)
-        state = _watch(state._replace(agent=agent, tally=tally, updates=state.updates + count), 3, sums)
+        state = self._run_updates(state, count)
         # The action opens the next rollout, which only the new parameters may collect.
         return self.choose(state, self._no_reward(), False) if self.on_policy else state
 
@@ -136,50 +150,95 @@ class Iteration:
         action, carry = self.agent.act(
             state.agent, state.observation, state.carry, key, reward=reward, random=random
         )
-        return _watch(state._replace(action=action, carry=carry), 4, action)
+        return _watch(state._replace(action=action, carry=carry), _ACTION, action)
 
     def restart(self, state: RunState, lost: Array, observation: Tree, *, random: Array) -> RunState:
         """Start new episodes in the `lost` copies, and leave the others as they are."""
         everyone = jnp.ones((self.copies, *self.task.reward_shape), bool)
         fresh = state._replace(observation=observation, carry=self.agent.reset_carry(state.carry, everyone))
         fresh = self.choose(fresh, self._no_reward(), random)
-        news = {name: getattr(fresh, name) for name in ("observation", "action", "carry")}
+        changes = {name: getattr(fresh, name) for name in ("observation", "action", "carry")}
         return state._replace(
-            replay=self.buffer.end_episodes(state.replay, lost),
+            replay=self.store.end_episodes(state.replay, lost),
             episode=zero_where(state.episode, lost),
-            **select(lost, news, {name: getattr(state, name) for name in news}),
+            **select(lost, changes, {name: getattr(state, name) for name in changes}),
         )
 
     @property
     def on_policy(self) -> bool:
-        return isinstance(self.buffer, Rollout)
+        return self.store.on_policy
 
     @cached_property
-    def agent_shapes(self) -> Any:
+    def agent_shapes(self) -> Tree:
         return jax.eval_shape(self.agent.init, self._key_shape, **self.numbers)
 
     @cached_property
-    def metric_names(self) -> list[str]:
-        batch = jax.eval_shape(lambda key: self._sample(self.buffer.init(), key), self._key_shape)
-        return sorted(self._update.eval_shape(self.agent_shapes, batch, self._key_shape)[1])
+    def sample_shapes(self) -> Sample:
+        return jax.eval_shape(lambda key: self.store.sample(self.store.init(), key), self._key_shape)
 
     @cached_property
-    def _update(self) -> Any:
+    def traced_update(self) -> jax.stages.Traced:
+        return self._update.trace(self.agent_shapes, self.sample_shapes, self._key_shape)
+
+    @cached_property
+    def metric_names(self) -> list[str]:
+        _, metrics, _ = self.traced_update.out_info
+        return sorted(metrics)
+
+    def _run_updates(self, state: RunState, count: Array) -> RunState:
+        # A store that takes no feedback stays out of the loop's carry, where XLA could copy it.
+        weighted = self.sample_shapes.weight is not None
+
+        def update(number: Array, learning: tuple[Tree, Tree, Array]) -> tuple[Tree, Tree, Array]:
+            agent, replay, sums = learning
+            sample = self.store.sample(
+                replay if weighted else state.replay, key_for(state.keys, SAMPLE, number)
+            )
+            agent, metrics, td_error = self._update(agent, sample, key_for(state.keys, UPDATE, number))
+            if weighted:
+                replay = self.store.feedback(replay, sample.index, td_error)
+            return agent, replay, sums + jnp.array([metrics[name] for name in self.metric_names], sums.dtype)
+
+        learning = (state.agent, state.replay if weighted else None, state.tally.metrics)
+        agent, replay, sums = jax.lax.fori_loop(state.updates, state.updates + count, update, learning)
+        state = state._replace(
+            agent=agent,
+            replay=replay if weighted else state.replay,
+            tally=state.tally._replace(metrics=sums, updates=state.tally.updates + count),
+            updates=state.updates + count,
+        )
+        return _watch(state, _UPDATE, sums)
+
+    @cached_property
+    def _update(self) -> jax.stages.Wrapped:
         # Under `jit`, the trace that finds the metrics' names is the one that gets compiled.
-        def update(state: Any, batch: Transition, key: Key) -> tuple[Any, Metrics]:
-            return self.agent.update(state, batch, key)
+        def update(state: Tree, sample: Sample, key: Key) -> tuple[Tree, Metrics, Array | None]:
+            if sample.weight is None:
+                state, metrics = self.agent.update(state, sample.rows, key)
+                return state, metrics, None
+            state, metrics = self.agent.update(state, sample.rows, key, weight=sample.weight)
+            metrics = dict(metrics)
+            td_error = metrics.pop("td_error", None)
+            if td_error is None or td_error.shape != sample.weight.shape:
+                raise ConfigError(
+                    f"given `weight`, the agent's update should return a `td_error` of shape "
+                    f"{sample.weight.shape} among its metrics"
+                )
+            return state, metrics, td_error
 
         return jax.jit(update)
 
     @cached_property
-    def _key_shape(self) -> Any:
+    def _key_shape(self) -> jax.ShapeDtypeStruct:
         return jax.eval_shape(_wrap, jax.ShapeDtypeStruct((2,), jnp.uint32))
-
-    def _sample(self, replay: RingState, key: Key) -> Transition:
-        return self.buffer.sample(replay, key, self.batch_size, self.agent.window)
 
     def _no_reward(self) -> Array:
         return jnp.zeros((self.copies, *self.task.reward_shape), float_dtype())
+
+
+def _previous_reward(outcome: Outcome) -> Array:
+    """What a memory reads beside the next observation: nothing at the start of an episode."""
+    return jnp.where(outcome.terminated | outcome.truncated, 0, outcome.reward)
 
 
 def _watch(state: RunState, source: int, values: Tree) -> RunState:

@@ -1,14 +1,14 @@
 """Where runs live: several vmapped on a device and shared out among devices, or one split over them."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, Sharding
+from jax.tree_util import KeyPath
 
 from fnrl.core.trees import take
-from fnrl.core.types import Tree
+from fnrl.core.types import Array, Tree
 from fnrl.training import distributed
 from fnrl.training.iteration import RunState
 
@@ -18,7 +18,7 @@ _COUNTERS = {".updates", ".iteration", ".agent.updates", ".tally.updates", ".rep
 _BY_COPY = ("env", "observation", "action", "carry", "episode")
 
 
-def _is_counter(path: Any, leaf: Any) -> bool:
+def _is_counter(path: KeyPath, leaf: Array) -> bool:
     """`path` leads through a `RunState`, which may be the first of a tuple."""
     return jax.tree_util.keystr(path).removeprefix("[0]") in _COUNTERS and leaf.ndim == 1
 
@@ -32,49 +32,57 @@ class Placement:
 
     def __init__(self, runs: int, shards: int = 1) -> None:
         devices = jax.devices()
-        self.runs, self.per_device = runs, -(-runs // len(devices))
+        self.runs = runs
+        self.per_device = -(-runs // len(devices))
         if shards > 1:
             used = max(count for count in range(1, len(devices) + 1) if shards % count == 0)
         else:  # no process can sit a program out
             used = len(devices) if distributed.is_multiprocess() else -(-runs // self.per_device)
-        self.devices, self.split = devices[:used], shards > 1 and used > 1
+        self.devices = devices[:used]
+        self.split = shards > 1 and used > 1
         self.slots = 1 if self.split else self.per_device * used
         self.mesh = Mesh(np.array(self.devices), ("devices",), axis_types=(AxisType.Auto,))
-        self.everywhere: Any = self._along()
-        self.by_run: Any = self.everywhere if self.split else self._along("devices")
+        self.everywhere = self._along()
+        self.by_run = self.everywhere if self.split else self._along("devices")
         self._gather = jax.jit(lambda tree: tree, out_shardings=self.everywhere)
 
     def over_runs(self, function: Callable[..., Tree]) -> Callable[..., Tree]:
-        """`function(own, shared)` for each slot of `own`."""
+        """`function(per_run, shared)` for each slot of `per_run`."""
 
-        def on_device(own: Tree, shared: Tree) -> Tree:
+        def on_device(per_run: Tree, shared: Tree) -> Tree:
             if self.per_device == 1:
-                squeezed = jax.tree.map(lambda leaf: leaf.reshape(leaf.shape[1:]), own)
+                squeezed = jax.tree.map(lambda leaf: leaf.reshape(leaf.shape[1:]), per_run)
                 return jax.tree.map(lambda leaf: leaf.reshape(1, *leaf.shape), function(squeezed, shared))
-            axes = jax.tree.map_with_path(lambda path, x: None if _is_counter(path, x) else 0, own)
-            own = jax.tree.map_with_path(lambda path, x: x[0] if _is_counter(path, x) else x, own)
-            return jax.vmap(function, (axes, None))(own, shared)
+            axes = jax.tree.map_with_path(lambda path, x: None if _is_counter(path, x) else 0, per_run)
+            per_run = jax.tree.map_with_path(lambda path, x: x[0] if _is_counter(path, x) else x, per_run)
+            return jax.vmap(function, (axes, None))(per_run, shared)
 
-        def over_mesh(own: Tree, shared: Tree) -> Tree:
+        def over_mesh(per_run: Tree, shared: Tree) -> Tree:
             with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
-                return on_device(own, shared)
+                return on_device(per_run, shared)
 
         if self.slots == self.per_device:
             return over_mesh if self.split else on_device
         specs = (PartitionSpec("devices"), PartitionSpec())
         return jax.shard_map(on_device, mesh=self.mesh, in_specs=specs, out_specs=specs[0], check_vma=False)
 
-    def of_state(self, state: RunState, on_policy: bool) -> RunState:
+    def of_rows(self, time_axis: int) -> Sharding:
+        """The sharding of a store's rows, and of the arrays that they are saved as."""
+        if not self.split:
+            return self.by_run
+        return self._along(None, "devices") if time_axis == 1 else self._along(None, None, "devices")
+
+    def of_state(self, state: RunState, time_axis: int) -> RunState:
         """The sharding of each array of `state`."""
 
-        def fill(tree: Tree, sharding: Any) -> Tree:
+        def fill(tree: Tree, sharding: Sharding) -> Tree:
             return jax.tree.map(lambda _: sharding, tree)
 
         shardings = fill(state, self.by_run)
         if not self.split:
             return shardings
         by_copy = self._along(None, "devices")
-        rows = fill(state.replay.rows, self._along(None, None, "devices") if on_policy else by_copy)
+        rows = fill(state.replay.rows, self.of_rows(time_axis))
         copies = {name: fill(getattr(state, name), by_copy) for name in _BY_COPY}
         return shardings._replace(replay=shardings.replay._replace(rows=rows), **copies)
 
@@ -87,7 +95,7 @@ class Placement:
     def put(self, tree: Tree) -> Tree:
         return jax.tree.map(self.own, self.pad(tree))
 
-    def own(self, array: Any, sharding: Any = None) -> jax.Array:
+    def own(self, array: np.ndarray | Array, sharding: Sharding | None = None) -> jax.Array:
         """On the devices, and safe to donate: on CPU it could otherwise share NumPy's memory."""
         if isinstance(array, jax.Array):
             return array
@@ -101,13 +109,13 @@ class Placement:
         tree = self._gather(tree) if distributed.is_multiprocess() else tree
         return jax.tree.map(lambda leaf: leaf[: self.runs], jax.device_get(tree))
 
-    def shapes(self, tree: Tree, sharding: Any = None) -> Tree:
+    def shapes(self, tree: Tree, sharding: Sharding | None = None) -> Tree:
         sharding = sharding or self.by_run
         return jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), tree
         )
 
-    def _along(self, *axes: str | None) -> Any:
+    def _along(self, *axes: str | None) -> Sharding:
         if len(self.devices) == 1:
             newer = getattr(jax.sharding, "make_single_device_sharding", None)  # it deprecates the class
             return (newer or jax.sharding.SingleDeviceSharding)(self.devices[0])

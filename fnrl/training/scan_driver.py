@@ -18,41 +18,38 @@ _LONGEST_CHUNK = 2048
 
 
 class ScanDriver(Driver):
-    state: RunState
-
     def __init__(
-        self, iteration: Iteration, schedule: Schedule, members: Sequence[RunSpec], env: PackedJaxEnv
+        self, iteration: Iteration, schedule: Schedule, runs: Sequence[RunSpec], env: PackedJaxEnv
     ) -> None:
-        super().__init__(iteration, schedule, members)
+        super().__init__(iteration, schedule, runs)
 
         def start(identity: Tree, _: None) -> RunState:
-            keys = purpose_keys(identity[0])
+            seed, numbers = identity
+            keys = purpose_keys(seed)
             states, observation = env.reset_copies(key_for(keys, FIRST_RESET), iteration.copies)
-            return iteration.start(keys, identity[1], states, observation, schedule.is_random(0))
+            return iteration.start(keys, numbers, states, observation, schedule.is_random(0))
 
-        def chunk(state: RunState, orders: Array) -> RunState:
-            """Row 0 of `orders` holds the length, which is traced so that any length is one program."""
+        def chunk(state: RunState, step_plan: Array) -> RunState:
+            """Row 0 of `step_plan` holds the length, which is traced so that any length is one program."""
 
             def step(row: Array, state: RunState) -> RunState:
                 states, outcome = env.step_copies(
                     key_for(state.keys, ENV, state.iteration), state.env, state.action
                 )
-                state = iteration.interact(state._replace(env=states), outcome, orders[row, 1] > 0)
-                return iteration.learn(state, orders[row, 0])
+                updates, random = step_plan[row]
+                return iteration.step(state._replace(env=states), outcome, random > 0, updates)
 
-            return jax.lax.fori_loop(1, orders[0, 0] + 1, step, state)
+            return jax.lax.fori_loop(1, step_plan[0, 0] + 1, step, state)
 
         placement = self.placement
-        starting, identities = (
-            jax.jit(placement.over_runs(start)),
-            (placement.shapes(self._identities()), None),
-        )
+        starting = jax.jit(placement.over_runs(start))
+        identities = (placement.shapes(self._identities()), None)
         shapes = starting.eval_shape(*identities)
-        self._shardings = placement.of_state(shapes, iteration.on_policy)
+        self._shardings = placement.of_state(shapes, iteration.store.time_axis)
         self.shapes = jax.tree.map(placement.shapes, shapes, self._shardings)
         self.start_program = jax.jit(starting, out_shardings=self._shardings), identities
         running = jax.jit(placement.over_runs(chunk), donate_argnums=0, out_shardings=self._shardings)
-        self.programs = [(running, (self.shapes, placement.shapes(self._orders(0), placement.everywhere)))]
+        self.programs = [(running, (self.shapes, placement.shapes(self._step_plan(0), placement.everywhere)))]
         self._work_per_second = 0.0
 
     def compile(self, fresh: bool, deterministic: bool = False) -> None:
@@ -60,47 +57,34 @@ class ScanDriver(Driver):
         self._start, (self._chunk,) = compile_together(start, self.programs, deterministic)
 
     def start(self) -> None:
-        self.state = self._start(jax.tree.map(self.placement.own, self._identities()), None)
+        self._packed = self._start(jax.tree.map(self.placement.own, self._identities()), None)
 
     def run(self, until: int, seconds: float, interrupted: Callable[[], bool]) -> None:
-        orders = self._orders(min(until - self.done, _LONGEST_CHUNK))
+        step_plan = self._step_plan(min(until - self.done, _LONGEST_CHUNK))
         # A chunk cannot be interrupted, so it is sized by the speed of the one before.
-        work = np.cumsum(orders[1 : orders[0, 0] + 1, 0] + 0.01)
+        work = np.cumsum(step_plan[1 : step_plan[0, 0] + 1, 0] + 0.01)
         (length,) = distributed.all_max(max(int(np.searchsorted(work, self._work_per_second * seconds)), 1))
-        orders[0, 0] = length
+        step_plan[0, 0] = length
         began = time.perf_counter()
-        self.state = self._chunk(self.state, self.placement.own(orders, self.placement.everywhere))
-        self.state.iteration.block_until_ready()
+        self._packed = self._chunk(self._packed, self.placement.own(step_plan, self.placement.everywhere))
+        self._packed.iteration.block_until_ready()
         speed = work[length - 1] / (time.perf_counter() - began)
         self._work_per_second = min(speed, 8 * max(work[length - 1], 1) / seconds)
         self.done += length
 
     def peek(self, part: Callable[[RunState], Tree]) -> Tree:
-        return self.placement.view(part(self.state))
-
-    def to_save(self) -> RunState:
-        if not distributed.is_multiprocess():
-            return super().to_save()
-        state = self.peek(lambda state: state._replace(replay=state.replay._replace(rows=None)))  # type: ignore[arg-type]
-        return state._replace(replay=state.replay._replace(rows=self.state.replay.rows))
+        return self.placement.view(part(self._packed))
 
     def write(self, state: RunState) -> None:
         fields = self.placement.pad(given_fields(state))
         shardings = {name: getattr(self._shardings, name) for name in fields}
-        self.state = getattr(self, "state", state)._replace(
-            **jax.tree.map(self.placement.own, fields, shardings)
-        )
+        self._packed = self._packed._replace(**jax.tree.map(self.placement.own, fields, shardings))
 
-    def _on_devices(self) -> RunState:
-        return self.state
-
-    def _adopt(self, state: RunState) -> None:
-        self.state = jax.jit(lambda same: same, out_shardings=self._shardings)(state)
-
-    def _orders(self, length: int) -> np.ndarray:
-        orders = np.zeros((_LONGEST_CHUNK + 1, 2), np.int32)
-        orders[: length + 1] = [
+    def _step_plan(self, length: int) -> np.ndarray:
+        """After row 0, each iteration's count of updates, and whether its action is random."""
+        step_plan = np.zeros((_LONGEST_CHUNK + 1, 2), np.int32)
+        step_plan[: length + 1] = [
             (length, 0),
             *(self.schedule.orders(self.done + i + 1) for i in range(length)),
         ]
-        return orders
+        return step_plan

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -108,7 +109,7 @@ def test_init_from_starts_a_new_run_from_those_networks(run):
 @pytest.mark.parametrize("damage", ["a flipped byte", "a lost file", "an empty manifest"])
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(run, unbroken, damage, caplog):
     largest = max(
-        (p for p in (run / "checkpoints/80/arrays").rglob("*") if p.is_file()), key=lambda p: p.stat().st_size
+        (p for p in (run / "checkpoints/80/replay").rglob("*") if p.is_file()), key=lambda p: p.stat().st_size
     )
     if damage == "a flipped byte":
         data = bytearray(largest.read_bytes())
@@ -148,12 +149,8 @@ def test_a_full_disk_leaves_the_last_good_checkpoint_whole(run, unbroken, monkey
 @pytest.mark.parametrize("file", ["summary.json", "config.yaml", "checkpoints/80/manifest.json"])
 def test_a_newer_format_is_refused_by_name(run, file):
     text = (run / file).read_text()
-    (run / file).write_text(
-        text.replace('"format_version": 1', '"format_version": 2').replace(
-            "format_version: 1", "format_version: 2"
-        )
-    )
-    with pytest.raises(fnrl.ConfigError, match="format version 2"):
+    (run / file).write_text(re.sub(r'(format_version"?: )\d', r"\g<1>9", text))
+    with pytest.raises(fnrl.ConfigError, match="format version 9"):
         train(tiny(), {"train.steps": 100})
 
 

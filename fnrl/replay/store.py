@@ -1,0 +1,57 @@
+"""What the trainer asks of a store of transitions. Only the store knows how its rows are laid out."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+from fnrl.core.types import Array, Key, Transition, Tree
+
+
+class Sample(NamedTuple):
+    """A batch. `weight` (`[batch]`) scales each row's loss, and `index` is handed back to `feedback`.
+
+    A store that draws uniformly gives `None` for both.
+    """
+
+    rows: Transition
+    weight: Array | None = None
+    index: Tree = None
+
+
+class Store(Protocol):
+    """Pure functions over one run's state, which is a `NamedTuple` with at least these two fields.
+
+    rows
+        All that is kept for each step, priorities included, with the axes that `time_axis` names.
+        It reaches a checkpoint in pieces, through `to_arrays`.
+    size
+        How many time steps, from index 0, a checkpoint has to hold.
+
+    Its other fields should be small: a checkpoint holds them whole, under their own names.
+    """
+
+    @property
+    def on_policy(self) -> bool:
+        """Whether only the current parameters may collect the rows."""
+
+    @property
+    def time_axis(self) -> int:
+        """0 if arrays are `[time, env, ...]`, and 1 if they are `[env, time, ...]`."""
+
+    def init(self) -> Tree: ...
+
+    def add(self, state: Tree, transition: Transition) -> Tree:
+        """Store one step of every env copy."""
+
+    def sample(self, state: Tree, key: Key) -> Sample: ...
+
+    def feedback(self, state: Tree, index: Tree, td_error: Array) -> Tree:
+        """Take in the TD errors (`[batch]`) of a sample that had weights."""
+
+    def end_episodes(self, state: Tree, copies: Array) -> Tree:
+        """Mark the newest row of the flagged `copies` as truncated."""
+
+    def to_arrays(self, state: Tree, start: Array, length: int) -> dict[str, Array]:
+        """`length` time steps from `start`, by name. The names and shapes are the stored format."""
+
+    def from_arrays(self, state: Tree, start: Array, arrays: Mapping[str, Array]) -> Tree:
+        """Put back what `to_arrays` gave."""

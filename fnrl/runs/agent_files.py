@@ -1,0 +1,87 @@
+"""`fnrl.load_agent` and `fnrl.save_policy`: between folders and a loop of the user's own."""
+
+import os
+from pathlib import Path
+
+import jax
+
+from fnrl.agents.base import Agent
+from fnrl.agents.build import build_public_agent, parse_settings
+from fnrl.core.trees import from_named_leaves, named_leaves, take
+from fnrl.core.types import Tree
+from fnrl.errors import ConfigError
+from fnrl.runs.policy import initial_policy
+from fnrl.spaces.tasks import restore_task
+from fnrl.storage.checkpoints import Checkpoints
+from fnrl.storage.folder import is_run_folder
+from fnrl.storage.policy_file import (
+    ACTING_CODE,
+    TRAINING_CODE,
+    check_loadable,
+    find_policy,
+    policy_path,
+    read_description,
+    require_trust,
+    write_policy_file,
+)
+from fnrl.storage.stored_state import read_agents
+from fnrl.training.driver import RunSpec
+
+
+def load_agent(
+    path: str | os.PathLike[str], *, seed: int | None = None, trust: bool = False
+) -> tuple[Agent, Tree]:
+    """A run folder's agent, and its whole state at the newest checkpoint: critics, targets and optimisers too.
+
+    `seed` picks one of several runs, and defaults to the first that did not fail. No env is built, and no
+    replay is read. A run with any code of the user's own needs `trust`, which allows importing it.
+    """
+    folder = Path(path).expanduser()
+    checkpoint = Checkpoints(folder).newest(with_replay=False)
+    if checkpoint is None:
+        raise ConfigError(f"{folder} holds no checkpoint. For a policy alone, use `fnrl.load_policy`.")
+    runs = checkpoint.progress.runs
+    seeds = [run.seed for run in runs]
+    if seed is None:
+        seed = next((run.seed for run in runs if not run.failed), seeds[0])
+    if seed not in seeds:
+        raise ConfigError(f"{folder} has no seed {seed}, only {', '.join(map(str, seeds))}")
+    slot = seeds.index(seed)
+    if runs[slot].failed:
+        raise ConfigError(f"seed {seed} of {folder} failed: {runs[slot].error}")
+
+    policy_file = find_policy(folder, seed, best=False)[1]  # it holds the settings and the spaces
+    description = read_description(policy_file)
+    require_trust(policy_file, description, (*ACTING_CODE, *TRAINING_CODE), trust)
+    config, network = parse_settings(description["agent"], description["network"])
+    agent = build_public_agent(restore_task(description["spaces"]), config, network)
+    states = read_agents(checkpoint, agent, [RunSpec(each, config.numbers()) for each in seeds])
+    return agent, jax.device_put(take(states, slot))
+
+
+def save_policy(agent: Agent, state: Tree, folder: str | os.PathLike[str]) -> None:
+    """Write the policy of `state` into `folder`, which `load_policy` and `export` then take.
+
+    `agent` comes from `fnrl.sac` and its like, or from `load_agent`. An earlier policy there is replaced.
+    """
+    folder = Path(folder).expanduser()
+    origin = agent._origin
+    if origin is None or origin.act is not agent.act:
+        raise ConfigError(
+            "a policy file names the settings that rebuild its policy, so `save_policy` needs an agent that "
+            "fnrl built, with its own `act`. If yours wraps one, pass that one and its part of the state."
+        )
+    check_loadable(origin.config, origin.network)
+    if is_run_folder(folder):
+        raise ConfigError(f"{folder} is a run folder, whose policies are its checkpoint's. Choose another.")
+    if folder.is_file():
+        raise ConfigError(f"{folder} is a file. Choose a folder for the policy.")
+    template = jax.eval_shape(lambda: initial_policy(agent, origin.config))
+    try:
+        arrays = named_leaves(agent.policy_state(state))
+    except AttributeError:
+        raise ConfigError(f"`state` should be this agent's state, not a {type(state).__name__}") from None
+    params = from_named_leaves(template, jax.device_get(arrays), "`state`")
+    write_policy_file(
+        policy_path(folder, 0), origin.config, origin.network, origin.task, params, step=None, score=None
+    )

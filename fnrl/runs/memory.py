@@ -1,0 +1,189 @@
+"""How much memory a config needs at its peak, and whether there is that much."""
+
+import logging
+import math
+from dataclasses import dataclass
+
+import jax
+from jax.extend.core import ClosedJaxpr, Jaxpr, Var
+
+from fnrl.config.schema import Config
+from fnrl.core.trees import byte_size
+from fnrl.errors import ConfigError
+from fnrl.replay.ring import example_transition
+from fnrl.storage.replay_files import piece_bytes
+from fnrl.training.iteration import Iteration
+from fnrl.training.memory_limits import host_memory_limit
+from fnrl.training.placement import Placement
+
+log = logging.getLogger("fnrl")
+# Far beyond any use. Larger values are slips of the hand, which would stall the machine before they failed.
+_MOST_BATCH_ROWS = 2**24
+_MOST_JAX_COPIES = 2**22
+_MOST_HOST_COPIES = 2**20
+_MOST_EPISODES = 10**6
+# A piece of replay on its way to disk lies in a buffer, in the compressor and in the file's writer.
+_COPIES_OF_A_PIECE = 4
+
+
+def in_units(size: float) -> str:
+    return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.1f} MiB"
+
+
+def accelerator_limit() -> int | None:
+    """The bytes of one device, or `None` on a CPU, whose devices share the host's memory."""
+    statistics = jax.local_devices()[0].memory_stats()
+    return statistics["bytes_limit"] if statistics else None
+
+
+def memory_limit() -> int:
+    """Of all accelerators together, or of all the job's machines."""
+    limit = accelerator_limit()
+    return limit * jax.device_count() if limit else host_memory_limit() * jax.process_count()
+
+
+def _check_size(key: str, size: int, most: int) -> None:
+    if size > most:
+        raise ConfigError(f"{key} should be at most {most:,}, but is {size:,}")
+
+
+def check_episodes(episodes: int) -> None:
+    _check_size("`eval.episodes`", episodes, _MOST_EPISODES)
+
+
+def check_sizes(config: Config) -> None:
+    """The limits that need no env and no trace."""
+    check_episodes(config.eval.episodes)
+    _check_size("`replay.batch_size`", config.replay.batch_size, _MOST_BATCH_ROWS)
+    _check_size(
+        "`env.count`", config.env.count, _MOST_HOST_COPIES if config.env.on_host else _MOST_JAX_COPIES
+    )
+
+
+def _bytes_of(variable: Var) -> int:
+    shape = getattr(variable.aval, "shape", None)  # a token has none
+    return 0 if shape is None else math.prod(shape) * variable.aval.dtype.itemsize  # type: ignore[attr-defined]
+
+
+def _peak_of(jaxpr: Jaxpr) -> int:
+    """The most bytes of intermediate arrays alive at once, if none were fused away."""
+    last_use: dict[Var, int] = {}
+    for place, equation in enumerate(jaxpr.eqns):
+        used = (*equation.outvars, *equation.invars)
+        last_use |= {variable: place for variable in used if isinstance(variable, Var)}
+    last_use |= {variable: len(jaxpr.eqns) for variable in jaxpr.outvars if isinstance(variable, Var)}
+
+    freed = [0] * (len(jaxpr.eqns) + 1)
+    alive = 0
+    peak = 0
+    for place, equation in enumerate(jaxpr.eqns):
+        bodies = [
+            body.jaxpr if isinstance(body, ClosedJaxpr) else body for body in jax.tree.leaves(equation.params)
+        ]
+        inside = max((_peak_of(body) for body in bodies if isinstance(body, Jaxpr)), default=0)
+        results = sum(map(_bytes_of, equation.outvars))
+        peak = max(peak, alive + max(inside, results))
+        for variable in equation.outvars:
+            freed[last_use[variable]] += _bytes_of(variable)
+        alive += results - freed[place]
+    return peak
+
+
+@dataclass(frozen=True)
+class Peak:
+    """In bytes: on the fullest device, and on the host beside it. Python, JAX and the envs come on top."""
+
+    device: int
+    host: int
+
+
+class MemoryEstimate:
+    """A seed lives on one device, unless `train.data_parallel` splits its replay, env copies and batch."""
+
+    def __init__(self, config: Config, iteration: Iteration) -> None:
+        self._config = config
+        self._iteration = iteration
+        self._placement = Placement(config.seeds, config.train.data_parallel)
+        self._shards = len(self._placement.devices) if self._placement.split else 1
+        self.replay_bytes = byte_size(jax.eval_shape(iteration.store.init))  # of one seed
+
+    def peak(self) -> Peak:
+        """While an update runs, or while a checkpoint is written. It traces the update."""
+        iteration = self._iteration
+        per_device = self._placement.per_device
+        update = byte_size(iteration.sample_shapes) + _peak_of(iteration.traced_update.jaxpr.jaxpr)
+        moves_replay = self._config.replay.save or iteration.on_policy
+        piece = piece_bytes(self.replay_bytes * self._placement.slots) if moves_replay else 0
+        device = self._held(self._agent_bytes) + max(per_device * update // self._shards, piece)
+        # Each process gathers all seeds' state but replay, and the leader encodes it.
+        saving = (
+            2 * self._config.seeds * (self._agent_bytes + self._copies_bytes) + _COPIES_OF_A_PIECE * piece
+        )
+        if accelerator_limit():
+            return Peak(device, saving)
+        return Peak(device, device * self._local_devices + saving)
+
+    def describe(self) -> str:
+        peak = self.peak()
+        replay = f"replay takes {in_units(self.replay_bytes * self._config.seeds)} in all"
+        if accelerator_limit():
+            return (
+                f"at most {in_units(peak.device)} on a device and {in_units(peak.host)} on the host; {replay}"
+            )
+        return f"at most {in_units(peak.host)} on the host; {replay}"
+
+    def check(self) -> None:
+        """Refuses what cannot fit. The compiler may save some of the peak, so that only brings a warning."""
+        self._require(self._held(0))  # before the networks are traced
+        batch = self._placement.per_device * byte_size(self._iteration.sample_shapes) // self._shards
+        self._require(self._held(self._agent_bytes) + (0 if self._iteration.on_policy else batch))
+        peak = self.peak()
+        for place, needed, limit in (
+            ("a device", peak.device, accelerator_limit()),
+            ("the host", peak.host, host_memory_limit()),
+        ):
+            if limit and needed > limit:
+                log.warning(
+                    "At its peak this run may need %s on %s, which has %s. %s",
+                    *(in_units(needed), place, in_units(limit), self._advice),
+                )
+
+    @property
+    def _agent_bytes(self) -> int:
+        return byte_size(self._iteration.agent_shapes)
+
+    @property
+    def _copies_bytes(self) -> int:
+        """One step of every env copy."""
+        return self._iteration.copies * byte_size(example_transition(self._iteration.task))
+
+    @property
+    def _local_devices(self) -> int:
+        return sum(device.process_index == jax.process_index() for device in self._placement.devices)
+
+    @property
+    def _advice(self) -> str:
+        keys = (
+            "`agent.rollout_length`" if self._config.on_policy else "`replay.capacity`, `replay.batch_size`"
+        )
+        return f"Lower {keys}, `env.count`, `seeds` or `network.hidden`."
+
+    def _held(self, agent_bytes: int) -> int:
+        """What stays on one device between updates."""
+        return self._placement.per_device * (
+            agent_bytes + (self.replay_bytes + self._copies_bytes) // self._shards
+        )
+
+    def _require(self, on_a_device: int) -> None:
+        if limit := accelerator_limit():
+            needed = on_a_device
+            place = f"each device would hold {self._placement.per_device} seed(s), which need"
+        else:
+            limit = host_memory_limit()
+            needed = on_a_device * self._local_devices
+            place = f"{self._config.seeds} seed(s) need"
+        if needed > limit:
+            raise ConfigError(
+                f"{place} {in_units(needed)}, but there is {in_units(limit)}. "
+                f"A seed's replay takes {in_units(self.replay_bytes)}. {self._advice}"
+            )

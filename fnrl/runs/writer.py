@@ -1,0 +1,213 @@
+"""What one run folder is told as training goes on: rows, policies, checkpoints and the summary."""
+
+import logging
+from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from fnrl.config.schema import Config
+from fnrl.core.types import Tree
+from fnrl.errors import ConfigError
+from fnrl.runs.evaluation import Score
+from fnrl.spaces.tasks import Task
+from fnrl.storage.checkpoints import Checkpoint, RowSaver
+from fnrl.storage.files import write_atomically, writing_to
+from fnrl.storage.folder import LostSummary, RunFolder, is_run_folder, read_summary
+from fnrl.storage.metrics_log import MetricsLog, Row
+from fnrl.storage.policy_file import (
+    expected_seeds,
+    is_readable,
+    policy_path,
+    read_description,
+    saved_seeds,
+    write_policy_file,
+)
+from fnrl.storage.progress import RunProgress, SeedProgress
+from fnrl.training import distributed
+from fnrl.training.driver import RunSpec
+
+log = logging.getLogger("fnrl")
+
+
+class RunWriter:
+    """Every process of a job keeps the same progress, but only the leader's writer writes."""
+
+    def __init__(self, path: Path, config: Config) -> None:
+        self.path = path
+        self.config = config
+        self.last_step = -(-config.train.steps // config.env.count) * config.env.count
+        self._log: MetricsLog | None = None
+        self._folder = RunFolder(path, config)
+        try:
+            self.checkpoint = self._newest_checkpoint()
+            self.progress = (
+                self.checkpoint.progress if self.checkpoint else RunProgress.at_start(config.run_seeds)
+            )
+            self._check_can_go_on()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def specs(self) -> list[RunSpec]:
+        return [RunSpec(run.seed, self.config.agent.numbers()) for run in self.progress.runs]
+
+    @property
+    def resumes(self) -> bool:
+        return self.checkpoint is not None and not self.progress.imported
+
+    @property
+    def finished(self) -> bool:
+        """Whether the run has reached its last step, and has lost no file that its checkpoint can rebuild."""
+        try:
+            summary = read_summary(self.path) if is_run_folder(self.path) else {}
+        except LostSummary:
+            return False
+        if summary.get("status") != "finished" or summary["steps"] != self.last_step:
+            return False
+        if self.checkpoint is None:
+            return True
+        policies = [
+            policy_path(self.path, seed, best)
+            for best in (False, True)
+            for seed in expected_seeds(summary, best)
+        ]
+        return self.progress.step == self.last_step and all(map(is_readable, policies))
+
+    @property
+    def position(self) -> Hashable:
+        """Folders can train in one program only if these are equal."""
+        progress = self.progress
+        imported = self.path if progress.imported else None
+        return progress.step, progress.reported_step, progress.paused_until, progress.replay_saved, imported
+
+    def begin(self) -> None:
+        """Bring the folder back to its checkpoint, and mark it as running."""
+        if not distributed.is_leader():
+            return
+        with writing_to(self.path):
+            for run in self.progress.runs:
+                self._recover_best(run)
+            self.write_summary("running")  # first, because it marks the folder as a run's
+            self._folder.write_config()
+            self._folder.checkpoints.clear_leftovers()
+            self._folder.checkpoints.remove_after(self.progress.step)  # they were found damaged
+            self._log = MetricsLog(
+                self.path,
+                self.config.log.tensorboard,
+                self.progress.reported_step,
+                self.progress.reported_rows,
+            )
+
+    def write_row(self, row: Row) -> None:
+        if self._log is not None:
+            with writing_to(self.path):
+                self._log.write(row)
+
+    def note_score(self, run: SeedProgress, score: Score, task: Task, params: Tree) -> None:
+        run.last_return = score.mean
+        run.evaluated_step = self.progress.step
+        if score.names:
+            run.agent_returns = dict(score.by_agent)
+        if np.isfinite(score.mean) and (run.best_return is None or score.mean > run.best_return):
+            run.best_return = score.mean
+            self._save_policy(run, task, params, best=True)
+
+    def save(
+        self,
+        arrays: Mapping[str, np.ndarray],
+        task: Task,
+        policies: Sequence[Tree],
+        save_rows: RowSaver | None = None,
+    ) -> None:
+        """A checkpoint, and the final policies. The best ones go into it, since nothing else could rebuild them."""
+        self.progress.replay_saved = save_rows is not None
+        best = [policy_path(self.path, run.seed, best=True) for run in self.progress.runs]
+        with writing_to(self.path):
+            if self._log is not None:
+                self.progress.reported_rows = self._log.settle()
+            self._folder.checkpoints.save(
+                self.progress,
+                arrays,
+                save_rows,
+                list(filter(is_readable, best)),
+                self.config.train.keep_checkpoints,
+            )
+        self.save_policies(task, policies)
+
+    def save_policies(self, task: Task, policies: Sequence[Tree]) -> None:
+        for run, params in zip(self.progress.runs, policies, strict=True):
+            if not run.failed:
+                self._save_policy(run, task, params, best=False)
+
+    def write_summary(self, status: str, error: str | None = None) -> None:
+        if not distributed.is_leader():
+            return
+        progress = self.progress
+        facts = {
+            "status": status,
+            **({"error": error} if error else {}),
+            "steps": progress.step,
+            "updates": progress.updates,
+            "seconds": progress.seconds,
+            "compile_seconds": progress.compile_seconds,
+            "backend": jax.default_backend(),
+            "device": jax.local_devices()[0].device_kind,
+            "runs": [self._summary_of(run) for run in progress.runs],
+            "inexact_resumes": [resume.model_dump() for resume in progress.inexact_resumes],
+        }
+        with writing_to(self.path):
+            self._folder.write_summary(facts)
+
+    def close(self) -> None:
+        self._folder.close()
+
+    def _newest_checkpoint(self) -> Checkpoint | None:
+        if distributed.is_leader():
+            self._folder.checkpoints.finish_interrupted_save()
+        distributed.barrier()
+        if not self.path.is_dir():
+            raise ConfigError(
+                f"process {jax.process_index()} cannot see {self.path}: all need one file system"
+            )
+        self._folder.check_same_run()
+        return self._folder.checkpoints.newest()
+
+    def _check_can_go_on(self) -> None:
+        if not self.checkpoint and saved_seeds(self.path) and not self.finished:
+            raise ConfigError(
+                f"{self.path} has policies but no checkpoint to go on from. Choose another folder."
+            )
+        if self.progress.step > self.last_step:
+            raise ConfigError(
+                f"{self.path} is already at step {self.progress.step:,}, past `train.steps`. "
+                "Raise it to go on, or choose another folder."
+            )
+
+    def _recover_best(self, run: SeedProgress) -> None:
+        path = policy_path(self.path, run.seed, best=True)
+        if not is_readable(path) and self.checkpoint and (self.checkpoint.path / path.name).is_file():
+            path.parent.mkdir(exist_ok=True)
+            write_atomically(path, (self.checkpoint.path / path.name).read_bytes())
+        if is_readable(path):
+            run.best_return = read_description(path)["return"]  # it may be from after the checkpoint
+        elif run.best_return is not None:
+            log.warning("%s is lost, and the checkpoint has no copy. The next evaluation replaces it.", path)
+            run.best_return = None
+
+    def _summary_of(self, run: SeedProgress) -> dict[str, Any]:
+        current = {"seed": run.seed, "return": run.return_at(self.progress.step)}
+        return current | run.model_dump(exclude_none=True, exclude={"last_return"}) | {"failed": run.failed}
+
+    def _save_policy(self, run: SeedProgress, task: Task, params: Tree, best: bool) -> None:
+        if not distributed.is_leader():
+            return
+        path = policy_path(self.path, run.seed, best)
+        step = self.progress.step
+        with writing_to(self.path):
+            write_policy_file(
+                path, self.config.agent, self.config.network, task, params, step, run.return_at(step)
+            )

@@ -1,0 +1,105 @@
+"""`train.init_from`: which arrays of another run's checkpoint start this one."""
+
+import logging
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+
+from fnrl.agents.base import NETWORKS, AgentState
+from fnrl.core.trees import from_named_leaves, named_leaves
+from fnrl.core.types import Tree
+from fnrl.errors import ConfigError
+from fnrl.storage.checkpoints import Checkpoint, Checkpoints
+from fnrl.storage.migrate import agent_state_prefixes, is_under
+from fnrl.storage.stored_state import AGENT
+
+log = logging.getLogger("fnrl")
+_CARRIED = (*NETWORKS, "normalizer")
+_REQUIRED = ("actor", "critic", "normalizer")  # both runs must have the same arrays under these
+
+
+def with_networks_of(folder: Path, shapes: Tree, seeds: Sequence[int]) -> Callable[[Tree], Tree]:
+    """A function that gives agents the networks and normaliser of a folder's newest checkpoint.
+
+    `shapes` is one agent's state. Where that wraps a built-in agent's, the wrapper's networks are carried too.
+    """
+    source = f"`train.init_from` ({folder})"
+    checkpoint = Checkpoints(folder).newest(with_replay=False)
+    if checkpoint is None:
+        raise ConfigError(f"{source} holds no checkpoint")
+    chosen = _source_runs(checkpoint, seeds, source)
+    ours = named_leaves(shapes)
+    stored = {name.removeprefix(AGENT) for name in checkpoint.names if name.startswith(AGENT)}
+
+    prefixes = agent_state_prefixes(shapes)
+    origins: dict[str, str] = {}  # for each of our arrays, its name in the source
+    for prefix in prefixes or [""]:
+        origins |= _match(ours, prefix, stored, _stored_prefix(stored, prefix), source)
+    if not origins:
+        raise ConfigError(f"{source} has nothing to fill: this agent's state has no `actor` or `critic`")
+    if prefixes:
+        wrappers = _wrapper_networks(shapes)
+        origins |= {name: name for name in wrappers if name in stored}
+        if fresh := [name for name in wrappers if name not in stored]:
+            log.warning("%s does not hold %s, which start(s) afresh.", source, ", ".join(fresh))
+
+    arrays = checkpoint.arrays({AGENT + origin for origin in origins.values()}.__contains__)
+    found = {}
+    for name, origin in origins.items():
+        array = arrays[AGENT + origin]
+        if array.shape[1:] != ours[name].shape:
+            raise ConfigError(f"`{name}` has shape {array.shape[1:]} in {source}, not {ours[name].shape}")
+        found[name] = array[chosen]
+    return lambda agents: from_named_leaves(agents, named_leaves(agents) | found, source)
+
+
+def _source_runs(checkpoint: Checkpoint, seeds: Sequence[int], source: str) -> list[int]:
+    """Each seed starts from the same seed if the source has it, and otherwise from the source's in turn."""
+    healthy = {run.seed: index for index, run in enumerate(checkpoint.progress.runs) if not run.failed}
+    if not healthy:
+        raise ConfigError(f"every run of {source} failed")
+    in_turn = list(healthy.values())
+    return [healthy.get(seed, in_turn[place % len(in_turn)]) for place, seed in enumerate(seeds)]
+
+
+def _stored_prefix(stored: Collection[str], prefix: str) -> str:
+    """Where the source keeps its agent: only one of the two runs may have wrapped it."""
+    found = {f".{name}.".partition(".actor.")[0] for name in stored if ".actor." in f".{name}."}
+    places = {f"{place[1:]}." if place else "" for place in found}
+    return places.pop() if len(places) == 1 else prefix
+
+
+def _match(
+    ours: Mapping[str, object], prefix: str, stored: Collection[str], stored_prefix: str, source: str
+) -> dict[str, str]:
+    """The source's name for each network array of the agent at `prefix`."""
+
+    def carried(names: Collection[str], start: str) -> set[str]:
+        inside = (name.removeprefix(start) for name in names if name.startswith(start))
+        return {name for name in inside if is_under(name, _CARRIED)}
+
+    wanted = carried(ours, prefix)
+    offered = carried(stored, stored_prefix)
+    unmatched = sorted(name for name in wanted ^ offered if is_under(name, _REQUIRED))
+    if wanted and unmatched:
+        problem = "missing from" if unmatched[0] in wanted else "left over in"
+        raise ConfigError(f"`{unmatched[0]}` is {problem} {source}")
+    origins = {}
+    for name in sorted(wanted):
+        origin = name if name in offered else name.removeprefix("target_")  # a new target copies its network
+        if origin in offered:
+            origins[prefix + name] = stored_prefix + origin
+    return origins
+
+
+def _wrapper_networks(shapes: Tree) -> list[str]:
+    """The arrays of floats beside the wrapped agent. Optax's state, counters and scalars start afresh."""
+
+    def is_not_ours(node: object) -> bool:
+        return isinstance(node, AgentState) or type(node).__module__.partition(".")[0] == "optax"
+
+    rest = jax.tree.map(lambda node: None if is_not_ours(node) else node, shapes, is_leaf=is_not_ours)
+    leaves = named_leaves(rest).items()
+    return [name for name, leaf in leaves if leaf.ndim and jnp.issubdtype(leaf.dtype, jnp.floating)]

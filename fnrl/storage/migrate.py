@@ -1,0 +1,156 @@
+"""How files that an earlier fnrl wrote become today's. Every loader comes through here.
+
+These additions need no code in this file, and no new format version:
+
+    a traced setting        takes its value from the run's config, where it has its default
+    a metric                is logged from the first row that saw all of its updates
+    a random purpose        takes its key from the run's seed
+    a field of `AgentState` takes its value from `agent.init`
+    a field of a store      takes its value from `store.init`, unless it is among the rows
+    a field of `RunState` or of its `tally`, or beside a JAX env's `inner` state, starts at zero
+    a field of the progress takes its default
+
+Any other array that a file lacks is an error, so that a renamed one is never silently started afresh.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from fnrl.agents.base import AgentState
+from fnrl.core.trees import from_named_leaves, named_leaves
+from fnrl.core.types import Array, Tree
+from fnrl.storage.progress import RunProgress
+from fnrl.training.iteration import RunState, purpose_keys, seed_words
+
+Arrays = Mapping[str, np.ndarray]
+
+# What format 1 held. These lists are history: they never change.
+_FIRST_AGENT_FIELDS = (
+    *("actor", "critic", "target_actor", "target_critic", "log_alpha"),
+    *("actor_optimizer", "critic_optimizer", "alpha_optimizer", "normalizer", "updates"),
+)
+_FIRST_RUN_FIELDS = (
+    *("agent", "replay.cursor", "replay.size", "env.inner", "env.present", "observation", "action", "carry"),
+    *("episode", "tally.episodes", "tally.metrics", "tally.updates", "keys", "iteration", "updates", "fault"),
+)
+_FIRST_METRICS = (
+    *("actor_grad_norm", "actor_loss", "actor_updated", "alpha", "alpha_loss", "approximate_kl"),
+    *("critic_1_loss", "critic_2_loss", "critic_grad_norm", "critic_loss", "entropy", "q", "value"),
+)
+
+
+def is_under(name: str, fields: Sequence[str]) -> bool:
+    """Whether the array `name` is one of `fields`, or lies inside one."""
+    return any(name == field or name.startswith(f"{field}.") for field in fields)
+
+
+def agent_state_prefixes(state: Tree) -> list[str]:
+    """How the names start inside each `AgentState` of `state`, which a user's agent may have wrapped."""
+    nodes = jax.tree.leaves_with_path(state, is_leaf=lambda node: isinstance(node, AgentState))
+    paths = [path for path, node in nodes if isinstance(node, AgentState)]
+    return ["".join(f"{jax.tree_util.keystr((key,), simple=True)}." for key in path) for path in paths]
+
+
+def checkpoint_contents(manifest: Mapping[str, Any]) -> tuple[RunProgress, list[str]]:
+    """A checkpoint's progress, and the names of its arrays."""
+    progress = manifest["progress"]
+    if manifest["format_version"] > 1:
+        return RunProgress.model_validate(progress), manifest["arrays"]
+    names = progress["arrays"]
+    modes = {"imported": "iteration" not in names, "replay_saved": "replay.size" in names}
+    return RunProgress.model_validate(progress | modes), names
+
+
+def read_first_format(path: Path, names: Sequence[str], seeds: int) -> dict[str, np.ndarray]:
+    """Format 1 is an Orbax checkpoint. A job of several processes saved spare slots after the seeds."""
+    import orbax.checkpoint as ocp  # slow to import
+
+    if not names:
+        return {}
+    request = ocp.args.PyTreeRestore(
+        item=dict.fromkeys(names, 0),
+        restore_args={name: ocp.RestoreArgs(restore_type=np.ndarray) for name in names},
+        partial_restore=True,
+    )
+    with ocp.PyTreeCheckpointer() as checkpointer:
+        arrays = checkpointer.restore(path.resolve() / "arrays", args=request)
+    return {name: array[:seeds] if name.startswith("replay.") else array for name, array in arrays.items()}
+
+
+def agent_state(template: Tree, arrays: Arrays, initial: Callable[[], Tree], source: str) -> Tree:
+    """An agent's state, or a policy's part of it, from stored arrays.
+
+    `initial` gives a new state like `template`. It is compiled only if the file lacks something.
+    """
+    prefixes = agent_state_prefixes(template)
+
+    def may_be_absent(name: str) -> bool:
+        inside = [name.removeprefix(prefix) for prefix in prefixes if name.startswith(prefix)]
+        return any(not is_under(rest, _FIRST_AGENT_FIELDS) for rest in inside)
+
+    absent = [name for name in named_leaves(template) if name not in arrays and may_be_absent(name)]
+
+    def initial_values() -> dict[str, Array]:
+        return {name: leaf for name, leaf in named_leaves(initial()).items() if name in absent}
+
+    added = jax.device_get(jax.jit(initial_values)()) if absent else {}
+    return from_named_leaves(template, _empty_arrays(template) | added | dict(arrays), source)
+
+
+def run_state(
+    template: RunState, arrays: Arrays, progress: RunProgress, metric_names: Sequence[str], source: str
+) -> RunState:
+    """The runs' state but for the fields that are `None` in `template`. It updates `progress` to match."""
+    added = {
+        name: np.zeros(wanted.shape, wanted.dtype)
+        for name, wanted in named_leaves(template).items()
+        if not is_under(name, _FIRST_RUN_FIELDS)
+    }
+    changed = {
+        "keys": _with_new_purposes(arrays["keys"], template.keys.shape[1], progress),
+        "tally.metrics": _metric_sums(arrays, progress, metric_names),
+    }
+    return from_named_leaves(template, _empty_arrays(template) | added | dict(arrays) | changed, source)
+
+
+def _empty_arrays(template: Tree) -> dict[str, np.ndarray]:
+    """Checkpoints leave out arrays that have no entries."""
+    leaves = named_leaves(template).items()
+    return {name: np.zeros(wanted.shape, wanted.dtype) for name, wanted in leaves if not wanted.size}
+
+
+def _with_new_purposes(keys: np.ndarray, purposes: int, progress: RunProgress) -> np.ndarray:
+    if keys.shape[1] >= purposes:
+        return keys
+    of_a_new_run = np.asarray(jax.vmap(purpose_keys)(seed_words([run.seed for run in progress.runs])))
+    return np.concatenate([keys, of_a_new_run[:, keys.shape[1] :]], 1)
+
+
+def _metric_sums(arrays: Arrays, progress: RunProgress, names: Sequence[str]) -> np.ndarray:
+    """The stored sums in the order of `names`."""
+    updates = arrays["tally.updates"]
+    stored = arrays.get("tally.metrics", np.zeros((len(updates), 0)))
+    stored_names = progress.metric_names
+    if stored_names is None:
+        stored_names = _first_metric_names(names, stored.shape[1])
+    by_name = dict(zip(stored_names, stored.T, strict=False))
+    by_name.setdefault("actor_updated", updates)  # an agent that did not count them had one in each update
+    sums = np.zeros((len(updates), len(names)))
+    for column, name in enumerate(names):
+        if name in by_name:
+            sums[:, column] = by_name[name]
+        elif updates.any():
+            progress.incomplete_metrics.append(name)
+    return sums
+
+
+def _first_metric_names(names: Sequence[str], count: int) -> Sequence[str]:
+    """Format 1 kept `count` sums in sorted order, without their names. If they cannot be told, none is used."""
+    built_in = [name for name in names if name in _FIRST_METRICS]
+    if len(built_in) == count:
+        return built_in
+    return names if len(names) == count else []  # with metrics of the user's own

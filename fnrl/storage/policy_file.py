@@ -1,0 +1,173 @@
+"""Policy files: what they hold, and which one of a folder is meant."""
+
+import contextlib
+import json
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from fnrl.agents.config import AgentSettings, CustomConfig
+from fnrl.core.trees import named_leaves
+from fnrl.core.types import Tree
+from fnrl.errors import ConfigError, check_format
+from fnrl.networks.config import NetworkConfig
+from fnrl.settings.user_code import reference_name, resolve
+from fnrl.spaces.tasks import Task, describe_task
+from fnrl.storage.checkpoints import Checkpoints
+from fnrl.storage.files import write_atomically
+from fnrl.storage.folder import LostSummary, how_to_rebuild, is_run_folder, read_summary
+
+FORMAT_VERSION = 1
+# The keys of the `agent` and `network` sections that name a user's code.
+ACTING_CODE = ("factory", "actor")
+TRAINING_CODE = ("optimizer", "actor_loss", "critic_loss", "critic")
+log = logging.getLogger("fnrl")
+
+Description = dict[str, Any]  # a file's JSON metadata
+
+
+class DamagedPolicy(ConfigError):
+    """A policy file that is missing, cut or not one at all."""
+
+
+def policy_path(folder: Path, seed: int, best: bool = False) -> Path:
+    return folder / "policies" / f"{'best' if best else 'final'}-seed{seed}.safetensors"
+
+
+def write_policy_file(
+    path: Path,
+    agent: AgentSettings,
+    network: NetworkConfig,
+    task: Task,
+    params: Tree,
+    step: int | None,
+    score: float | None,
+) -> None:
+    custom = {"kwargs": agent.kwargs} if isinstance(agent, CustomConfig) else {}
+    description = {
+        "format_version": FORMAT_VERSION,
+        "agent": agent.plain() | custom,
+        "network": {} if custom else network.plain(),
+        "spaces": describe_task(task),
+        "step": step,
+        "return": score,
+    }
+    arrays = {name: np.array(leaf, order="C") for name, leaf in named_leaves(params).items()}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, safetensors.numpy.save(arrays, {"fnrl": json.dumps(description)}))
+
+
+def read_description(path: Path) -> Description:
+    """Reads no array, but notices a file that was cut."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            description = json.loads(file.metadata()["fnrl"])
+    except (safetensors.SafetensorError, OSError, KeyError, TypeError, json.JSONDecodeError) as error:
+        raise DamagedPolicy(
+            f"{path} is not a readable policy file: {error}.{_remedy(path.parent.parent)}"
+        ) from None
+    check_format(description.get("format_version"), FORMAT_VERSION, str(path))
+    return description
+
+
+def read_policy_file(path: Path) -> tuple[Description, dict[str, np.ndarray]]:
+    return read_description(path), safetensors.numpy.load_file(path)
+
+
+def is_readable(path: Path) -> bool:
+    try:
+        read_description(path)
+    except DamagedPolicy:
+        return False
+    return True
+
+
+def _remedy(folder: Path) -> str:
+    return f" {how_to_rebuild(folder)}" if Checkpoints(folder).steps() else ""
+
+
+def saved_seeds(folder: Path, best: bool = False) -> list[int]:
+    pattern = policy_path(folder, 0, best).name.replace("0", "*")
+    numbers = (path.stem.rpartition("seed")[2] for path in (folder / "policies").glob(pattern))
+    return sorted(int(number) for number in numbers if number.isdigit())
+
+
+def expected_seeds(summary: Mapping[str, Any], best: bool) -> list[int]:
+    """The seeds that have such a policy, once the run has saved a checkpoint."""
+    runs = summary["runs"]
+    return [
+        run["seed"] for run in runs if (run.get("best_return") is not None if best else not run["failed"])
+    ]
+
+
+def failed_seeds(folder: Path) -> list[int]:
+    return [run["seed"] for run in _summary_if_any(folder)["runs"] if run["failed"]]
+
+
+def _summary_if_any(folder: Path) -> dict[str, Any]:
+    """Policies can be loaded without it: they may have been copied, or written by `save_policy`."""
+    try:
+        return read_summary(folder) if is_run_folder(folder) else {"runs": []}
+    except LostSummary as error:
+        log.warning("%s Until then, a seed that failed cannot be told from the others.", error)
+        return {"runs": []}
+
+
+def find_policy(folder: str | os.PathLike[str], seed: int | None, best: bool) -> tuple[int, Path]:
+    """The seed that is meant, and its file. By default it is the first that did not fail."""
+    folder = Path(folder).expanduser()
+    seeds = saved_seeds(folder, best)
+    summary = _summary_if_any(folder)
+    expected = expected_seeds(summary, best) if Checkpoints(folder).steps() else []
+    if lost := [each for each in expected if each not in seeds and seed in (None, each)]:
+        problem = f"{policy_path(folder, lost[0], best)} is missing.{_remedy(folder)}"
+        if seed is not None or not seeds:
+            raise ConfigError(problem)
+        log.warning("%s", problem)
+    if not seeds:
+        reason = "has saved no such policy yet" if is_run_folder(folder) else "is not a run folder"
+        raise ConfigError(f"{folder} {reason}")
+    if seed is not None and seed not in seeds:
+        raise ConfigError(f"{folder} has no policy for seed {seed}, only for {', '.join(map(str, seeds))}")
+    if seed is None:
+        failed = [run["seed"] for run in summary["runs"] if run["failed"]]
+        seed = next((each for each in seeds if each not in failed), seeds[0])
+    return seed, policy_path(folder, seed, best)
+
+
+def check_loadable(agent: AgentSettings, network: NetworkConfig) -> None:
+    """A policy file can only name the code that its policy needs, so the name has to lead back to it."""
+    factory = agent.factory if isinstance(agent, CustomConfig) else None
+    for key, code in (("agent.factory", factory), ("network.actor", network.actor)):
+        with contextlib.suppress(ConfigError):
+            if not callable(code) or resolve(reference_name(code), key) is code:
+                continue
+        raise ConfigError(
+            f"`{key}` should be defined at the top level of a module, so that a policy can name it"
+        )
+
+
+def acting_settings(description: Description) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A policy file's `agent` and `network` sections, without the code that only training needs."""
+    agent, network = (
+        {key: value for key, value in description[section].items() if key not in TRAINING_CODE}
+        for section in ("agent", "network")
+    )
+    return agent, network
+
+
+def require_trust(path: Path, description: Description, keys: tuple[str, ...], trust: bool) -> None:
+    """Refuses a file that names code under any of `keys`, unless it is trusted."""
+    settings = description["agent"] | description["network"]
+    named = [settings[key] for key in keys if settings.get(key)]
+    if named and not trust:
+        raise ConfigError(
+            f"{path} needs `{named[0]}`, and importing it runs code. "
+            "If you trust it, pass trust=True or --trust."
+        )

@@ -1,0 +1,48 @@
+"""Rows for TensorBoard, appended by the caller's own thread.
+
+tensorboardX's writer keeps a thread, a queue and several descriptors for each seed, and blocks for good
+once that thread has died of a full disk. So only its messages and its checksum are used.
+"""
+
+import struct
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+
+class TensorBoardLog:
+    """What an earlier process logged after `first_step` is marked as void."""
+
+    def __init__(self, folder: Path, first_step: int) -> None:
+        self._folder = folder
+        self._first_step = first_step
+        self._files: dict[int, Path] = {}
+
+    def write(self, seed: int, step: int, scalars: Mapping[str, float]) -> None:
+        from tensorboardX.proto.event_pb2 import (  # slow to import, and a run starts without it
+            Event,
+            SessionLog,
+        )
+        from tensorboardX.summary import Summary, scalar
+
+        now = time.time()
+        events = []
+        if seed not in self._files:
+            folder = self._folder / f"seed{seed}"
+            folder.mkdir(parents=True, exist_ok=True)
+            self._files[seed] = folder / f"events.out.tfevents.{now:.6f}"  # they are read in order of name
+            restart = SessionLog(status=SessionLog.START)
+            events.append(Event(wall_time=now, file_version="brain.Event:2"))
+            events.append(Event(wall_time=now, step=self._first_step + 1, session_log=restart))
+        values = [scalar(name, value).value[0] for name, value in scalars.items()]
+        events.append(Event(wall_time=now, step=step, summary=Summary(value=values)))
+        with self._files[seed].open("ab") as file:
+            file.writelines(_record(event.SerializeToString()) for event in events)
+
+
+def _record(data: bytes) -> bytes:
+    """A TFRecord: the length and the data, each followed by its checksum."""
+    from tensorboardX.record_writer import masked_crc32c
+
+    length = struct.pack("<Q", len(data))
+    return length + struct.pack("<I", masked_crc32c(length)) + data + struct.pack("<I", masked_crc32c(data))
