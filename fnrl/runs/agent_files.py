@@ -31,7 +31,7 @@ from fnrl.training.driver import RunSpec
 def load_agent(
     path: str | os.PathLike[str], *, seed: int | None = None, trust: bool = False
 ) -> tuple[Agent, Tree]:
-    """A run folder's agent, and its whole state at the newest checkpoint: critics, targets and optimisers too.
+    """A run folder's agent, and its whole state at the newest checkpoint, critics and optimisers too.
 
     `seed` picks one of several runs, and defaults to the first that did not fail. No env is built, and no
     replay is read. A run with any code of the user's own needs `trust`, which allows importing it.

@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
+import jax
+
 from fnrl.agents.base import Agent
 from fnrl.agents.build import build_agent
 from fnrl.config.schema import Config
@@ -27,6 +29,7 @@ from fnrl.training.host_driver import HostDriver
 from fnrl.training.iteration import Iteration
 from fnrl.training.scan_driver import ScanDriver
 from fnrl.training.schedule import Schedule
+from fnrl.tuning.garbage import gc_paused
 
 _COUNTER_LIMIT = 2**31 - 1
 _BURST_LIMIT = 2**24
@@ -121,7 +124,7 @@ class Plan:
         self.updates = self.schedule.updates_by(self.iterations)
         self._check_counters()
         self.memory = MemoryEstimate(config, self.iteration)
-        with _as_user_mistake(config):
+        with _as_user_mistake(config), gc_paused():
             self.memory.check()  # this traces the update
             check_metric_names(self.iteration.metric_names)
         with as_config_error():

@@ -23,7 +23,7 @@ log = logging.getLogger("fnrl")
 
 
 def initial_networks(plan: Plan, group: RunGroup) -> Callable[[Tree], Tree] | None:
-    """What `start` applies to the new agents. It is read first, so that a mistake is named before compiling."""
+    """What `start` applies to the new agents. It is read first, to name a mistake before compiling."""
     source = group.writers[0].path if group.progress.imported else plan.config.train.init_from
     if source is None:
         return None

@@ -123,7 +123,7 @@ class RunWriter:
         policies: Sequence[Tree],
         save_rows: RowSaver | None = None,
     ) -> None:
-        """A checkpoint, and the final policies. The best ones go into it, since nothing else could rebuild them."""
+        """A checkpoint, and the final policies. It keeps the best ones, which nothing else could rebuild."""
         self.progress.replay_saved = save_rows is not None
         best = [policy_path(self.path, run.seed, best=True) for run in self.progress.runs]
         with writing_to(self.path):

@@ -16,7 +16,7 @@ DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 def sync(path: Path) -> None:
-    """Put a file or a folder on disk. Many network and FUSE file systems cannot sync a folder, and need not."""
+    """Put a file or a folder on disk. Many network and FUSE file systems cannot sync a folder."""
     if os.name != "posix":
         return
     descriptor = os.open(path, os.O_RDONLY)

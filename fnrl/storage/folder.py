@@ -50,7 +50,7 @@ def _own_summary(folder: Path) -> dict[str, Any] | None:
 
 
 def is_run_folder(folder: Path) -> bool:
-    """Its summary says so. If that is lost, a checkpoint does, or the config and log of a run too young for one."""
+    """Its summary says so. If that is lost, a checkpoint does, or before the first one its config and log."""
     if _own_summary(folder) or Checkpoints(folder).are_ours():
         return True
     config = folder / "config.yaml"
@@ -103,8 +103,8 @@ class RunFolder:
             self._take_lock()
         except filelock.Timeout:
             raise ConfigError(
-                f"another run is writing to {path}. If none is, delete {self._lock.lock_file}, which a killed "
-                "run leaves behind on a file system without locks."
+                f"another run is writing to {path}. If none is, delete {self._lock.lock_file}, which a "
+                "killed run leaves behind on a file system without locks."
             ) from None
         except OSError as error:
             kind = TrainingError if error.errno in DISK_FULL else ConfigError

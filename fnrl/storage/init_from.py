@@ -23,7 +23,7 @@ _REQUIRED = ("actor", "critic", "normalizer")  # both runs must have the same ar
 def with_networks_of(folder: Path, shapes: Tree, seeds: Sequence[int]) -> Callable[[Tree], Tree]:
     """A function that gives agents the networks and normaliser of a folder's newest checkpoint.
 
-    `shapes` is one agent's state. Where that wraps a built-in agent's, the wrapper's networks are carried too.
+    `shapes` is one agent's state. Where that wraps a built-in agent's, its own networks are carried too.
     """
     source = f"`train.init_from` ({folder})"
     checkpoint = Checkpoints(folder).newest(with_replay=False)

@@ -86,7 +86,7 @@ def _rewind(path: Path, last_step: int, most_rows: int | None) -> int:
 
 
 class MetricsLog:
-    """Goes on after the row of `step`, and after at most `rows` rows. Between writes it holds nothing open."""
+    """Goes on after the row of `step`, and after at most `rows` rows. It keeps no file open."""
 
     def __init__(self, folder: Path, tensorboard: bool, step: int, rows: int | None) -> None:
         self._path = folder / "metrics.jsonl"

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from fnrl.agents.base import AgentState
@@ -126,7 +127,8 @@ def _empty_arrays(template: Tree) -> dict[str, np.ndarray]:
 def _with_new_purposes(keys: np.ndarray, purposes: int, progress: RunProgress) -> np.ndarray:
     if keys.shape[1] >= purposes:
         return keys
-    of_a_new_run = np.asarray(jax.vmap(purpose_keys)(seed_words([run.seed for run in progress.runs])))
+    seeds = jnp.asarray(seed_words([run.seed for run in progress.runs]))
+    of_a_new_run = np.asarray(jax.vmap(purpose_keys)(seeds))
     return np.concatenate([keys, of_a_new_run[:, keys.shape[1] :]], 1)
 
 
@@ -134,9 +136,7 @@ def _metric_sums(arrays: Arrays, progress: RunProgress, names: Sequence[str]) ->
     """The stored sums in the order of `names`."""
     updates = arrays["tally.updates"]
     stored = arrays.get("tally.metrics", np.zeros((len(updates), 0)))
-    stored_names = progress.metric_names
-    if stored_names is None:
-        stored_names = _first_metric_names(names, stored.shape[1])
+    stored_names = progress.metric_names or _first_metric_names(names, stored.shape[1])
     by_name = dict(zip(stored_names, stored.T, strict=False))
     by_name.setdefault("actor_updated", updates)  # an agent that did not count them had one in each update
     sums = np.zeros((len(updates), len(names)))
@@ -149,7 +149,7 @@ def _metric_sums(arrays: Arrays, progress: RunProgress, names: Sequence[str]) ->
 
 
 def _first_metric_names(names: Sequence[str], count: int) -> Sequence[str]:
-    """Format 1 kept `count` sums in sorted order, without their names. If they cannot be told, none is used."""
+    """Format 1 kept `count` sums in sorted order, without names. If those cannot be told, none is used."""
     built_in = [name for name in names if name in _FIRST_METRICS]
     if len(built_in) == count:
         return built_in

@@ -11,6 +11,7 @@ from typing import Protocol
 from urllib.parse import quote
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from fnrl.core.trees import byte_size
@@ -124,7 +125,7 @@ def restore_rows(
     axis = 1 + store.time_axis
     filled = int(driver.read(lambda state: state.replay.size).max())
     length = _piece_length(driver, filled)
-    one_piece = jax.eval_shape(lambda: store.to_arrays(store.init(), jax.numpy.int32(0), length))
+    one_piece = jax.eval_shape(lambda: store.to_arrays(store.init(), jnp.int32(0), length))
     slots = [(arrays, seed) for count, arrays in folders for seed in range(count)]
     slots += slots[:1] * (driver.placement.slots - len(slots))  # as `Placement.pad` fills spare slots
     for name, wanted in one_piece.items():
@@ -148,7 +149,7 @@ def restore_rows(
     write = driver.rows_writer()
     sharding = driver.placement.of_rows(store.time_axis)
     for start, _ in _pieces(filled, length):
-        piece = {
+        piece: dict[str, Array] = {
             name: jax.make_array_from_callback(
                 (driver.placement.slots, *wanted.shape), sharding, partial(read, name, start)
             )

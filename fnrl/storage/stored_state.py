@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from fnrl.agents.base import Agent
@@ -11,8 +12,8 @@ from fnrl.core.types import Array, Hyper, Tree
 from fnrl.storage import migrate
 from fnrl.storage.checkpoints import Checkpoint
 from fnrl.storage.replay_files import ROWS
-from fnrl.training.driver import RunSpec, stacked_numbers
-from fnrl.training.iteration import INIT, Iteration, RunState, key_for, purpose_keys, seed_words
+from fnrl.training.driver import RunSpec, identities
+from fnrl.training.iteration import INIT, Iteration, RunState, key_for, purpose_keys
 
 AGENT = "agent."  # how the names of the agents' arrays start
 EPISODES = "episodes."  # and of those that restore host envs
@@ -35,7 +36,7 @@ def read_agents(checkpoint: Checkpoint, agent: Agent, runs: Sequence[RunSpec]) -
         return agent.init(key_for(purpose_keys(seed), INIT), **numbers)
 
     def initial() -> Tree:
-        return jax.vmap(init)(seed_words([run.seed for run in runs]), stacked_numbers(runs))
+        return jax.vmap(init)(*jax.tree.map(jnp.asarray, identities(runs)))
 
     return migrate.agent_state(
         jax.eval_shape(initial), arrays_under(checkpoint, AGENT), initial, str(checkpoint.path)

@@ -78,7 +78,7 @@ class Driver(ABC):
         """The store's `to_arrays` for every slot, still on the devices."""
         return self._read_rows(self._packed, np.int32(start), length)
 
-    def rows_writer(self) -> Callable[[int, dict[str, Array]], None]:
+    def rows_writer(self) -> Callable[[int, Mapping[str, Array]], None]:
         """The inverse of `read_rows`, as a function of `start` and the arrays. It writes in place."""
 
         def write(state: RunState, arrays: dict[str, Array], start: Array) -> RunState:
@@ -120,8 +120,8 @@ class Driver(ABC):
         return self.placement.over_runs(read)(self._unpack(packed), start)
 
     def _in_place(self, change: Callable[[RunState, Tree, Array], RunState]) -> Callable[[Tree, Tree], None]:
-        """Applies `change(state, per_run, shared)` to each run. The state is donated, so replay is not copied."""
-        each_run = self.placement.over_runs(lambda pair, shared: change(*pair, shared))
+        """Applies `change(state, per_run, shared)` to each run, and copies no replay."""
+        each_run = self.placement.over_runs(lambda pair, shared: change(pair[0], pair[1], shared))
 
         def changed(packed: Tree, per_run: Tree, shared: Array) -> Tree:
             return self._pack(each_run((self._unpack(packed), per_run), shared))
@@ -134,12 +134,13 @@ class Driver(ABC):
         return apply
 
     def _identities(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        seeds = seed_words([run.seed for run in self.runs])
-        return self.placement.pad((seeds, stacked_numbers(self.runs)))
+        return self.placement.pad(identities(self.runs))
 
 
-def stacked_numbers(runs: Sequence[RunSpec]) -> dict[str, np.ndarray]:
-    return {name: np.array([run.numbers[name] for run in runs], float_dtype()) for name in runs[0].numbers}
+def identities(runs: Sequence[RunSpec]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The runs' seeds and traced settings, each with a leading axis of runs."""
+    numbers = {name: np.array([run.numbers[name] for run in runs], float_dtype()) for name in runs[0].numbers}
+    return seed_words([run.seed for run in runs]), numbers
 
 
 def only(**fields: Tree) -> RunState:
