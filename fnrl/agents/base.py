@@ -1,13 +1,14 @@
 """What every agent offers, and the state that it works on."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, NoReturn, Protocol
 
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from fnrl.agents.config import AgentConfig
+from fnrl.agents.origin import Origin
 from fnrl.core.trees import zero_where
 from fnrl.core.types import Array, Hyper, Key, Metrics, Transition, Tree, float_dtype
 from fnrl.errors import ConfigError
@@ -135,6 +136,7 @@ class Agent:
     window: int | None = None
     q: QFn = _no_q
     value: ValueFn = _no_value
+    _origin: Origin | None = field(default=None, repr=False, compare=False)
 
     if TYPE_CHECKING:
         # The functions of a user's own agent need take only the arguments that they use.

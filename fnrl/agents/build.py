@@ -9,8 +9,10 @@ from fnrl.agents import discrete_sac, ppo, sac, td3
 from fnrl.agents.algorithm import Algorithm
 from fnrl.agents.base import Agent, AgentState
 from fnrl.agents.config import AgentSettings, CustomConfig, PPOConfig, SACConfig, TD3Config, TeamConfig
+from fnrl.agents.origin import Origin
 from fnrl.agents.parts.assembly import InputShapes
 from fnrl.agents.solo import solo_agent
+from fnrl.agents.teams.by_name import by_name
 from fnrl.agents.teams.team import team_agent
 from fnrl.core.types import Key, Metrics, Transition, Tree
 from fnrl.errors import ConfigError
@@ -35,6 +37,20 @@ def make_algorithm(
 
 
 def build_agent(task: Task, config: AgentSettings, network: NetworkConfig) -> Agent:
+    """As the trainer takes it: a team's functions work on packed arrays."""
+    agent = _build(task, config, network)
+    return replace(agent, _origin=Origin(task, config, network, agent.act))
+
+
+def build_public_agent(task: Task, config: AgentSettings, network: NetworkConfig) -> Agent:
+    """As a user's own loop takes it: a team's functions work on dicts by agent name."""
+    agent = _build(task, config, network)
+    if isinstance(task, Team) and isinstance(config, TeamConfig):
+        agent = by_name(task, agent, reads_state=config.critic_input == "state")
+    return replace(agent, _origin=Origin(task, config, network, agent.act))
+
+
+def _build(task: Task, config: AgentSettings, network: NetworkConfig) -> Agent:
     if isinstance(config, CustomConfig):
         return _custom_agent(task, config)
     algorithm = partial(make_algorithm, config, network)

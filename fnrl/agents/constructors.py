@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from gymnasium import Space
 
 from fnrl.agents.base import Agent
-from fnrl.agents.build import build_agent
-from fnrl.agents.config import AGENT_CONFIGS, TeamConfig
+from fnrl.agents.build import build_public_agent
+from fnrl.agents.config import AGENT_CONFIGS
 from fnrl.agents.parsing import parse_settings
 from fnrl.agents.signatures import with_settings
-from fnrl.agents.teams.by_name import by_name
 from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
 from fnrl.settings.base import suggestion
@@ -23,11 +22,7 @@ def _from_keywords(name: str, task: Task, settings: dict[str, object]) -> Agent:
             raise ConfigError(f"`{key}` is not a setting of {name}.{suggestion(key, known)}")
     of_network = {key: value for key, value in settings.items() if key in NetworkConfig.model_fields}
     of_agent = {key: value for key, value in settings.items() if key not in of_network}
-    config, network = parse_settings({**of_agent, "name": name}, of_network)
-    agent = build_agent(task, config, network)
-    if isinstance(task, Team) and isinstance(config, TeamConfig):
-        return by_name(task, agent, reads_state=config.critic_input == "state")
-    return agent
+    return build_public_agent(task, *parse_settings({**of_agent, "name": name}, of_network))
 
 
 @with_settings
