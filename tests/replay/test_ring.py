@@ -1,9 +1,11 @@
+import chex
 import jax
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
 
 import fnrl
+from fnrl.core.trees import take
 from tests.batches import TEAM_ACTIONS, TEAM_OBSERVATIONS, batch_for
 
 SCALAR = Box(0, 99, ())
@@ -47,11 +49,19 @@ def test_a_wrong_shape_is_refused():
 
 def test_a_teams_samples_go_straight_into_its_update():
     agent = fnrl.maddpg(TEAM_OBSERVATIONS, TEAM_ACTIONS, hidden=[4], n_step=2)
-    buffer = fnrl.replay_buffer(TEAM_OBSERVATIONS, TEAM_ACTIONS, 16, env_count=4)
-    row = jax.tree.map(lambda x: x[0], batch_for(agent, TEAM_OBSERVATIONS, TEAM_ACTIONS, 4))
+    buffer = fnrl.replay_buffer(TEAM_OBSERVATIONS, TEAM_ACTIONS, 2)
+    # Replay holds one window, so every sample is known: five copies of it.
+    window = batch_for(agent, TEAM_OBSERVATIONS, TEAM_ACTIONS, 1)
+    expected = jax.tree.map(lambda x: np.repeat(x, 5, 1), window)
+    key = jax.random.key(0)
 
-    def learn(key):
-        replay = buffer.add(buffer.add(buffer.init(), row), row)
-        return agent.update(agent.init(key), buffer.sample(replay, key, 5, agent.window), key)[1]
+    def sample():
+        replay = buffer.init()
+        for time in range(agent.window):
+            replay = buffer.add(replay, take(window, (time, 0)))
+        return buffer.sample(replay, key, 5, agent.window)
 
-    assert jax.jit(learn)(jax.random.key(0))["critic_loss"] > 0
+    batch = jax.jit(sample)()
+    chex.assert_trees_all_equal(batch, expected)
+    learn = jax.jit(lambda batch: agent.update(agent.init(key), batch, key))
+    chex.assert_trees_all_equal(learn(batch), learn(expected))

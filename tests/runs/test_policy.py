@@ -1,6 +1,9 @@
+import os
+import pickle
 import shutil
 import sys
 from itertools import cycle
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -63,8 +66,24 @@ def test_evaluate_repeats_the_summarys_return(trained):
 def test_loading_needs_only_the_policy_file_and_imports_nothing_that_the_folder_names(trained, monkeypatch):
     shutil.copytree(trained[0].out / "policies", "copy/policies")
     monkeypatch.setitem(sys.modules, "tests.toy_envs", None)
-    monkeypatch.setattr("pickle.Unpickler", None)
-    assert fnrl.load_policy("copy").act(NEAR_1000, {})[0].shape == (1,)
+    expected = fnrl.load_policy(trained[0].out).act(NEAR_1000, {})[0]
+    assert fnrl.load_policy("copy").act(NEAR_1000, {})[0] == expected
+
+
+class Trap:
+    def __reduce__(self):
+        return os.mkdir, ("sprung",)
+
+
+def test_a_pickle_in_place_of_a_policy_is_refused_and_never_run():
+    Path("copy/policies").mkdir(parents=True)
+    data = pickle.dumps(Trap())
+    Path("copy/policies/final-seed0.safetensors").write_bytes(data)
+    with pytest.raises(fnrl.ConfigError, match="not a readable policy file"):
+        fnrl.load_policy("copy", trust=True)
+    assert not Path("sprung").exists()
+    pickle.loads(data)
+    assert Path("sprung").exists(), "the trap works"
 
 
 def test_a_missing_seed_or_a_damaged_file_is_named(trained):

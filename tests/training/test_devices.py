@@ -110,7 +110,9 @@ def test_in_two_processes_the_raw_gradients_are_one_devices_and_each_saves_its_s
     assert_same_raw_gradients("two", train("c.yaml").out)
     assert rows("two")[0].keys() == rows("run")[0].keys()
     assert len(rows("two")) == len(rows("run"))
-    assert all(any(Path(f"two/checkpoints/24/arrays/ocdbt.process_{i}/d").iterdir()) for i in (0, 1))
+    shards = {path.name.split(".")[1] for path in Path("two/checkpoints/24/replay/reward").glob("0.*")}
+    assert shards == {"0", "1"}
+    np.testing.assert_allclose(saved("two")["replay.rows.reward"], saved("run")["replay.rows.reward"], 1e-4)
     assert train("two", {"train.steps": 40}).summary["updates"] == 5, "it goes on in one process"
 
 

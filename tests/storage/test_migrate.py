@@ -1,0 +1,140 @@
+"""A later fnrl is played by patching this one. The stored runs must go on as if nothing had been added."""
+
+from dataclasses import replace
+from typing import Annotated, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pydantic
+import pytest
+
+import fnrl
+from fnrl.agents.config import AGENT_CONFIGS
+from fnrl.core.trees import named_leaves
+from fnrl.runs import plan
+from fnrl.settings.base import TRACED
+from fnrl.storage import migrate
+from fnrl.storage.checkpoints import Checkpoint, Checkpoints
+from fnrl.training import iteration
+from tests.marks import slow_unless
+from tests.running import rows, saved, tiny, train
+from tests.stored_runs import (
+    FINISHED,
+    FIXTURES,
+    INTERRUPTED,
+    assert_acts_as_stored,
+    assert_continued_as_stored,
+    copy_of,
+    resume,
+)
+
+
+def add_a_traced_setting(patch):
+    for name, kind in list(AGENT_CONFIGS.items()):
+        later = pydantic.create_model(kind.__name__, __base__=kind, added=(Annotated[float, TRACED], 0.25))
+        patch.setitem(AGENT_CONFIGS, name, later)
+
+
+def add_a_metric(patch):
+    """It sorts before the others, so it shifts every stored sum. Its value is the new setting's."""
+    build = plan.build_agent
+
+    def build_later(*arguments):
+        agent = build(*arguments)
+
+        def update(state, batch, key):
+            state, metrics = agent.update(state, batch, key)
+            return state, metrics | {"a_new_metric": state.hyper["added"]}
+
+        return replace(agent, update=update)
+
+    patch.setattr(plan, "build_agent", build_later)
+
+
+def add_everything(patch):
+    add_a_traced_setting(patch)
+    add_a_metric(patch)
+    patch.setattr(iteration, "PURPOSES", iteration.PURPOSES + 1)
+
+
+@pytest.mark.parametrize("name", slow_unless(["two-seeds", "ppo", "team"], FINISHED + INTERRUPTED))
+def test_a_new_setting_metric_and_random_purpose_leave_a_stored_run_as_it_was(name, monkeypatch):
+    add_everything(monkeypatch)
+    assert_acts_as_stored(name)
+    assert fnrl.load_agent(FIXTURES / name, trust=True)[1].hyper["added"] == 0.25
+
+    folder = copy_of(name)
+    resume(folder)
+    assert_continued_as_stored(name, folder)
+    state = saved(folder)
+    assert (state["agent.hyper.added"] == 0.25).all()
+    seeds = iteration.seed_words([run.seed for run in Checkpoints(folder).newest().progress.runs])
+    assert state["keys"].shape[1] == iteration.PURPOSES
+    np.testing.assert_array_equal(state["keys"], jax.vmap(iteration.purpose_keys)(seeds))
+    # A row whose sum missed some updates would show less than 0.25.
+    assert {row["a_new_metric"] for row in rows(folder) if "a_new_metric" in row} == {0.25}
+
+
+def test_a_checkpoint_of_today_gains_a_metric_without_a_wrong_mean(monkeypatch):
+    config = tiny(env={"factory": "tests.toy_envs:Walk", "kwargs": {"trouble": "SIGINT", "at": 30}})
+    with pytest.raises(KeyboardInterrupt):
+        train(config)
+    open("mended", "w").close()
+    add_everything(monkeypatch)
+    train(config)
+    train(config, out="unbroken")
+    expected = rows("unbroken")
+    for row in expected[:2]:
+        del row["a_new_metric"]
+    assert rows("run") == expected
+
+
+def test_init_from_takes_a_stored_run_after_additions(monkeypatch):
+    add_everything(monkeypatch)
+    source = FIXTURES / "feed-forward"
+    train(source / "config.yaml", {"train.init_from": str(source), "train.steps": 1, "eval.episodes": 0})
+    name = "agent.critic.head.kernel"
+    np.testing.assert_array_equal(saved("run")[name], saved(source)[name])
+
+
+class LaterState(NamedTuple):
+    actor: Any
+    hyper: Any
+    statistics: Any
+
+
+def test_a_new_field_takes_its_initial_value_even_in_a_wrapper_and_a_lost_one_is_an_error(monkeypatch):
+    monkeypatch.setattr(migrate, "AgentState", LaterState)
+
+    def initial():
+        return {
+            "inner": LaterState(jnp.zeros(2), {"added": jnp.float32(3)}, jnp.ones(4)),
+            "mine": jnp.zeros(1),
+        }
+
+    stored = {"inner.actor": np.float32([5, 6]), "mine": np.float32([7])}
+    state = migrate.agent_state(jax.eval_shape(initial), stored, initial, "the file")
+    assert {name: leaf.tolist() for name, leaf in named_leaves(state).items()} == {
+        "inner.actor": [5, 6],
+        "inner.hyper.added": 3,
+        "inner.statistics": [1, 1, 1, 1],
+        "mine": [7],
+    }
+    for lost in stored:
+        rest = {name: array for name, array in stored.items() if name != lost}
+        with pytest.raises(fnrl.ConfigError, match=f"no array `{lost}`"):
+            migrate.agent_state(jax.eval_shape(initial), rest, initial, "the file")
+
+
+def test_a_new_field_of_the_runs_state_starts_at_zero_and_a_lost_one_is_an_error():
+    checkpoint: Checkpoint = Checkpoints(FIXTURES / "two-seeds").newest()
+    arrays = checkpoint.arrays(lambda name: not name.startswith(("agent.", "replay.")))
+    later = iteration.RunState._make([None] * len(iteration.RunState._fields))._replace(
+        keys=arrays["keys"], env={"present": arrays["env.present"], "added": np.ones((2, 3))}
+    )
+    state = migrate.run_state(later, arrays, checkpoint.progress, [], "the file")
+    assert state.env["added"].tolist() == [[0, 0, 0]] * 2
+    del arrays["env.present"]
+    with pytest.raises(fnrl.ConfigError, match=r"no array `env\.present`"):
+        migrate.run_state(later, arrays, checkpoint.progress, [], "the file")
