@@ -19,10 +19,11 @@ if TYPE_CHECKING:
     from fnrl.interop.torch_import import import_torch
     from fnrl.replay.ring import replay_buffer
     from fnrl.runs.agent_files import load_agent, save_policy
-    from fnrl.runs.api import Result, evaluate, train
+    from fnrl.runs.api import Result, train
+    from fnrl.runs.callbacks import Report
     from fnrl.runs.early_stopping import early_stopping
     from fnrl.runs.policy import Policy, load_policy
-    from fnrl.runs.reporting import Report
+    from fnrl.runs.scoring import evaluate
     from fnrl.runs.sweep import sweep
 
 __all__ = [
@@ -72,10 +73,11 @@ _HOMES = {
     "interop.torch_import": ("import_torch",),
     "replay.ring": ("replay_buffer",),
     "runs.agent_files": ("load_agent", "save_policy"),
-    "runs.api": ("Result", "evaluate", "train"),
+    "runs.api": ("Result", "train"),
+    "runs.scoring": ("evaluate",),
     "runs.early_stopping": ("early_stopping",),
     "runs.policy": ("Policy", "load_policy"),
-    "runs.reporting": ("Report",),
+    "runs.callbacks": ("Report",),
     "runs.sweep": ("sweep",),
 }
 

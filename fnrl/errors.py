@@ -41,6 +41,14 @@ class Diverged(TrainingError):
     """Every run of a program met NaN or infinity."""
 
 
+class FailedWithResult(TrainingError):
+    """A command that failed in part. The command line still prints its `result`."""
+
+    def __init__(self, message: str, result: str) -> None:
+        super().__init__(message)
+        self.result = result
+
+
 def check_format(found: object, newest: int, what: str) -> None:
     if not isinstance(found, int) or isinstance(found, bool) or found < 1:
         raise ConfigError(f"{what} has no valid format version")

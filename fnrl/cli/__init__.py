@@ -10,7 +10,8 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 
 from fnrl.cli.arguments import parse_arguments
-from fnrl.errors import ConfigError, TrainingError
+from fnrl.errors import ConfigError, FailedWithResult, TrainingError
+from fnrl.settings.user_code import working_directory_importable
 from fnrl.tuning.garbage import gc_paused
 
 
@@ -62,19 +63,24 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: Namespace) -> int:
-    log, notes, results = logging.getLogger("fnrl"), _Notes(), sys.stdout
-    level, propagate = log.level, log.propagate
+    log = logging.getLogger("fnrl")
+    notes = _Notes()
+    results = sys.stdout
+    level = log.level
+    propagate = log.propagate
     log.addHandler(notes)
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
-        with _printing_to_stderr():
+        with _printing_to_stderr(), working_directory_importable():
             with gc_paused():
                 from fnrl.cli import commands
             text = getattr(commands, f"{arguments.command.replace('-', '_')}_command")(arguments)
         print(printable(text.rstrip()), file=results)
         return 0
     except (ConfigError, TrainingError, OSError) as error:
+        if isinstance(error, FailedWithResult):
+            print(printable(error.result), file=results, flush=True)
         print(f"fnrl: error: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1
     except KeyboardInterrupt:

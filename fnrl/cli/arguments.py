@@ -2,13 +2,12 @@
 
 import argparse
 from collections.abc import Sequence
-from typing import Any
 
 import fnrl
 
 
 class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         print(f"fnrl {fnrl.__version__}")
         parser.exit()
 
@@ -19,29 +18,35 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, help: str, *positionals: str) -> argparse.ArgumentParser:
-        own = commands.add_parser(name, help=help, description=help, allow_abbrev=False)
+        subcommand = commands.add_parser(name, help=help, description=help, allow_abbrev=False)
         if "file" in positionals:
-            own.add_argument("file", metavar="FILE", help="a torch file, or a folder of agent_<i>_* files")
+            subcommand.add_argument(
+                "file", metavar="FILE", help="a torch file, or a folder of agent_<i>_* files"
+            )
         if "config" in positionals:
-            own.add_argument("config", metavar="CONFIG", help="a preset's name, a YAML file or a run folder")
+            subcommand.add_argument(
+                "config", metavar="CONFIG", help="a preset's name, a YAML file or a run folder"
+            )
         if "folder" in positionals:
-            own.add_argument("folder", metavar="DIR", help="a run folder")
+            subcommand.add_argument("folder", metavar="DIR", help="a run folder")
         if "folders" in positionals:
-            own.add_argument(
+            subcommand.add_argument(
                 "folders", nargs="+", metavar="DIR", help="a method: a run folder, or a folder of them"
             )
         if "overrides" in positionals:
-            own.add_argument(
+            subcommand.add_argument(
                 "overrides", nargs="*", default=[], metavar="key=value", help="such as eval.episodes=5"
             )
-        return own
+        return subcommand
 
-    def picks_a_policy(own: argparse.ArgumentParser, default: str) -> None:
-        own.add_argument("--seed", type=int, help=f"which of the folder's runs (default: {default})")
-        own.add_argument("--best", action="store_true", help="the best evaluated policy, not the final one")
+    def picks_a_policy(subcommand: argparse.ArgumentParser, default: str) -> None:
+        subcommand.add_argument("--seed", type=int, help=f"which of the folder's runs (default: {default})")
+        subcommand.add_argument(
+            "--best", action="store_true", help="the best evaluated policy, not the final one"
+        )
 
-    def compiles(own: argparse.ArgumentParser) -> None:
-        own.add_argument(
+    def compiles(subcommand: argparse.ArgumentParser) -> None:
+        subcommand.add_argument(
             "--compilation-cache", metavar="DIR", help="keep compiled programs for later commands"
         )
 
@@ -56,7 +61,12 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     job.add_argument("--processes", type=int, metavar="N", help="how many there are")
     job.add_argument("--process-id", type=int, metavar="I", help="this one's number, from 0")
 
-    command("check", "Show what a config would do, and try its env.", "config", "overrides")
+    def may_distrust(parser: argparse.ArgumentParser) -> None:
+        parser.add_argument(
+            "--no-trust", action="store_true", help="refuse to call any code that the config names"
+        )
+
+    may_distrust(command("check", "Show what a config would do, and try its env.", "config", "overrides"))
 
     evaluate = command(
         "eval", "Score a run's final policy. Overrides may change the env.", "folder", "overrides"
@@ -65,6 +75,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
     evaluate.add_argument("--video", metavar="FILE", help="record the first episode as .mp4 or .gif")
     picks_a_policy(evaluate, "all")
+    may_distrust(evaluate)
 
     command("list", "List the presets.")
 

@@ -62,14 +62,41 @@ class Config(Settings):
 
     @property
     def needs_env_state(self) -> bool:
-        return getattr(self.agent, "critic_input", None) == "state"
+        return isinstance(self.agent, TeamConfig) and self.agent.critic_input == "state"
+
+    @property
+    def eval_env(self) -> EnvConfig:
+        """`env`, with the changes of `eval.env`."""
+        changes = dict(self.eval.env)
+        if not changes:
+            return self.env
+        if isinstance(kwargs := changes.get("kwargs"), Mapping):
+            changes["kwargs"] = {**self.env.kwargs, **kwargs}
+        if changes.get("id"):
+            changes.setdefault("factory", None)  # or training's factory would win over this id
+        return EnvConfig.parse({**dict(self.env), "workers": 0, **changes}, "eval.env.")
+
+    @property
+    def evaluates_on_training_env(self) -> bool:
+        """A JAX env holds nothing between episodes, so there every copy is as good as the training one."""
+        return self.eval.on_training_env and self.env.on_host and self.eval.episodes > 0
+
+    def _stored_eval_env(self) -> dict[str, Any]:
+        """The keys that were given, with each callable by its name."""
+        whole = self.eval_env.plain() | self.eval_env.verbatim()
+        stored = {key: whole[key] for key in self.eval.env}
+        if isinstance(kwargs := self.eval.env.get("kwargs"), Mapping):
+            stored["kwargs"] = {key: whole["kwargs"][key] for key in kwargs}
+        return stored
 
     def flat(self) -> dict[str, Any]:
         """Every key that applies, by its dotted name."""
         plain = self.plain()
         plain["env"] |= self.env.verbatim()
+        plain["eval"]["env"] = self._stored_eval_env()
         if isinstance(self.agent, CustomConfig):
-            plain["agent"]["kwargs"], plain["network"] = self.agent.kwargs, {}
+            plain["agent"]["kwargs"] = self.agent.kwargs
+            plain["network"] = {}
         keys = {
             f"{section}.{key}": value for section in SECTIONS for key, value in plain.pop(section).items()
         }
@@ -142,4 +169,19 @@ def parse_config(data: Mapping[str, Any]) -> Config:
                     f"`{key}` does not apply to {agent.name}, which learns from each rollout and keeps none"
                 )
     parsed = {name: SECTIONS[name].parse(values, f"{name}.") for name, values in sections.items()}
-    return Config.parse({**parsed, "agent": agent, "network": network, **top})
+    config = Config.parse({**parsed, "agent": agent, "network": network, **top})
+    _check_evaluation(config)
+    return config
+
+
+def _check_evaluation(config: Config) -> None:
+    for key in ("count", "workers"):
+        if key in config.eval.env:
+            raise ConfigError(f"`eval.env.{key}` does not apply: evaluation plays on one copy of its own")
+    config.eval_env  # noqa: B018  # validates its keys
+    if not config.evaluates_on_training_env:
+        return
+    if config.eval.env:
+        raise ConfigError("with `eval.on_training_env` there is no other env, so `eval.env` should be empty")
+    if config.seeds * config.env.count > 1:
+        raise ConfigError("`eval.on_training_env` needs a single copy: `seeds` and `env.count` should be 1")

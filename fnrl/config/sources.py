@@ -48,9 +48,10 @@ def split_overrides(words: Sequence[str]) -> dict[str, str]:
 
 
 def parse_override(key: str, text: str) -> Any:
-    if key in ("env.id", "env.factory", "train.init_from") and text != "null" and text[0] not in "'\"":
+    kind = key.removeprefix("eval.")  # the keys of `eval.env` are typed as those of `env`
+    if kind in ("env.id", "env.factory", "train.init_from") and text != "null" and text[0] not in "'\"":
         return text
-    if key in ("env.wrappers", "env.action_bounds") and text != "null" and text[0] not in "[{":
+    if kind in ("env.wrappers", "env.action_bounds") and text != "null" and text[0] not in "[{":
         text = f"[{text}]"
     return parse_yaml(text, f"the value of `{key}`")
 

@@ -3,7 +3,7 @@
 import contextlib
 import random
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from gymnasium import spaces
@@ -31,6 +31,15 @@ class Outcome(NamedTuple):
     observation: Tree
     info: Tree
     diverged: Tree
+
+
+class SteppedEnv(Protocol):
+    """One copy that Python steps. It never resets by itself."""
+
+    @property
+    def task(self) -> Task: ...
+    def reset(self, seed: int) -> Tree: ...
+    def step(self, action: Tree) -> Outcome: ...
 
 
 def example_outcome(task: Task, info_count: int) -> Outcome:

@@ -76,31 +76,36 @@ def _writes_files(wrapper: object) -> bool:
     return _is_named(wrapper, "RecordVideo|VideoRecorder") or any(file.writable() for file in on_disk)
 
 
-def _wrapper_warning(wrapper: object) -> str | None:
+def _wrapper_warning(wrapper: object, has_twin: bool) -> str | None:
     name = f"The wrapper `{type(wrapper).__name__}`"
     if _normalises_rewards(wrapper):
         return (
-            f"{name} rescales rewards, so the reported returns are not the env's own, and evaluation's fresh "
-            "copy scales them differently. Remove it and set `agent.reward_scale`, or leave it out of "
-            "`eval.env.wrappers`."
+            f"{name} rescales rewards, so the returns reported from under it are not the env's own. Remove it "
+            "and set `agent.reward_scale`, or leave it out of `eval.env.wrappers`."
         )
     if _statistics(wrapper) and _attributes(wrapper).get("_update_running_mean", True):
         if isinstance(wrapper, gymnasium.ObservationWrapper) or _is_named(wrapper, "obs"):
             return (
-                f"{name} keeps running statistics, which evaluation's fresh copy, checkpoints and policy "
-                "files do not have. Remove it and set `agent.normalize_observations=true`."
+                f"{name} keeps running statistics, which checkpoints, policy files and a fresh copy for "
+                "evaluation do not have. Remove it and set `agent.normalize_observations=true`."
             )
-        return f"{name} keeps running statistics, which evaluation's fresh copy does not have. {_OVERRIDE}"
-    if _writes_files(wrapper):
+        if has_twin:
+            return (
+                f"{name} keeps running statistics, which evaluation's fresh copy does not have. {_OVERRIDE}"
+            )
+    if has_twin and _writes_files(wrapper):
         return f"{name} writes files, and evaluation's fresh copy may write over them. {_OVERRIDE}"
     return None
 
 
-def wrapper_warnings(env: Env) -> list[str]:
-    """Wrappers whose state or files a second, fresh copy would miss or spoil. The env is not stepped."""
+def wrapper_warnings(env: Env, has_twin: bool = True) -> list[str]:
+    """Wrappers whose state or files would be missed or spoilt. The env is not stepped.
+
+    `has_twin` says that evaluation has a second copy with the same wrappers.
+    """
     if not isinstance(env, HostEnv):  # a JAX env has no state outside its episode, and no side effects
         return []
-    warnings = (_wrapper_warning(wrapper) for wrapper in _wrappers(env))
+    warnings = (_wrapper_warning(wrapper, has_twin) for wrapper in _wrappers(env))
     return list(dict.fromkeys(warning for warning in warnings if warning))
 
 

@@ -20,6 +20,21 @@ from fnrl.spaces.tasks import Task, Team
 LONGEST_REPLAY = 100_000  # steps of one episode; an endless one must not fill the memory
 
 
+class PooledCopy:
+    """One copy of a pool, as an env of its own."""
+
+    def __init__(self, pool: LocalPool | WorkerPool, task: Task, copy: int) -> None:
+        self.task = task
+        self._pool = pool
+        self._copy = copy
+
+    def reset(self, seed: int) -> Tree:
+        return self._pool.call("reset", [(self._copy, (seed,))])[0]
+
+    def step(self, action: Tree) -> Outcome:
+        return self._pool.call("step", [(self._copy, (action,))])[0]
+
+
 class Episodes:
     """Copy `run * count + i` of the pool is copy `i` of the run with `seeds[run]`."""
 
@@ -32,6 +47,18 @@ class Episodes:
         self.actions: list[list[Tree]] = [[] for _ in self.streams]
         self.returns = np.zeros((len(self.streams), *task.reward_shape))
         self.consistent = True  # false while some copies may be a step ahead of the record
+        self._record_when_lent: dict[str, np.ndarray] | None = None
+
+    def lend(self) -> PooledCopy:
+        """The pool's one copy, to evaluate on. Until `take_back`, checkpoints get its episode as it is now."""
+        self._record_when_lent = self.record(range(1))
+        return PooledCopy(self.pool, self.task, 0)
+
+    def take_back(self) -> Tree:
+        """Begins again the episode that had only just begun, and returns its first observation."""
+        (observation,) = self.start()
+        self._record_when_lent = None
+        return observation
 
     def start(self) -> list[Tree]:
         return self._call("reset", [(copy, (self._seed(copy),)) for copy in range(len(self.streams))])
@@ -55,6 +82,8 @@ class Episodes:
         return outcomes
 
     def record(self, copies: range) -> dict[str, np.ndarray]:
+        if self._record_when_lent is not None:
+            return self._record_when_lent
         snapshots = self._call("snapshot", [(copy, ()) for copy in copies]) if self.consistent else []
         # A signal's exception may have come between noting an action and counting it.
         counted = (self.actions[copy][: self.steps[copy]] for copy in copies)

@@ -15,6 +15,11 @@ from fnrl.errors import ConfigError
 _SUCCESS_KEYS = ("is_success", "success")
 
 
+def info_names(keys: Sequence[str]) -> list[str]:
+    """What each entry is logged as, after `episode_` or `eval_`."""
+    return ["success", *(f"info/{key}" for key in keys)]
+
+
 @functools.cache
 def no_info(info_count: int) -> np.ndarray:
     """All NaN. Every step shares it, so it costs no allocation and is pickled once for a worker's reply."""

@@ -1,10 +1,12 @@
 """Finds out whether two copies of an env drive one simulator."""
 
+import contextlib
+from collections.abc import Callable
+
 import jax
 import numpy as np
 
-from fnrl.envs.base import global_generators_kept
-from fnrl.envs.host import HostEnv
+from fnrl.envs.base import Outcome, SteppedEnv, global_generators_kept
 from fnrl.envs.inspection import random_action
 from fnrl.errors import ConfigError, EnvError
 
@@ -15,7 +17,7 @@ _ROUNDS_IF_RANDOM = 16
 _UNREACHED = -np.inf
 
 
-def _disturb(env: HostEnv, step: int) -> None:
+def _disturb(env: SteppedEnv, step: int) -> None:
     """Leaves the env in a state that the first copy's trial does not pass through."""
     with global_generators_kept():  # sharing them is not sharing a simulator
         if step != 1:
@@ -24,7 +26,12 @@ def _disturb(env: HostEnv, step: int) -> None:
             env.reset(1)
 
 
-def _trial(env: HostEnv, other: HostEnv | None) -> np.ndarray:
+def _shown(outcome: Outcome) -> np.ndarray:
+    leaves = jax.tree.leaves((outcome.next_observation, np.sum(outcome.reward), outcome.over))
+    return np.nan_to_num(np.concatenate([np.ravel(leaf) for leaf in leaves]).astype(float))
+
+
+def _trial(env: SteppedEnv, other: SteppedEnv | None) -> np.ndarray:
     """`[steps, entries]` of what `env` shows from one seed, while `other` moves between its steps."""
     generator = np.random.default_rng(0)
     width = sum(leaf.size for leaf in jax.tree.leaves(env.task.example_observation))
@@ -38,14 +45,13 @@ def _trial(env: HostEnv, other: HostEnv | None) -> np.ndarray:
                 outcome = env.step(random_action(env.task, generator))
             except EnvError:  # a difference like any other, if it only happens beside `other`
                 break
-            leaves = jax.tree.leaves((outcome.next_observation, np.sum(outcome.reward), outcome.over))
-            shown[step] = np.nan_to_num(np.concatenate([np.ravel(leaf) for leaf in leaves]).astype(float))
+            shown[step] = _shown(outcome)
             if outcome.over:
                 break
     return shown
 
 
-def share_a_simulator(first: HostEnv, second: HostEnv) -> bool:
+def share_a_simulator(first: SteppedEnv, second: SteppedEnv) -> bool:
     """Whether stepping or resetting `second` changes what `first` shows.
 
     The evidence is an entry of the observation or reward that is the same in every trial alone, and
@@ -68,3 +74,40 @@ def share_a_simulator(first: HostEnv, second: HostEnv) -> bool:
     except (ConfigError, EnvError):  # training names a broken env, with the step at which it broke
         return False
     return bool(suspects.any())
+
+
+def _second_step(env: SteppedEnv, between: Callable[[], None]) -> np.ndarray | None:
+    """What `env` shows on the second step from a seed, if it gets that far. `between` runs in any case."""
+    generator = np.random.default_rng(0)
+
+    def step(first: bool) -> Outcome | None:
+        with global_generators_kept(), contextlib.suppress(ConfigError, EnvError):
+            if first:
+                env.reset(0)
+            return env.step(random_action(env.task, generator))
+        return None
+
+    outcome = step(first=True)
+    between()
+    outcome = None if outcome is None or outcome.over else step(first=False)
+    return None if outcome is None else _shown(outcome)
+
+
+def starting_disturbs(spare: SteppedEnv, training: SteppedEnv, start: Callable[[], None]) -> bool:
+    """Calls `start`, which begins training's episodes, and tells whether `training` shares `spare`'s simulator.
+
+    A trial would leave its marks in a training copy, or in a wrapper's files. So `training` is tried, and
+    `start` is called again, only if the start by itself seems to have moved `spare`.
+    """
+    alone = _second_step(spare, lambda: None)
+    again = _second_step(spare, lambda: None)
+    beside = _second_step(spare, start)
+    if (
+        alone is None
+        or again is None
+        or (beside is not None and not ((alone == again) & (alone != beside)).any())
+    ):
+        return False
+    shared = share_a_simulator(spare, training)
+    start()
+    return shared

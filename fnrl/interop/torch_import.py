@@ -167,7 +167,7 @@ def import_torch(
     elif not given.on_policy:
         decided["agent.critics"] = len(layout.agents[0]["critic"])
     plan = Plan(load_config(config, {**(overrides or {}), **decided}))
-    plan.env.close()
+    plan.close()
     if len(layout.agents) != (len(plan.task.names) or 1):
         raise ConfigError(
             f"{file} holds {len(layout.agents)} agent(s), but the env has {len(plan.task.names) or 1}"

@@ -185,11 +185,13 @@ def replay_buffer(
     *,
     env_count: int | None = None,
     state_space: spaces.Space | None = None,
+    agents_join: bool = False,
 ) -> ReplayBuffer:
     """A buffer of `capacity` transitions. With `env_count`, `add` takes that many at a time.
 
     For a team, give dicts of spaces. Each field of a transition is then a dict over all agents,
-    and `valid` says which of them took part in the step.
+    and `valid` says which of them took part in the step. If `agents_join` in mid-episode, `next_observation`
+    also holds `present`, a flag for each agent that is there after the step.
     """
     if capacity < (env_count or 1) or (env_count is not None and env_count < 1):
         raise ConfigError(f"a capacity of {capacity} cannot hold a step of {env_count or 1} env copies")
@@ -202,6 +204,8 @@ def replay_buffer(
         example = example._replace(valid={name: np.zeros((), bool) for name in team.names})
         if team.state is not None:
             example.observation["state"] = example.next_observation["state"] = team.state.example
+        if agents_join:
+            example.next_observation["present"] = dict(example.valid)
     else:
         example = example_transition(Solo(observation_space, action_space))  # type: ignore[arg-type]
     return ReplayBuffer(example, int(capacity) // (env_count or 1), env_count)

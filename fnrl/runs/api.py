@@ -1,4 +1,4 @@
-"""`fnrl.train` and `fnrl.evaluate`."""
+"""`fnrl.train`."""
 
 import contextlib
 import logging
@@ -8,22 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from fnrl.config.sources import Source, default_out, load_config
-from fnrl.envs.base import EVALUATION, HELD_OUT
-from fnrl.envs.make import make_env
-from fnrl.errors import ConfigError
-from fnrl.runs.evaluation import Evaluator
-from fnrl.runs.memory import check_episodes
+from fnrl.config.schema import Config
+from fnrl.config.sources import Source, default_out, load_config, locate
+from fnrl.runs.callbacks import Callback
 from fnrl.runs.plan import Plan
-from fnrl.runs.policy import Policy, check_same_spaces, load_policy
-from fnrl.runs.reporting import Callback
+from fnrl.runs.policy import Policy, load_policy
+from fnrl.runs.run_envs import RunEnvs
 from fnrl.runs.session import train_folders
-from fnrl.runs.video import record_episode
+from fnrl.runs.trust import announce_code, named_code
 from fnrl.runs.writer import RunWriter
-from fnrl.storage.folder import read_summary
-from fnrl.storage.policy_file import failed_seeds, find_policy, saved_seeds
+from fnrl.settings.user_code import working_directory_importable
+from fnrl.storage.folder import is_run_folder, read_summary
 
 log = logging.getLogger("fnrl")
 
@@ -57,63 +52,32 @@ def train(
     `overrides` has dotted keys, such as `{"train.steps": 5_000}`. Each callback gets a `Report` for
     every row of metrics.jsonl, and stops the run by returning `True`.
     """
-    resolved = load_config(config, overrides)
-    path = default_out(config, overrides) if out is None else Path(out).expanduser()
-    plan = Plan(resolved)
-    with contextlib.closing(plan.env), contextlib.closing(RunWriter(path, resolved)) as writer:
+    envs = RunEnvs(load_for_training(config, overrides))
+    return train_with(envs, run_path(config, overrides, out), callbacks, progress)
+
+
+def load_for_training(source: Source, overrides: Mapping[str, Any] | None) -> Config:
+    config = load_config(source, overrides)
+    if not isinstance(source, Mapping) and is_run_folder(locate(source).parent):
+        announce_code(named_code(config, training=True), source)
+    return config
+
+
+def run_path(source: Source, overrides: Mapping[str, Any] | None, out: str | os.PathLike[str] | None) -> Path:
+    return default_out(source, overrides) if out is None else Path(out).expanduser()
+
+
+def train_with(
+    envs: RunEnvs, path: Path, callbacks: Sequence[Callback] = (), progress: bool = True
+) -> Result:
+    """`train`, for a caller that has loaded the config and may have built its first env."""
+    with (
+        working_directory_importable(),
+        contextlib.closing(Plan(envs.config, envs)) as plan,
+        contextlib.closing(RunWriter(path, plan.config)) as writer,
+    ):
         if writer.finished:
             log.info("%s is finished. A larger `train.steps` extends it.", path)
         else:
             train_folders(plan, [writer], callbacks, progress)
     return Result(path, read_summary(path))
-
-
-def evaluate(
-    folder: str | os.PathLike[str],
-    overrides: Mapping[str, Any] | None = None,
-    *,
-    episodes: int | None = None,
-    seed: int | None = None,
-    best: bool = False,
-    video: str | os.PathLike[str] | None = None,
-) -> dict[str, Any]:
-    """Play a run folder's final policies on the env that its config names, and return the scores.
-
-    `overrides` may change `env` and `eval` keys. `seed` picks one run; by default all are played.
-    The best policy plays other episodes than those that it was chosen on.
-    `video` is an .mp4 or .gif file for the first seed's first episode.
-    """
-    folder, overrides = Path(folder).expanduser(), dict(overrides or {})
-    read_summary(folder)  # refuses any other folder
-    for key in overrides:
-        if not key.startswith(("env.", "eval.")):
-            raise ConfigError(f"`{key}` cannot be changed for evaluation: only `env` and `eval` keys can")
-    config = load_config(folder / "config.yaml", overrides)
-    episodes = (config.eval.episodes or 10) if episodes is None else episodes
-    if episodes < 1:
-        raise ConfigError(f"the number of episodes should be at least 1, but is {episodes}")
-    check_episodes(episodes)
-    first = find_policy(folder, seed, best)[0]
-    failed = failed_seeds(folder)
-    seeds = [each for each in saved_seeds(folder, best) if each not in failed] if seed is None else []
-    policies = {each: load_policy(folder, seed=each, best=best, trust=True) for each in seeds or [first]}
-    example = next(iter(policies.values()))
-    with contextlib.closing(make_env(config.env, config.needs_env_state)) as env:
-        check_same_spaces(example._task, env.task)
-        evaluator = Evaluator(env, example._agent, config.eval.max_steps)
-        purpose = HELD_OUT if best else EVALUATION
-        if video is not None:
-            record_episode(config, example, next(iter(policies)), purpose, Path(video))
-        scores = {
-            each: evaluator.score(policy.params, each, episodes, purpose) for each, policy in policies.items()
-        }
-    returns = np.concatenate([score.returns for score in scores.values()])
-    if capped := sum(score.capped for score in scores.values()):
-        log.warning("%s episode(s) were stopped at `eval.max_steps`, %s.", capped, config.eval.max_steps)
-    result = {"return": float(returns.mean()), "returns": returns.mean(1).tolist(), "capped_episodes": capped}
-    if env.task.names:
-        result["agent_returns"] = dict(zip(map(str, env.task.names), returns.mean(0).tolist(), strict=True))
-    return result | {
-        "runs": [{"seed": each, "return": s.mean} for each, s in scores.items()],
-        "failed_seeds": failed,
-    }

@@ -1,47 +1,97 @@
-"""Plays a policy deterministically, on an env and seeds that training never uses."""
+"""Plays a policy deterministically, on seeds that training never uses."""
 
-import contextlib
-import random
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from fnrl.agents.base import Agent
+from fnrl.core.trees import all_finite
 from fnrl.core.types import Array, Tree, float_dtype
-from fnrl.envs.base import EVALUATION, episode_seed
-from fnrl.envs.jax_env import PackedJaxEnv, SteppedJaxEnv, episode_key
-from fnrl.envs.make import Env
+from fnrl.envs.base import EVALUATION, SteppedEnv, episode_seed, global_generators_kept
+from fnrl.envs.info import info_names
+from fnrl.envs.jax_env import PackedJaxEnv, episode_key
+from fnrl.spaces.tasks import Task
+from fnrl.training.iteration import ACTION_FAULT, FAULTS, OBSERVATION_FAULT, REWARD_FAULT
+
+
+class Episode(NamedTuple):
+    """One episode so far. `fault` is the index in `FAULTS` of the first value that was not finite, or 0."""
+
+    total: Tree
+    length: Tree
+    over: Tree
+    info: Tree
+    diverged: Tree
+    fault: Tree
 
 
 class Score(NamedTuple):
-    """`returns` is `[episodes, agents]`. `capped` counts the episodes that had to be stopped."""
+    """Each field of `episodes` has a leading axis of episodes, and `total` then one of agents."""
 
-    returns: np.ndarray
-    lengths: np.ndarray
-    capped: int
+    episodes: Episode
     names: tuple[str, ...]
+    info_keys: Sequence[str]
+
+    @property
+    def returns(self) -> np.ndarray:
+        return self.episodes.total
 
     @property
     def mean(self) -> float:
         return float(self.returns.mean())
 
     @property
+    def capped(self) -> int:
+        """How many episodes had to be stopped."""
+        return int((~self.episodes.over & (self.episodes.fault == 0)).sum())
+
+    @property
+    def error(self) -> str | None:
+        """Why this is no score at all."""
+        faults = self.episodes.fault[self.episodes.fault > 0]
+        if len(faults):
+            return f"NaN or infinity in {FAULTS[faults[0]]} in evaluation"
+        return None if np.isfinite(self.mean) else "NaN or infinity in the return in evaluation"
+
+    @property
     def by_agent(self) -> dict[str, float]:
-        return {str(name): float(own) for name, own in zip(self.names, self.returns.mean(0), strict=False)}
+        return {str(name): float(mean) for name, mean in zip(self.names, self.returns.mean(0), strict=False)}
+
+    @property
+    def info(self) -> dict[str, float]:
+        """The means of `success` and of each `info/<key>`, over the episodes that reported them.
+
+        An episode that had to be stopped has not succeeded, if the others say whether they have.
+        """
+        entries = self.episodes.info.astype(float)
+        entries[~self.episodes.over] = np.nan
+        if not np.isnan(entries[:, 0]).all():
+            entries[~self.episodes.over, 0] = 0
+        columns = zip(info_names(self.info_keys), entries.T, strict=True)
+        return {name: float(np.nanmean(column)) for name, column in columns if not np.isnan(column).all()}
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """As metrics.jsonl has them."""
+        row = {"eval_return": self.mean, "eval_length": float(self.episodes.length.mean())}
+        row |= {f"eval_return/{name}": mean for name, mean in self.by_agent.items()}
+        row |= {f"eval_{name}": mean for name, mean in self.info.items()}
+        if diverged := int(self.episodes.diverged.sum()):
+            row["eval_diverged"] = diverged
+        return row
 
 
-@contextlib.contextmanager
-def _global_generators_kept() -> Iterator[None]:
-    """An env that seeds or draws from them would otherwise change its training copies' episodes."""
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
+def metric_names(task: Task, info_keys: Sequence[str]) -> list[str]:
+    """The evaluation metrics that a run may log."""
+    of_agents = [f"return/{name}" for name in task.names]
+    return [f"eval_{name}" for name in ("return", "length", *of_agents, *info_names(info_keys))]
+
+
+def _is_finite(tree: Tree) -> bool:
+    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
 
 
 class Evaluator:
@@ -49,70 +99,89 @@ class Evaluator:
 
     def __init__(
         self,
-        env: Env | SteppedJaxEnv,
         agent: Agent,
         max_steps: int,
+        info_keys: Sequence[str] = (),
         each_step: Callable[[], None] = lambda: None,
     ) -> None:
-        self.env, self.agent, self.max_steps, self.each_step = env, agent, max_steps, each_step
+        self._agent = agent
+        self._max_steps = max_steps
+        self._info_keys = info_keys
+        self._each_step = each_step
         self._act = jax.jit(self._choose)
-        self._play_all = jax.jit(jax.vmap(self._play_in_jax, (None, 0)))
+        self._first_carry = jax.jit(lambda: agent.initial_carry())
+        self._play_all = jax.jit(jax.vmap(self._play_in_jax, (None, None, 0)), static_argnums=0)
 
-    def score(self, params: Tree, seed: int, episodes: int, purpose: int = EVALUATION) -> Score:
+    def score(
+        self,
+        env: PackedJaxEnv | SteppedEnv,
+        params: Tree,
+        seed: int,
+        episodes: int,
+        purpose: int = EVALUATION,
+    ) -> Score:
         seeds = [episode_seed(seed, purpose, 0, episode) for episode in range(episodes)]
-        if not isinstance(self.env, PackedJaxEnv):
-            params, carry = jax.device_put((params, jax.jit(self.agent.initial_carry)()))
-            with _global_generators_kept():
-                played = [self._play_on_host(self.env, params, carry, own) for own in seeds]
-            returns, lengths, over = map(np.array, zip(*played, strict=True))
+        if isinstance(env, PackedJaxEnv):
+            played = jax.device_get(self._play_all(env, params, np.array(seeds, np.uint32)))
         else:
-            returns, lengths, over = jax.device_get(self._play_all(params, np.array(seeds, np.uint32)))
-        return Score(
-            returns.reshape(episodes, -1).astype(float), lengths, int((~over).sum()), self.env.task.names
-        )
+            params = jax.device_put(params)
+            with global_generators_kept():
+                each = [self._play_on_host(env, params, seed) for seed in seeds]
+            played = jax.tree.map(lambda *values: np.array(values), *each)
+        returns = played.total.reshape(episodes, -1).astype(float)
+        return Score(played._replace(total=returns), env.task.names, self._info_keys)
 
     def _choose(self, params: Tree, observation: Tree, carry: Tree, reward: Array) -> tuple[Tree, Tree]:
         with jax.default_matmul_precision("highest"):  # as a loaded policy acts
-            return self.agent.act(params, observation, carry, None, reward=reward)
+            return self._agent.act(params, observation, carry, None, reward=reward)
 
-    def _play_on_host(self, env: Any, params: Tree, carry: Tree, seed: int) -> tuple[Any, int, bool]:
-        observation, total = env.reset(seed), np.zeros(env.task.reward_shape)
+    def _unplayed(self, task: Task) -> Episode:
+        info = np.full(1 + len(self._info_keys), np.nan, float_dtype())
+        return Episode(np.zeros(task.reward_shape), 0, False, info, False, 0)
+
+    def _play_on_host(self, env: SteppedEnv, params: Tree, seed: int) -> Episode:
+        episode = self._unplayed(env.task)
+        observation = env.reset(seed)
+        carry = self._first_carry()
         reward = np.zeros(env.task.reward_shape, float_dtype())
-        for step in range(self.max_steps):
-            self.each_step()
+        while not episode.over and episode.length < self._max_steps:
+            self._each_step()
+            if not _is_finite(observation):
+                return episode._replace(fault=OBSERVATION_FAULT)
             action, carry = self._act(params, observation, carry, reward)
+            action = jax.tree.map(np.asarray, action)
+            if not _is_finite(action):
+                return episode._replace(fault=ACTION_FAULT)
             outcome = env.step(action)
-            total += outcome.reward
-            if outcome.over:
-                return total, step + 1, True
-            observation, reward = outcome.observation, np.asarray(outcome.reward, reward.dtype)
-        return total, self.max_steps, False
+            if not _is_finite(outcome.reward):
+                return episode._replace(fault=REWARD_FAULT)
+            total = episode.total + outcome.reward
+            episode = Episode(total, episode.length + 1, outcome.over, outcome.info, outcome.diverged, 0)
+            observation = outcome.observation
+            reward = np.asarray(outcome.reward, reward.dtype)
+        return episode
 
-    def _play_in_jax(self, params: Tree, seed: Array) -> tuple[Array, Array, Array]:
-        env: Any = self.env
+    def _play_in_jax(self, env: PackedJaxEnv, params: Tree, seed: Array) -> Episode:
+        limit = min(self._max_steps, 2**31 - 1)
 
-        def step(played: tuple[Any, ...]) -> tuple[Any, ...]:
-            total, length, _, state, observation, carry, reward = played
+        def goes_on(loop: tuple[Episode, Tree]) -> Array:
+            episode, _ = loop
+            return ~episode.over & (episode.length < limit) & (episode.fault == 0)
+
+        def step(loop: tuple[Episode, Tree]) -> tuple[Episode, Tree]:
+            episode, (state, observation, carry, reward) = loop
             action, carry = self._choose(params, observation, carry, reward)
-            state, outcome = env.step(episode_key(seed, length + 1), state, action)
-            return (
-                total + outcome.reward,
-                length + 1,
-                outcome.over,
-                state,
-                outcome.observation,
-                carry,
-                outcome.reward,
-            )
+            length = episode.length + 1
+            state, outcome = env.step(episode_key(seed, length), state, env.task.clip_action(action))
+            broken = [~all_finite(value) for value in (observation, action, outcome.reward)]
+            fault = jnp.select(broken, [OBSERVATION_FAULT, ACTION_FAULT, REWARD_FAULT], 0)
+            total = episode.total + outcome.reward
+            episode = Episode(total, length, outcome.over, outcome.info, outcome.diverged, fault)
+            return episode, (state, outcome.observation, carry, outcome.reward)
 
+        state, observation = env.reset(episode_key(seed, 0))
         zero = jnp.zeros(env.task.reward_shape, float_dtype())
-        start: Any = (
-            zero,
-            0,
-            False,
-            *env.reset(episode_key(seed, 0)),
-            self.agent.initial_carry(),
-            zero,
-        )
-        limit = min(self.max_steps, 2**31 - 1)
-        return jax.lax.while_loop(lambda played: ~played[2] & (played[1] < limit), step, start)[:3]
+        first = self._unplayed(env.task)._replace(total=zero)
+        return jax.lax.while_loop(
+            goes_on, step, (first, (state, observation, self._agent.initial_carry(), zero))
+        )[0]

@@ -1,5 +1,6 @@
 """The runs that one program trains: every seed of one or more run folders."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -7,6 +8,8 @@ from typing import NamedTuple
 from fnrl.runs.writer import RunWriter
 from fnrl.storage.progress import RunProgress, SeedProgress
 from fnrl.training.driver import RunSpec
+
+log = logging.getLogger("fnrl")
 
 
 class Run(NamedTuple):
@@ -45,6 +48,17 @@ class RunGroup:
 
     def is_scored(self, step: int) -> bool:
         return all(run.progress.evaluated_step == step for run in self.healthy)
+
+    def fail(self, run: Run, error: str) -> None:
+        run.progress.error = error
+        if len(self.runs) > 1:
+            log.warning("Seed %s of %s failed: %s.", run.progress.seed, run.writer.path, error)
+
+    def why_all_failed(self, saved_step: int | None) -> str:
+        message = f"{self.runs[0].progress.error}."
+        if len(self.runs) > 1:
+            message = f"every run failed; the first: {message}"
+        return message if saved_step is None else f"{message} The checkpoint of step {saved_step:,} is kept."
 
     def write_summaries(self, status: str, error: str | None = None) -> None:
         for writer in self.writers:

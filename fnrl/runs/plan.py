@@ -10,16 +10,16 @@ from fnrl.agents.base import Agent
 from fnrl.agents.build import build_agent
 from fnrl.config.schema import Config
 from fnrl.core.trees import byte_size
+from fnrl.envs.detection import returns_note
 from fnrl.envs.episodes import Episodes
-from fnrl.envs.inspection import as_config_error, try_one_step
 from fnrl.envs.jax_env import PackedJaxEnv
-from fnrl.envs.make import make_env
-from fnrl.envs.pool import make_pool
 from fnrl.errors import ConfigError, describe
 from fnrl.replay.ring import ReplayBuffer, UniformReplay, example_transition
 from fnrl.replay.rollout import Rollout
 from fnrl.replay.store import Store
+from fnrl.runs.evaluation import metric_names
 from fnrl.runs.memory import MemoryEstimate, check_sizes
+from fnrl.runs.run_envs import RunEnvs
 from fnrl.spaces.tasks import Task
 from fnrl.storage.metrics_log import check_metric_names
 from fnrl.storage.policy_file import ACTING_CODE, TRAINING_CODE, check_loadable
@@ -55,6 +55,15 @@ def _check_devices(config: Config) -> None:
     if distributed.is_multiprocess() and shards % jax.device_count():
         raise ConfigError(
             f"`train.data_parallel` is {shards}, not a multiple of the job's {jax.device_count()} devices"
+        )
+
+
+def _check_best_by(config: Config, task: Task) -> None:
+    known = metric_names(task, config.log.info)
+    if config.eval.best_by not in known:
+        raise ConfigError(
+            f"`eval.best_by` should be one of {', '.join(known)}, but is `{config.eval.best_by}`. "
+            "A key of `log.info` adds `eval_info/<key>` to them."
         )
 
 
@@ -103,13 +112,27 @@ def _make_schedule(config: Config, agent: Agent) -> Schedule:
 
 
 class Plan:
-    def __init__(self, config: Config) -> None:
+    """It takes over `envs`, which a caller may have looked at already. Close it when done."""
+
+    def __init__(self, config: Config, envs: RunEnvs | None = None) -> None:
         self.config = config
+        self.envs = envs or RunEnvs(config)
+        try:
+            self._work_out()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self.envs.close()
+
+    def _work_out(self) -> None:
+        config = self.config
         check_sizes(config)
         _check_devices(config)
         check_loadable(config.agent, config.network)
-        self.env = make_env(config.env, config.needs_env_state)  # evaluation's own
-        self.task = self.env.task
+        self.task = self.envs.first.task
+        _check_best_by(config, self.task)
         self.agent = build_agent(self.task, config.agent, config.network)
         self.schedule = _make_schedule(config, self.agent)
         self.iteration = Iteration(
@@ -119,6 +142,7 @@ class Plan:
             config.env.count,
             config.agent.numbers(),
             config.train.data_parallel,
+            config.log.info,
         )
         self.iterations = self.schedule.iterations_for(config.train.steps)
         self.updates = self.schedule.updates_by(self.iterations)
@@ -127,8 +151,8 @@ class Plan:
         with _as_user_mistake(config), gc_paused():
             self.memory.check()  # this traces the update
             check_metric_names(self.iteration.metric_names)
-        with as_config_error():
-            try_one_step(self.env)
+        self.envs.try_them()
+        self.returns_note = returns_note(self.envs.evaluation or self.envs.first)
 
     @property
     def run_bytes(self) -> int:
@@ -136,11 +160,10 @@ class Plan:
         return self.memory.replay_bytes + byte_size(self.iteration.agent_shapes)
 
     def make_driver(self, runs: Sequence[RunSpec]) -> Driver:
-        if isinstance(self.env, PackedJaxEnv):
-            return ScanDriver(self.iteration, self.schedule, runs, self.env)
-        env = self.config.env
-        pool = make_pool(env, self.config.needs_env_state, len(runs) * env.count)
-        episodes = Episodes(pool, self.task, [run.seed for run in runs], env.count)
+        if isinstance(self.envs.first, PackedJaxEnv):
+            return ScanDriver(self.iteration, self.schedule, runs, self.envs.first)
+        pool = self.envs.make_pool(len(runs))
+        episodes = Episodes(pool, self.task, [run.seed for run in runs], self.config.env.count)
         try:
             return HostDriver(self.iteration, self.schedule, runs, episodes)
         except BaseException:

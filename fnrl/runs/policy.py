@@ -99,14 +99,14 @@ def load_policy(
     return Policy(task, agent, migrate.agent_state(jax.eval_shape(initial), arrays, initial, str(path)))
 
 
-def check_same_spaces(trained: Task, offered: Task) -> None:
-    def essentials(task: Task) -> Any:
+def check_same_spaces(trained: Task, offered: Task, what: str = "the env") -> None:
+    def essentials(task: Task) -> object:
         holders = [task] if isinstance(task, Solo) else task.groups
         shapes = [jax.tree.map(np.shape, holder.observations.example) for holder in holders]
         return task.names, shapes, [holder.actions.space for holder in holders]
 
     if essentials(trained) != essentials(offered):
         raise ConfigError(
-            "the env's agents, observation shapes or action spaces are not the policy's: "
+            f"{what}'s agents, observation shapes or action spaces are not the policy's: "
             f"{essentials(offered)} against {essentials(trained)}"
         )

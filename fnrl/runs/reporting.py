@@ -2,14 +2,20 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from fnrl.agents.config import AgentSettings
+from fnrl.agents.parts.optimizer import OptimizerConfig, lr_factor
 from fnrl.core.trees import take
-from fnrl.core.types import Tree
+from fnrl.core.types import Tree, float_dtype
+from fnrl.envs.base import SteppedEnv
+from fnrl.envs.jax_env import PackedJaxEnv
+from fnrl.errors import Diverged
+from fnrl.runs.callbacks import Callback, Report, call_back
 from fnrl.runs.evaluation import Evaluator, Score
 from fnrl.runs.group import Run, RunGroup
 from fnrl.runs.plan import Plan
@@ -21,21 +27,6 @@ from fnrl.training.driver import Driver, only
 from fnrl.training.iteration import MetricSums
 
 log = logging.getLogger("fnrl")
-
-
-@dataclass(frozen=True)
-class Report:
-    """What a callback gets for each row of metrics.jsonl. Its values stay valid after the call.
-
-    `seeds` are those that report at this step, in order.
-    """
-
-    metrics: Row
-    policy: Policy
-    seeds: tuple[int, ...]
-
-
-Callback = Callable[[Report], bool | None]
 
 
 class Reporter:
@@ -55,21 +46,23 @@ class Reporter:
         self._evaluator = evaluator
         self._callbacks = callbacks
         self._act = jax.jit(plan.agent.act)
-        self._warned_of_cap = False
+        self._warned: set[str] = set()
         self._last_step = group.progress.step
         self._last_time = time.perf_counter()
         self.recent_return: float | None = None  # of training episodes, for the progress bar
         self.stop_requested = False  # by a callback
 
-    def report(self, evaluate: bool) -> None:
-        """One row for each run that has not failed."""
+    def report(self, evaluate_on: PackedJaxEnv | SteppedEnv | None) -> None:
+        """One row for each run that has not failed, with an evaluation if there is an env for it."""
+        evaluate = evaluate_on is not None
         step = self._group.progress.step
         speed = (step - self._last_step) / (time.perf_counter() - self._last_time)
         # In a job every process has to take part in gathering them, though only the leader has callbacks.
         needs_policies = evaluate or self._callbacks or distributed.is_multiprocess()
         policies = current_policies(self._driver) if needs_policies else []
         # Evaluation can be interrupted, so it comes before anything is written.
-        scores = self._evaluate(policies) if evaluate else {}
+        scores = {} if evaluate_on is None else self._evaluate(evaluate_on, policies)
+        self._fail_unscored(scores)
         with self._saver.changing_folders():
             rows = self._write_rows(speed, scores, policies)
         if returns := [row["episode_return"] for row in rows.values() if "episode_return" in row]:
@@ -79,16 +72,41 @@ class Reporter:
         self._last_step = step
         self._last_time = time.perf_counter()
 
-    def _evaluate(self, policies: Sequence[Tree]) -> dict[int, Score]:
+    def _evaluate(self, env: PackedJaxEnv | SteppedEnv, policies: Sequence[Tree]) -> dict[int, Score]:
         settings = self._plan.config.eval
         scores = {
-            run.slot: self._evaluator.score(policies[run.slot], run.progress.seed, settings.episodes)
+            run.slot: self._evaluator.score(env, policies[run.slot], run.progress.seed, settings.episodes)
             for run in self._group.healthy
         }
-        if not self._warned_of_cap and any(score.capped for score in scores.values()):
-            self._warned_of_cap = True
-            log.warning("Evaluation stopped an episode at `eval.max_steps`, %s.", settings.max_steps)
+        if any(score.capped for score in scores.values()):
+            self._warn_once(f"Evaluation stopped an episode at `eval.max_steps`, {settings.max_steps}.")
+        wanted = [settings.best_by, *(f"eval_info/{key}" for key in self._plan.config.log.info)]
+        scored = [score.metrics for score in scores.values() if not score.error]
+        for name in dict.fromkeys(wanted):
+            if scored and not any(name in metrics for metrics in scored):
+                outcome = (
+                    "the return picks the best policy" if name == settings.best_by else "it is not logged"
+                )
+                self._warn_once(f"No evaluation episode ended with `{name}` in its info, so {outcome}.")
         return scores
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning("%s", message)
+
+    def _fail_unscored(self, scores: dict[int, Score]) -> None:
+        """A seed whose evaluation met NaN has failed, as it would have in training."""
+        step = self._group.progress.step
+        failing = [
+            (run, error) for run in self._group.healthy if scores and (error := scores[run.slot].error)
+        ]
+        if failing and len(failing) == len(self._group.healthy):
+            self._saver.save()  # what was learnt is sound, so the run can go on once its env is mended
+        for run, error in failing:
+            self._group.fail(run, f"{error} at step {step:,}")
+        if not self._group.healthy:
+            raise Diverged(self._group.why_all_failed(self._saver.saved_step))
 
     def _write_rows(self, speed: float, scores: dict[int, Score], policies: Sequence[Tree]) -> dict[int, Row]:
         """Returns them by slot, and starts the sums of the next rows."""
@@ -97,7 +115,7 @@ class Reporter:
         for run in self._group.healthy:
             row = self._training_row(run, take(tally, run.slot), speed)
             if score := scores.get(run.slot):
-                row |= _evaluation_row(score)
+                row |= score.metrics
                 run.writer.note_score(run.progress, score, self._plan.task, policies[run.slot])
             run.writer.write_row(row)
             rows[run.slot] = row
@@ -116,18 +134,22 @@ class Reporter:
             "seconds": progress.seconds,
             "steps_per_second": speed,
         }
-        metric_names = self._plan.iteration.metric_names
-        return row | summarize(tally, metric_names, self._plan.task.names, progress.incomplete_metrics)
+        row |= summarize(tally, self._plan.iteration, progress.incomplete_metrics)
+        return row | _scheduled_rates(run.writer.config.agent, progress.updates)
 
     def _call_back(self, rows: dict[int, Row], policies: Sequence[Tree]) -> None:
+        if not self._callbacks:
+            return
         seeds = tuple(row["seed"] for row in rows.values())
         for slot, row in rows.items():
-            for callback in self._callbacks:
-                policy = Policy(self._plan.task, self._plan.agent, policies[slot], self._act)
-                if callback(Report(dict(row), policy, seeds)):
-                    self.stop_requested = True
+            policy = Policy(self._plan.task, self._plan.agent, policies[slot], self._act)
+            self.stop_requested |= call_back(self._callbacks, Report(row, policy, seeds))
 
 
-def _evaluation_row(score: Score) -> Row:
-    row = {"eval_return": score.mean, "eval_length": float(score.lengths.mean())}
-    return row | {f"eval_return/{name}": mean for name, mean in score.by_agent.items()}
+def _scheduled_rates(agent: AgentSettings, updates: int) -> Row:
+    """The learning rates of the next update, unless they never change."""
+    if not isinstance(agent, OptimizerConfig) or agent.lr_schedule == "constant":
+        return {}
+    hyper = {"lr_final_fraction": jnp.asarray(agent.lr_final_fraction, float_dtype())}
+    factor = float(lr_factor(agent, hyper, jnp.asarray(updates)))
+    return {"actor_lr": factor * agent.actor_lr, "critic_lr": factor * agent.critic_lr}

@@ -9,6 +9,9 @@ import numpy as np
 
 from fnrl.core.trees import take
 from fnrl.core.types import Tree
+from fnrl.envs.episodes import PooledCopy
+from fnrl.envs.sharing import starting_disturbs
+from fnrl.runs.cautions import SHARED_SIMULATOR
 from fnrl.runs.group import RunGroup
 from fnrl.runs.plan import Plan
 from fnrl.runs.writer import RunWriter
@@ -18,6 +21,7 @@ from fnrl.storage.progress import InexactResume
 from fnrl.storage.replay_files import restore_rows
 from fnrl.storage.stored_state import EPISODES, arrays_under, join_runs, read_agents, read_runs
 from fnrl.training.driver import Driver, only
+from fnrl.training.host_driver import HostDriver
 
 log = logging.getLogger("fnrl")
 
@@ -31,8 +35,17 @@ def initial_networks(plan: Plan, group: RunGroup) -> Callable[[Tree], Tree] | No
     return with_networks_of(Path(source).expanduser(), plan.iteration.agent_shapes, seeds)
 
 
-def start(driver: Driver, networks: Callable[[Tree], Tree] | None) -> None:
-    driver.start()
+def _begin_episodes(plan: Plan, driver: Driver, begin: Callable[[], None]) -> None:
+    """Calls `begin`, and meanwhile watches whether that moves an env which training does not step."""
+    spare = plan.envs.spare
+    if spare is None or not isinstance(driver, HostDriver):
+        begin()
+    elif starting_disturbs(spare, PooledCopy(driver.episodes.pool, plan.task, 0), begin):
+        log.warning("%s", SHARED_SIMULATOR)
+
+
+def start(plan: Plan, driver: Driver, networks: Callable[[Tree], Tree] | None) -> None:
+    _begin_episodes(plan, driver, driver.start)
     if networks is None:
         return
     driver.write(only(agent=networks(driver.read(lambda state: state.agent))))
@@ -55,7 +68,7 @@ def resume(plan: Plan, driver: Driver, group: RunGroup) -> None:
     else:
         _pause_updates(plan, driver, group)
     driver.schedule = dataclasses.replace(driver.schedule, paused_until=group.progress.paused_until)
-    _restore_envs(driver, group)
+    _restore_envs(plan, driver, group)
 
 
 def rebuild_files(plan: Plan, writer: RunWriter) -> None:
@@ -80,9 +93,15 @@ def _pause_updates(plan: Plan, driver: Driver, group: RunGroup) -> None:
     _note_inexact(group.writers, f"replay was not saved, so updates wait for {refill:,} new steps")
 
 
-def _restore_envs(driver: Driver, group: RunGroup) -> None:
+def _restore_envs(plan: Plan, driver: Driver, group: RunGroup) -> None:
     episodes = [(slots, arrays_under(_checkpoint(writer), EPISODES)) for writer, slots in group.folders()]
-    if lost := driver.restore_envs(episodes):
+    lost: list[int] = []
+
+    def restore() -> None:
+        lost[:] = driver.restore_envs(episodes)
+
+    _begin_episodes(plan, driver, restore)
+    if lost:
         writers = dict.fromkeys(group.runs[slot].writer for slot in lost)
         _note_inexact(writers, f"{len(lost)} env copies could not be restored, and start a new episode")
 

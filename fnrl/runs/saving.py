@@ -65,4 +65,5 @@ class Saver:
             rows = partial(save_rows, driver, slots) if self._with_replay else None
             writer.progress.imported = False
             writer.progress.metric_names = driver.iteration.metric_names
+            writer.progress.info_keys = list(driver.iteration.info_keys)
             writer.save(arrays, driver.iteration.task, policies[slots], rows)

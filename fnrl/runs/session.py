@@ -9,16 +9,19 @@ import jax
 
 from fnrl.errors import Diverged, TrainingError
 from fnrl.runs import restoring
+from fnrl.runs.callbacks import Callback
+from fnrl.runs.cautions import cautions
 from fnrl.runs.evaluation import Evaluator
 from fnrl.runs.group import RunGroup
 from fnrl.runs.plan import Plan
 from fnrl.runs.progress import Progress
-from fnrl.runs.reporting import Callback, Reporter
+from fnrl.runs.reporting import Reporter
 from fnrl.runs.saving import Saver
 from fnrl.runs.signals import Interrupted, StopRequest
 from fnrl.runs.writer import RunWriter
 from fnrl.training import distributed
 from fnrl.training.driver import Driver
+from fnrl.training.host_driver import HostDriver
 from fnrl.training.iteration import FAULTS
 from fnrl.tuning.compiling import release_memory
 from fnrl.tuning.garbage import gc_paused
@@ -33,28 +36,35 @@ def train_folders(
     """Train every seed of `writers` in one program, from their checkpoints if they have any."""
     group = RunGroup(writers)
     resumes = writers[0].resumes
+    for writer in writers:
+        writer.returns_note = plan.returns_note
     if resumes and _has_nothing_left(plan, group):
         for writer in writers:
             restoring.rebuild_files(plan, writer)
         distributed.barrier()
         return
+    if distributed.is_leader():
+        for caution in filter(None, (*cautions(plan), plan.returns_note)):
+            log.warning("%s", caution)
     began = time.perf_counter()
     networks = None if resumes else restoring.initial_networks(plan, group)
-    with gc_paused():
-        driver = plan.make_driver(group.specs)
-    with contextlib.closing(driver), _naming_exhausted_memory():
+    # The request to stop outlasts the envs, because closing one may hang too.
+    with StopRequest() as stop, contextlib.ExitStack() as closing, _naming_exhausted_memory():
+        closing.callback(lambda: stop.made() and plan.close())
+        with gc_paused():
+            driver = closing.enter_context(contextlib.closing(plan.make_driver(group.specs)))
         driver.compile(not resumes, plan.config.train.deterministic_kernels)
         release_memory()
         for writer in writers:
             writer.progress.compile_seconds += time.perf_counter() - began
-        with StopRequest() as stop:
-            if resumes:
-                restoring.resume(plan, driver, group)
-            else:
-                restoring.start(driver, networks)
-            for writer in writers:
-                writer.begin()
-            Session(plan, driver, group, callbacks, stop, began).run(shown and distributed.is_leader())
+        stop.listen()
+        if resumes:
+            restoring.resume(plan, driver, group)
+        else:
+            restoring.start(plan, driver, networks)
+        for writer in writers:
+            writer.begin()
+        Session(plan, driver, group, callbacks, stop, began).run(shown and distributed.is_leader())
 
 
 def _has_nothing_left(plan: Plan, group: RunGroup) -> bool:
@@ -96,8 +106,10 @@ class Session:
         self._stop = stop
         self._clock = began
         self._profiled = False
+        on_training_env = plan.config.evaluates_on_training_env
+        self._lender = driver if on_training_env and isinstance(driver, HostDriver) else None
         self._saver = Saver(driver, group, plan.config.replay.save)
-        evaluator = Evaluator(plan.env, plan.agent, plan.config.eval.max_steps, stop.check)
+        evaluator = Evaluator(plan.agent, plan.config.eval.max_steps, plan.config.log.info, stop.check)
         self._reporter = Reporter(plan, driver, group, self._saver, evaluator, callbacks)
 
     @property
@@ -105,23 +117,32 @@ class Session:
         return self._driver.done * self._config.env.count
 
     def run(self, shown: bool) -> None:
+        self._stop.save = self._stop_here
         with contextlib.closing(Progress(self.step, self._group.writers[0].last_step, shown)) as bar:
             try:
                 status = self._loop(bar)
                 self._saver.save()
+                self._finish(status)
+            except Interrupted:  # in an evaluation, or in code that hangs
+                self._stop_here()
             except Exception as error:
                 self._fail(error)
                 raise
-        self._finish(status)
+            self._stop.save = lambda: None
+        distributed.barrier()
+        if self._stop.made() and self.step < self._group.writers[0].last_step:
+            log.warning("Saved at step %s. The same command goes on from there.", f"{self.step:,}")
+
+    def _stop_here(self) -> None:
+        self._note_progress()
+        self._saver.save()
+        self._finish("interrupted")
 
     def _loop(self, bar: Progress) -> str:
         """Returns the status for the summary."""
         while True:
             final = self._driver.done == self._plan.iterations
-            try:
-                self._report_if_due(final)
-            except Interrupted:  # in an evaluation
-                return "interrupted"
+            self._report_if_due(final)
             bar.show(self.step, self._reporter.recent_return)
             signal, stopped = distributed.all_max(self._stop.signal or 0, self._reporter.stop_requested)
             if final:
@@ -135,8 +156,19 @@ class Session:
                 self._saver.save()
                 self._group.write_summaries("running")
             with self._profiler():
-                self._driver.run(self._next_stop(), _CHUNK_SECONDS, self._stop.made)
+                self._driver.run(self._next_stop(), _CHUNK_SECONDS, self._should_pause)
             self._note_progress()
+
+    def _should_pause(self) -> bool:
+        return self._stop.made() or (self._lender is not None and self._evaluation_is_due())
+
+    def _evaluation_is_due(self) -> bool:
+        """On the training env, one that falls due in mid-episode waits for the episode's end."""
+        every = self._eval_every
+        if self._lender is None:
+            return self._is_due(every)
+        last = self._group.runs[0].progress.evaluated_step or 0
+        return every > 0 and last // every < self.step // every and self._lender.between_episodes
 
     @property
     def _eval_every(self) -> int:
@@ -152,13 +184,21 @@ class Session:
         return min(*stops, self._plan.iterations)
 
     def _report_if_due(self, final: bool) -> None:
-        evaluate = self._config.eval.episodes > 0 and (final or self._is_due(self._eval_every))
+        evaluate = self._config.eval.episodes > 0 and (final or self._evaluation_is_due())
         due = final or evaluate or self._is_due(self._config.log.every)
         unreported = self._group.progress.reported_step < self.step
         # A run that was stopped at what is now its last step has a row there, but maybe no score.
         lacks_final_score = final and evaluate and not self._group.is_scored(self.step)
-        if (due and unreported) or lacks_final_score:
-            self._reporter.report(evaluate)
+        if not ((due and unreported) or lacks_final_score):
+            return
+        if not evaluate:
+            self._reporter.report(None)
+        elif self._lender is None:
+            self._reporter.report(self._plan.envs.evaluation)
+        else:
+            self._reporter.report(self._lender.episodes.lend())
+            if not final:
+                self._lender.take_env_back()
 
     def _profiler(self) -> contextlib.AbstractContextManager[object]:
         first = self._config.log.profile_at
@@ -177,28 +217,17 @@ class Session:
             writer.progress.seconds += now - self._clock
         self._clock = now
 
-        several = len(self._group.runs) > 1
-        for slot, writer, run in self._group.healthy:
-            iteration, source = faults[slot].tolist()
+        for run in self._group.healthy:
+            iteration, source = faults[run.slot].tolist()
             if source:
                 step = iteration * self._config.env.count
-                run.error = f"NaN or infinity in {FAULTS[source]} at step {step:,}"
-                if several:
-                    log.warning("Seed %s of %s failed: %s.", run.seed, writer.path, run.error)
+                self._group.fail(run, f"NaN or infinity in {FAULTS[source]} at step {step:,}")
         if not self._group.healthy:
-            message = f"{self._group.runs[0].progress.error}."
-            if several:
-                message = f"every run failed; the first: {message}"
-            if self._saver.saved_step is not None:
-                message += f" The checkpoint of step {self._saver.saved_step:,} is kept."
-            raise Diverged(message)
+            raise Diverged(self._group.why_all_failed(self._saver.saved_step))
 
     def _finish(self, status: str) -> None:
         self._saver.save_policies()  # a resume that saved no new checkpoint may have found them lost
         self._group.write_summaries(status)
-        distributed.barrier()
-        if status == "interrupted":
-            log.warning("Saved at step %s. The same command goes on from there.", f"{self.step:,}")
 
     def _fail(self, error: Exception) -> None:
         """After an error in an env or a callback the state is still good, so it is saved.

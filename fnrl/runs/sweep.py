@@ -10,12 +10,13 @@ from typing import Any
 
 from fnrl.config.schema import Config
 from fnrl.config.sources import Source, label, load_config
-from fnrl.errors import ConfigError, Diverged
+from fnrl.errors import ConfigError, Diverged, EnvError
 from fnrl.runs.api import Result
 from fnrl.runs.memory import memory_limit
 from fnrl.runs.plan import Plan
 from fnrl.runs.session import train_folders
 from fnrl.runs.writer import RunWriter
+from fnrl.settings.user_code import working_directory_importable
 from fnrl.storage.folder import is_run_folder, read_summary
 from fnrl.training import distributed
 
@@ -46,7 +47,8 @@ def _program_of(config: Config) -> str:
     static = {key: value for key, value in config.flat().items() if key not in free}
     # Two lambdas have one name, so functions are told apart by themselves.
     functions = [value for section in (config.env, config.agent, config.network) for _, value in section]
-    wrappers = [wrapper.name for wrapper in config.env.wrappers]
+    functions.append(config.eval_env.factory)
+    wrappers = [wrapper.name for wrapper in (*config.env.wrappers, *config.eval_env.wrappers)]
     return repr((static, sorted(config.agent.extra), [f for f in (*functions, *wrappers) if callable(f)]))
 
 
@@ -55,15 +57,34 @@ def _batches(paths: list[Path], configs: Mapping[Path, Config], run_bytes: int) 
     for path in paths:
         # Half is left for the update's own arrays, and for saving.
         too_large = sum(configs[each].seeds for each in (*batch, path)) * run_bytes > memory_limit() / 2
-        if batch and (
-            too_large or configs[path].train.data_parallel > 1 or len(batch) == _MOST_FOLDERS_AT_ONCE
-        ):
+        alone = configs[path].train.data_parallel > 1 or configs[path].evaluates_on_training_env
+        if batch and (too_large or alone or len(batch) == _MOST_FOLDERS_AT_ONCE):
             yield batch
             batch = []
         batch.append(path)
     yield batch
 
 
+def _train_points(plan: Plan, configs: Mapping[Path, Config], progress: bool) -> None:
+    """In one program. If an env raises, each point goes on alone, so that only those that cause it fail."""
+    with contextlib.ExitStack() as stack:
+        writers = [stack.enter_context(contextlib.closing(RunWriter(*point))) for point in configs.items()]
+        try:
+            train_folders(plan, writers, (), progress)
+            return
+        except Diverged as error:
+            log.warning("%s", error)
+            return
+        except EnvError as error:
+            if len(writers) == 1:
+                log.warning("The point %s failed: %s", writers[0].path.name, error)
+                writers[0].write_summary("failed", str(error))
+                return
+    for path, config in configs.items():
+        _train_points(plan, {path: config}, progress)
+
+
+@working_directory_importable()
 def sweep(
     config: Source,
     grid: Mapping[str, Sequence[Any]],
@@ -75,6 +96,7 @@ def sweep(
     """Train every combination of `grid`'s values, each into a run folder under `out`. It resumes.
 
     With `shard=(i, n)`, this call trains only the `i`th of `n` shares, counted from 0.
+    A point whose env raises has the status `failed` in its summary, and the others still train.
     """
     if not 0 <= shard[0] < shard[1]:
         raise ConfigError(f"a shard is I/N with I from 0 to N - 1, but is {shard[0]}/{shard[1]}")
@@ -84,28 +106,20 @@ def sweep(
     if is_run_folder(folder):
         raise ConfigError(f"{folder} holds a single run. Choose another folder for the sweep.")
     configs = {folder / name: load_config(config, point) for name, point in grid_points(grid).items()}
-    programs = {path: _program_of(own) for path, own in configs.items()}
+    programs = {path: _program_of(point) for path, point in configs.items()}
     paths = sorted(configs, key=programs.__getitem__)  # so that a shard holds few programs
     paths = paths[len(paths) * shard[0] // shard[1] : len(paths) * (shard[0] + 1) // shard[1]]
     for path in {programs[path]: path for path in paths}.values():
-        Plan(configs[path]).env.close()  # a mistake in any point is named before the first one trains
+        Plan(configs[path]).close()  # a mistake in any point is named before the first one trains
 
-    groups: dict[Any, list[Path]] = {}
+    groups: dict[object, list[Path]] = {}
     for path in paths:
         with contextlib.closing(RunWriter(path, configs[path])) as writer:
             if not writer.finished:
                 groups.setdefault((programs[path], writer.position), []).append(path)
     for group in groups.values():
-        plan = Plan(configs[group[0]])
-        with contextlib.closing(plan.env):
+        with contextlib.closing(Plan(configs[group[0]])) as plan:
             for batch in _batches(group, configs, plan.run_bytes):
                 log.info("Training %s point(s) in one program, from %s.", len(batch), batch[0].name)
-                with contextlib.ExitStack() as stack:
-                    writers = [
-                        stack.enter_context(contextlib.closing(RunWriter(p, configs[p]))) for p in batch
-                    ]
-                    try:
-                        train_folders(plan, writers, (), progress)
-                    except Diverged as error:
-                        log.warning("%s", error)
+                _train_points(plan, {path: configs[path] for path in batch}, progress)
     return [Result(path, read_summary(path)) for path in paths]

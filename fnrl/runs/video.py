@@ -16,7 +16,7 @@ from fnrl.envs.jax_env import PackedJaxEnv, SteppedJaxEnv
 from fnrl.envs.make import make_env
 from fnrl.errors import ConfigError, require_extra
 from fnrl.runs.evaluation import Evaluator
-from fnrl.runs.policy import Policy
+from fnrl.runs.policy import Policy, check_same_spaces
 from fnrl.settings.user_code import resolve
 from fnrl.storage.files import PARTIAL
 
@@ -100,10 +100,11 @@ def record_episode(config: Config, policy: Policy, seed: int, purpose: int, path
         raise ConfigError(f"{path} should end in .mp4 or .gif")
     require_extra("Video", "video", "imageio", "imageio_ffmpeg", "pygame")
     with _off_screen(), contextlib.closing(_rendering_env(config)) as env:
+        check_same_spaces(policy._task, env.task)
         env.reset(0)
         _frame(env)  # an env that cannot be rendered leaves no file
         fps = getattr(env.env, "metadata", {}).get("render_fps") or 20
         with _writer(path.expanduser(), fps) as append:
-            evaluator = Evaluator(env, policy._agent, config.eval.max_steps, lambda: append(_frame(env)))
-            evaluator.score(policy.params, seed, 1, purpose)
+            evaluator = Evaluator(policy._agent, config.eval.max_steps, each_step=lambda: append(_frame(env)))
+            evaluator.score(env, policy.params, seed, 1, purpose)
             append(_frame(env))

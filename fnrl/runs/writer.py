@@ -1,6 +1,5 @@
 """What one run folder is told as training goes on: rows, policies, checkpoints and the summary."""
 
-import logging
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,25 +10,23 @@ import numpy as np
 from fnrl.config.schema import Config
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError
+from fnrl.runs.best_policies import is_new_best, method_of, recover_best
 from fnrl.runs.evaluation import Score
 from fnrl.spaces.tasks import Task
 from fnrl.storage.checkpoints import Checkpoint, RowSaver
-from fnrl.storage.files import write_atomically, writing_to
+from fnrl.storage.files import writing_to
 from fnrl.storage.folder import LostSummary, RunFolder, is_run_folder, read_summary
 from fnrl.storage.metrics_log import MetricsLog, Row
 from fnrl.storage.policy_file import (
     expected_seeds,
     is_readable,
     policy_path,
-    read_description,
     saved_seeds,
     write_policy_file,
 )
 from fnrl.storage.progress import RunProgress, SeedProgress
 from fnrl.training import distributed
 from fnrl.training.driver import RunSpec
-
-log = logging.getLogger("fnrl")
 
 
 class RunWriter:
@@ -39,6 +36,7 @@ class RunWriter:
         self.path = path
         self.config = config
         self.last_step = -(-config.train.steps // config.env.count) * config.env.count
+        self.returns_note: str | None = None  # why the reported returns are not the env's own
         self._log: MetricsLog | None = None
         self._folder = RunFolder(path, config)
         try:
@@ -89,8 +87,10 @@ class RunWriter:
         if not distributed.is_leader():
             return
         with writing_to(self.path):
+            has_best = saved_seeds(self.path, best=True)
+            earlier = self._folder.stored_config() if has_best else self.config
             for run in self.progress.runs:
-                self._recover_best(run)
+                recover_best(self.path, run, self.checkpoint and self.checkpoint.path, self.config, earlier)
             self.write_summary("running")  # first, because it marks the folder as a run's
             self._folder.write_config()
             self._folder.checkpoints.clear_leftovers()
@@ -112,8 +112,13 @@ class RunWriter:
         run.evaluated_step = self.progress.step
         if score.names:
             run.agent_returns = dict(score.by_agent)
-        if np.isfinite(score.mean) and (run.best_return is None or score.mean > run.best_return):
+        best_by = self.config.eval.best_by
+        metrics = score.metrics
+        noted = [*(f"eval_{name}" for name in score.info), *({best_by} & metrics.keys() - {"eval_return"})]
+        run.metrics = {name: metrics[name] for name in noted} or None
+        if is_new_best(run, metrics, best_by):
             run.best_return = score.mean
+            run.best_score = metrics.get(best_by)
             self._save_policy(run, task, params, best=True)
 
     def save(
@@ -157,6 +162,7 @@ class RunWriter:
             "backend": jax.default_backend(),
             "device": jax.local_devices()[0].device_kind,
             "runs": [self._summary_of(run) for run in progress.runs],
+            "returns_note": self.returns_note,
             "inexact_resumes": [resume.model_dump() for resume in progress.inexact_resumes],
         }
         with writing_to(self.path):
@@ -187,27 +193,18 @@ class RunWriter:
                 "Raise it to go on, or choose another folder."
             )
 
-    def _recover_best(self, run: SeedProgress) -> None:
-        path = policy_path(self.path, run.seed, best=True)
-        if not is_readable(path) and self.checkpoint and (self.checkpoint.path / path.name).is_file():
-            path.parent.mkdir(exist_ok=True)
-            write_atomically(path, (self.checkpoint.path / path.name).read_bytes())
-        if is_readable(path):
-            run.best_return = read_description(path)["return"]  # it may be from after the checkpoint
-        elif run.best_return is not None:
-            log.warning("%s is lost, and the checkpoint has no copy. The next evaluation replaces it.", path)
-            run.best_return = None
-
     def _summary_of(self, run: SeedProgress) -> dict[str, Any]:
         current = {"seed": run.seed, "return": run.return_at(self.progress.step)}
-        return current | run.model_dump(exclude_none=True, exclude={"last_return"}) | {"failed": run.failed}
+        hidden = {"last_return", "best_score"} | ({"metrics"} if current["return"] is None else set())
+        return current | run.model_dump(exclude_none=True, exclude=hidden) | {"failed": run.failed}
 
     def _save_policy(self, run: SeedProgress, task: Task, params: Tree, best: bool) -> None:
         if not distributed.is_leader():
             return
         path = policy_path(self.path, run.seed, best)
         step = self.progress.step
+        ranking = {"evaluation": method_of(self.config), "score": run.best_score} if best else None
         with writing_to(self.path):
             write_policy_file(
-                path, self.config.agent, self.config.network, task, params, step, run.return_at(step)
+                path, self.config.agent, self.config.network, task, params, step, run.return_at(step), ranking
             )

@@ -2,9 +2,13 @@
 
 import contextlib
 import importlib
+import importlib.util
+import inspect
 import os
 import sys
+import sysconfig
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -33,9 +37,25 @@ def working_directory_importable() -> Iterator[None]:
             sys.path.remove(directory)
 
 
+def _refuse_standard_library(module: str | None, key: str) -> None:
+    """Nothing there is an env or a network, but a downloaded config could make it open or run anything."""
+    package = (module or "").partition(".")[0]
+    if package not in sys.stdlib_module_names:
+        return
+    spec = importlib.util.find_spec(package)
+    if spec is None:  # one of another platform's
+        return
+    # A user's own file may shadow a module of the standard library.
+    if not spec.has_location or Path(str(spec.origin)).is_relative_to(sysconfig.get_path("stdlib")):
+        raise ConfigError(
+            f"{key}: `{module}` is part of Python's standard library, which a config may not call"
+        )
+
+
 def import_module(name: str, key: str) -> ModuleType:
     """Import a user's module, which may lie in the working directory."""
     importlib.invalidate_caches()
+    _refuse_standard_library(name, key)
     try:
         with working_directory_importable():
             return importlib.import_module(name)
@@ -55,4 +75,7 @@ def resolve(target: str | Callable[..., Any], key: str) -> Callable[..., Any]:
         found = getattr(found, attribute)
     if not callable(found):
         raise ConfigError(f"{key}: `{target}` is not callable")
+    if inspect.isroutine(found) or inspect.isclass(found):  # any module may have imported `os`
+        owner = getattr(found, "__self__", None)  # a built-in method, as of `os.environ`, has no module
+        _refuse_standard_library(found.__module__ or type(owner).__module__, key)
     return found

@@ -123,6 +123,11 @@ class RunFolder:
                 f"from this run's networks, add train.init_from={self.path}"
             )
 
+    def stored_config(self) -> Config:
+        """What the folder was last trained with, or today's config for a new folder."""
+        path = self.path / "config.yaml"
+        return load_config(path) if path.is_file() and self.checkpoints.steps() else self.config
+
     def write_config(self) -> None:
         write_atomically(self.path / "config.yaml", dump_yaml(self.config.stored()).encode())
 

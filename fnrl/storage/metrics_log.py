@@ -7,10 +7,11 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
+from fnrl.envs.info import info_names
 from fnrl.errors import ConfigError
 from fnrl.storage.files import PARTIAL, sync, to_json
 from fnrl.storage.tensorboard_log import TensorBoardLog
-from fnrl.training.iteration import MetricSums
+from fnrl.training.iteration import Iteration, MetricSums
 
 log = logging.getLogger("fnrl")
 Row = dict[str, Any]
@@ -23,17 +24,21 @@ def check_metric_names(names: Sequence[str]) -> None:
             raise ConfigError(f"the agent's update returns a metric named `{name}`, which the trainer logs")
 
 
-def summarize(
-    tally: MetricSums, metric_names: Sequence[str], agents: Sequence[str], incomplete: Collection[str] = ()
-) -> Row:
+def summarize(tally: MetricSums, iteration: Iteration, incomplete: Collection[str] = ()) -> Row:
     """One run's means since its last row. The `incomplete` metrics are left out."""
     row: Row = {}
+    agents = iteration.task.names
     count, length, *returns = tally.episodes.tolist()
     if count:
         row |= {"episodes": round(count), "episode_length": length / count}
         row["episode_return"] = sum(returns) / len(returns) / count
         row |= {f"episode_return/{name}": total / count for name, total in zip(agents, returns, strict=False)}
-    sums = dict(zip(metric_names, tally.metrics.tolist(), strict=True))
+    for name, (total, reports) in zip(info_names(iteration.info_keys), tally.info.tolist(), strict=True):
+        if reports:
+            row[f"episode_{name}"] = total / reports
+    if tally.diverged:
+        row["episode_diverged"] = int(tally.diverged)
+    sums = dict(zip(iteration.metric_names, tally.metrics.tolist(), strict=True))
     actor_steps = sums.pop("actor_updated", int(tally.updates))
     for name, total in sums.items():
         steps = actor_steps if name.startswith("actor_") else int(tally.updates)

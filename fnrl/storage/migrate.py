@@ -24,8 +24,9 @@ import numpy as np
 from fnrl.agents.base import AgentState
 from fnrl.core.trees import from_named_leaves, named_leaves
 from fnrl.core.types import Array, Tree
+from fnrl.envs.info import info_names
 from fnrl.storage.progress import RunProgress
-from fnrl.training.iteration import RunState, purpose_keys, seed_words
+from fnrl.training.iteration import Iteration, RunState, purpose_keys, seed_words
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -103,7 +104,7 @@ def agent_state(template: Tree, arrays: Arrays, initial: Callable[[], Tree], sou
 
 
 def run_state(
-    template: RunState, arrays: Arrays, progress: RunProgress, metric_names: Sequence[str], source: str
+    template: RunState, arrays: Arrays, progress: RunProgress, iteration: Iteration, source: str
 ) -> RunState:
     """The runs' state but for the fields that are `None` in `template`. It updates `progress` to match."""
     added = {
@@ -113,7 +114,8 @@ def run_state(
     }
     changed = {
         "keys": _with_new_purposes(arrays["keys"], template.keys.shape[1], progress),
-        "tally.metrics": _metric_sums(arrays, progress, metric_names),
+        "tally.metrics": _metric_sums(arrays, progress, iteration.metric_names),
+        "tally.info": _info_sums(arrays, progress, iteration.info_keys),
     }
     return from_named_leaves(template, _empty_arrays(template) | added | dict(arrays) | changed, source)
 
@@ -145,6 +147,16 @@ def _metric_sums(arrays: Arrays, progress: RunProgress, names: Sequence[str]) ->
             sums[:, column] = by_name[name]
         elif updates.any():
             progress.incomplete_metrics.append(name)
+    return sums
+
+
+def _info_sums(arrays: Arrays, progress: RunProgress, keys: Sequence[str]) -> np.ndarray:
+    """The stored sums in the order of `keys`, since `log.info` may change on a resume."""
+    sums = np.zeros((len(progress.runs), 1 + len(keys), 2))
+    stored_names = info_names(progress.info_keys)
+    for row, name in enumerate(info_names(keys)):
+        if "tally.info" in arrays and name in stored_names:
+            sums[:, row] = arrays["tally.info"][:, stored_names.index(name)]
     return sums
 
 

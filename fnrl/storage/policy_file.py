@@ -48,7 +48,9 @@ def write_policy_file(
     params: Tree,
     step: int | None,
     score: float | None,
+    ranking: Mapping[str, object] | None = None,
 ) -> None:
+    """`score` is the policy's return. A best policy's `ranking` says what it was chosen by."""
     custom = {"kwargs": agent.kwargs} if isinstance(agent, CustomConfig) else {}
     description = {
         "format_version": FORMAT_VERSION,
@@ -57,9 +59,15 @@ def write_policy_file(
         "spaces": describe_task(task),
         "step": step,
         "return": score,
+        **(ranking or {}),
     }
     arrays = {name: np.array(leaf, order="C") for name, leaf in named_leaves(params).items()}
     path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, safetensors.numpy.save(arrays, {"fnrl": json.dumps(description)}))
+
+
+def redescribe(path: Path, description: Description) -> None:
+    arrays = safetensors.numpy.load_file(path)
     write_atomically(path, safetensors.numpy.save(arrays, {"fnrl": json.dumps(description)}))
 
 

@@ -17,7 +17,11 @@ class SeedProgress(_Stored):
     last_return: float | None = Field(default=None, alias="return")
     evaluated_step: int | None = None
     agent_returns: dict[str, float | None] | None = None
+    # That evaluation's success, `log.info` and `eval.best_by`, under their logged names.
+    metrics: dict[str, float | None] | None = None
+    # The best policy's return, and its value of `eval.best_by`.
     best_return: float | None = None
+    best_score: float | None = None
     error: str | None = None
 
     @property
@@ -46,6 +50,7 @@ class RunProgress(_Stored):
     # What each entry of `tally.metrics` sums, and those whose sum misses updates since the newest row.
     metric_names: list[str] | None = None
     incomplete_metrics: list[str] = []
+    info_keys: list[str] = []  # what the rows of `tally.info` sum, after success
     # The iteration until which updates wait, while replay that was not saved refills.
     paused_until: int = 0
     inexact_resumes: list[InexactResume] = []

@@ -59,7 +59,7 @@ def read_runs(
         for name, value in named_leaves({"replay": initial}).items():
             arrays.setdefault(name, np.broadcast_to(value, empty[name].shape))
     source = str(checkpoint.path)
-    state = migrate.run_state(template, arrays, checkpoint.progress, iteration.metric_names, source)
+    state = migrate.run_state(template, arrays, checkpoint.progress, iteration, source)
     return state._replace(agent=read_agents(checkpoint, iteration.agent, runs))
 
 

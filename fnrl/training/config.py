@@ -2,9 +2,20 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, PlainSerializer
 
 from fnrl.settings.base import Count, Natural, Real, Settings, setting
+
+
+def _or_empty(section: object) -> object:
+    return {} if section is None else section
+
+
+def _names(names: object) -> object:
+    """One name, or several with commas between, may stand for a list."""
+    if isinstance(names, str):
+        return [name for name in names.split(",") if name.strip()]
+    return () if names is None else names
 
 
 class TrainConfig(Settings):
@@ -32,11 +43,21 @@ class EvalConfig(Settings):
     every: Natural = setting(10_000, "Steps between evaluations. With 0, only the final policy is evaluated.")
     episodes: Natural = setting(10, "Episodes in an evaluation. 0 switches it off.")
     max_steps: Count = setting(10_000, "An evaluation episode is stopped here, with a warning.")
+    env: Annotated[dict[str, object], BeforeValidator(_or_empty), PlainSerializer(sorted)] = setting(
+        {}, "Keys of `env` that differ in evaluation, such as `wrappers`. Its `kwargs` add to training's."
+    )
+    on_training_env: bool = setting(
+        False, "Build no env for evaluation, and play on the one training copy between its episodes."
+    )
+    best_by: str = setting("eval_return", "The evaluation metric whose highest value picks the best policy.")
 
 
 class LogConfig(Settings):
     every: Count = setting(1_000, "Steps between rows of metrics.jsonl.")
     tensorboard: bool = setting(True, "Whether to write the rows for TensorBoard too.")
+    info: Annotated[tuple[str, ...], BeforeValidator(_names)] = setting(
+        (), "Numeric keys of the env's `info` to log, with their value at each episode's end."
+    )
     profile_at: Natural | None = setting(
         None, "From this step, record about half a second of training with JAX's profiler, into `profile/`."
     )

@@ -1,10 +1,9 @@
 """Steps envs in Python. The next action is chosen first, so the update runs while the envs step."""
 
 import functools
-import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,29 +17,14 @@ from fnrl.envs.episodes import Episodes
 from fnrl.training.driver import Driver, RunSpec, given_fields
 from fnrl.training.iteration import Iteration, RunState, purpose_keys
 from fnrl.training.schedule import Schedule
+from fnrl.tuning import host_loop
 from fnrl.tuning.compiling import Program, compile_together
-
-# Entries. Copying a leaf of this size costs less than passing it by itself.
-_SMALL_LEAF, _SMALL_ON_ACCELERATOR = 600, 2**18
-_LONGEST_POLL = 0.002  # seconds
-
-
-def _has_a_spare_core() -> bool:
-    on_one_thread = os.environ.get("PJRT_NPROC") == "1" and jax.device_count() == 1
-    return on_one_thread and hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) > 1
-
-
-def _poll(array: Any) -> None:
-    """Staying awake keeps XLA's threads off this core. Waking an idle one takes up to half an update."""
-    deadline = time.perf_counter() + _LONGEST_POLL
-    while not array.is_ready() and time.perf_counter() < deadline:
-        os.sched_yield()
 
 
 class _Phase(NamedTuple):
     """A compiled call, and the names of the packed arrays that it replaces."""
 
-    call: Any
+    call: Callable[..., Tree]
     writes: list[str]
 
 
@@ -49,11 +33,11 @@ def _finite(actions: Tree) -> Tree:
     return jax.tree.map(lambda action: jnp.where(jnp.isnan(action), 0, action), actions)
 
 
-def _written(phase: Callable[..., RunState], state: RunState, *arguments: Any) -> list[bool]:
+def _written(phase: Callable[..., RunState], state: RunState, *arguments: Tree) -> list[bool]:
     """For each leaf of the state, whether `phase` replaces it. The shapes have a leading axis of runs."""
     flags: list[bool] = []
 
-    def probe(state: RunState, *arguments: Any) -> None:
+    def probe(state: RunState, *arguments: Tree) -> None:
         pairs = zip(jax.tree.leaves(state), jax.tree.leaves(phase(state, *arguments)), strict=True)
         flags.extend(old is not new for old, new in pairs)
 
@@ -67,84 +51,91 @@ class HostDriver(Driver):
     """The state stays packed between calls, and each call returns only the arrays that it changes."""
 
     def __init__(
-        self, iteration: Iteration, schedule: Schedule, members: Sequence[RunSpec], episodes: Episodes
+        self, iteration: Iteration, schedule: Schedule, runs: Sequence[RunSpec], episodes: Episodes
     ) -> None:
-        super().__init__(iteration, schedule, members)
+        super().__init__(iteration, schedule, runs)
         self.episodes = episodes
-        task, placement, over_runs = iteration.task, self.placement, self.placement.over_runs
-        row = example_outcome(task, 0)
-        outcomes = jax.tree.map(
-            lambda x: np.broadcast_to(x, (placement.slots, iteration.copies, *x.shape)), row
-        )
-        news = (outcomes, np.zeros(placement.slots, bool))
-        inbox = Packer(news)
-        self._inbox, (*self._fields, self._random) = inbox.buffers()
+        placement = self.placement
         self._copies = list(np.ndindex(placement.runs, iteration.copies))
         self._count = functools.cache(lambda count: jax.device_put(np.int32(count), placement.everywhere))
-        self._packed: dict[str, Any] = {}
+        self._on_accelerator = jax.default_backend() != "cpu"
+        self._polls = host_loop.has_a_spare_core()
+        self._packed: dict[str, Tree] = {}
 
-        def start(own: Tree, _: None) -> RunState:
-            (seed, numbers), observation = own
-            return iteration.start(purpose_keys(seed), numbers, {}, observation, schedule.is_random(0))
+        # What the host hands over at each step: every copy's outcome, and whether to act at random.
+        outcomes = jax.tree.map(
+            lambda x: np.broadcast_to(x, (placement.slots, iteration.copies, *x.shape)),
+            example_outcome(iteration.task, len(iteration.info_keys)),
+        )
+        step_inputs = (outcomes, np.zeros(placement.slots, bool))
+        step_packer = Packer(step_inputs)
+        self._step_buffer, (*self._fields, self._random) = step_packer.buffers()
 
-        starting = jax.jit(over_runs(start))
+        starting = jax.jit(placement.over_runs(self._first_state))
         start_shapes = (placement.shapes((self._identities(), outcomes.observation)), None)
         self.shapes = starting.eval_shape(*start_shapes)
-        writers = list(
-            zip(
-                _written(iteration.interact, self.shapes, *news),
-                _written(iteration.learn, self.shapes, np.zeros(1, np.int32)),
-                strict=True,
-            )
-        )
-        self._on_accelerator, self._polls = jax.default_backend() != "cpu", _has_a_spare_core()
-        small = _SMALL_ON_ACCELERATOR if self._on_accelerator else _SMALL_LEAF
-        self._packer = packer = Packer(self.shapes, small, placement.per_device == 1, writers)
-        self._writes = [
-            sorted({name for (name, _), by in zip(packer.places, writers, strict=True) if by[i]})
-            for i in (0, 1)
-        ]
+        by_interact = _written(iteration.interact, self.shapes, *step_inputs)
+        by_learn = _written(iteration.learn, self.shapes, np.zeros(1, np.int32))
+        writers = list(zip(by_interact, by_learn, strict=True))
+        self._packer = Packer(self.shapes, host_loop.small_leaf_size(), placement.per_device == 1, writers)
+        self._interact_writes = self._packed_names(by_interact)
+        self._learn_writes = self._packed_names(by_learn)
 
-        def packed(state: RunState) -> Tree:
-            return packer.pack(state), _finite(state.action)
+        def start(inputs: Tree, _: None) -> Tree:
+            return self._packed_with_action(starting(inputs, None))
 
-        def program(index: int, phase: Callable[[RunState, Tree], RunState], argument: Tree) -> Program:
-            def call(changing: list[Tree], fixed: dict[str, Tree], argument: Tree) -> Tree:
-                state = packer.unpack(fixed | dict(zip(self._writes[index], changing, strict=True)))
-                arrays, action = packed(phase(state, argument))
-                chooses = index == 0 or iteration.on_policy
-                return [arrays[name] for name in self._writes[index]], action if chooses else None
+        def interact(state: RunState, buffer: Tree) -> RunState:
+            each_run = placement.over_runs(lambda inputs, _: iteration.interact(inputs[0], *inputs[1]))
+            return each_run((state, step_packer.unpack(buffer)), None)
 
-            shapes = placement.shapes(jax.eval_shape(packer.pack, self.shapes))
-            changing = [shapes.pop(name) for name in self._writes[index]]
-            return jax.jit(call, donate_argnums=0, out_shardings=placement.by_run), (
-                changing,
-                shapes,
-                argument,
-            )
-
-        interact = over_runs(lambda own, _: iteration.interact(own[0], *own[1]))
-        self.start_program = (
-            jax.jit(lambda *own: packed(starting(*own)), out_shardings=placement.by_run),
-            start_shapes,
-        )
+        count_shape = placement.shapes(np.int32(0), placement.everywhere)
+        self.start_program = jax.jit(start, out_shardings=placement.by_run), start_shapes
         self.programs = [
-            program(
-                0,
-                lambda state, arrays: interact((state, inbox.unpack(arrays)), None),
-                placement.shapes(self._inbox),
+            self._program(interact, self._interact_writes, placement.shapes(self._step_buffer), chooses=True),
+            self._program(
+                placement.over_runs(iteration.learn), self._learn_writes, count_shape, iteration.on_policy
             ),
-            program(1, over_runs(iteration.learn), placement.shapes(np.int32(0), placement.everywhere)),
         ]
+
+    def _first_state(self, inputs: Tree, _: None) -> RunState:
+        (seed, numbers), observation = inputs
+        return self.iteration.start(purpose_keys(seed), numbers, {}, observation, self.schedule.is_random(0))
+
+    def _packed_names(self, leaves: Sequence[bool]) -> list[str]:
+        return sorted({name for (name, _), chosen in zip(self._packer.places, leaves, strict=True) if chosen})
+
+    def _packed_with_action(self, state: RunState) -> tuple[dict[str, Tree], Tree]:
+        return self._packer.pack(state), _finite(state.action)
+
+    def _program(
+        self, phase: Callable[[RunState, Tree], RunState], writes: list[str], argument: Tree, chooses: bool
+    ) -> Program:
+        """`phase` over packed arrays. It replaces those that it `writes`, and may return an action."""
+
+        def call(changing: list[Tree], fixed: dict[str, Tree], argument: Tree) -> Tree:
+            state = self._packer.unpack(fixed | dict(zip(writes, changing, strict=True)))
+            arrays, action = self._packed_with_action(phase(state, argument))
+            return [arrays[name] for name in writes], action if chooses else None
+
+        fixed = self.placement.shapes(jax.eval_shape(self._packer.pack, self.shapes))
+        changing = [fixed.pop(name) for name in writes]
+        return jax.jit(call, donate_argnums=0, out_shardings=self.placement.by_run), (
+            changing,
+            fixed,
+            argument,
+        )
 
     def compile(self, fresh: bool, deterministic: bool = False) -> None:
+        interact, learn = self.programs
         start = self.start_program if fresh else None
-        self._start, calls = compile_together(start, self.programs[::-1], deterministic)
-        self._interact, self._learn = map(_Phase, calls[::-1], self._writes)
+        # The update takes longest to compile, so it goes first.
+        self._start, (learning, interacting) = compile_together(start, [learn, interact], deterministic)
+        self._interact = _Phase(interacting, self._interact_writes)
+        self._learn = _Phase(learning, self._learn_writes)
 
     def start(self) -> None:
-        own = (self._identities(), self.placement.pad(self._stack(self.episodes.start())))
-        self._packed, action = self._start(jax.device_put(own, self.placement.by_run), None)
+        inputs = (self._identities(), self.placement.pad(self._stack(self.episodes.start())))
+        self._packed, action = self._start(jax.device_put(inputs, self.placement.by_run), None)
         self._hold(action)
 
     def run(self, until: int, seconds: float, interrupted: Callable[[], bool]) -> None:
@@ -154,8 +145,8 @@ class HostDriver(Driver):
             for copy, outcome in zip(self._copies, outcomes, strict=True):
                 for field, value in zip(self._fields, jax.tree.leaves(outcome), strict=True):
                     field[copy] = value
-            updates, self._random[:] = self.schedule.orders(self.done + 1)
-            action = self._call(self._interact, self._inbox)
+            updates, self._random[:] = self.schedule.plan_of(self.done + 1)
+            action = self._call(self._interact, self._step_buffer)
             if self._on_accelerator:
                 jax.copy_to_host_async(action)  # so that it travels while the update is being launched
             if updates:
@@ -163,8 +154,8 @@ class HostDriver(Driver):
                 action = action if again is None else again
             self.done += 1
             if self._polls:
-                _poll(jax.tree.leaves(action)[0])
-            self._hold(action)  # waits for `interact`, so the inbox is free to be overwritten
+                host_loop.poll(jax.tree.leaves(action)[0])
+            self._hold(action)  # waits for `interact`, so the step buffer is free to be overwritten
             if interrupted() or time.perf_counter() > deadline:
                 return
 
@@ -201,6 +192,17 @@ class HostDriver(Driver):
             lost = self._stack([np.array(index in starts) for index in range(len(rows))])
             self.restart(lost, self._stack(rows))
         return [self._copies[index][0] for index in starts]
+
+    @property
+    def between_episodes(self) -> bool:
+        return not any(self.episodes.steps)
+
+    def take_env_back(self) -> None:
+        """After `episodes.lend`, between two episodes. An env that repeats its start leaves no trace of it."""
+        observation = self._stack([self.episodes.take_back()])
+        expected = self.read(lambda state: state.observation)
+        if not jax.tree.all(jax.tree.map(np.array_equal, observation, expected)):
+            self.restart(np.ones((1, 1), bool), observation)
 
     def close(self) -> None:
         self.episodes.pool.close()

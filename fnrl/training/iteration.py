@@ -25,15 +25,17 @@ from fnrl.spaces.tasks import Task
 PURPOSES = 6
 INIT, ACT, SAMPLE, UPDATE, ENV, FIRST_RESET = range(PURPOSES)
 FAULTS = (None, "the env's observation", "the env's reward", "the update's losses or gradients", "the action")
-_OBSERVATION, _REWARD, _UPDATE, _ACTION = range(1, len(FAULTS))
+OBSERVATION_FAULT, REWARD_FAULT, UPDATE_FAULT, ACTION_FAULT = range(1, len(FAULTS))
 
 
 class MetricSums(NamedTuple):
-    """Sums since the last logged row. `episodes` holds their count, length, and each agent's return."""
+    """Sums since the last logged row."""
 
-    episodes: Array
+    episodes: Array  # their count, their length, and each agent's return
     metrics: Array
     updates: Array
+    info: Array  # [entries, 2]: for success and each key of `log.info`, its sum and how many episodes gave it
+    diverged: Array  # episodes that ended because their simulation met NaN
 
 
 class RunState(NamedTuple):
@@ -83,6 +85,7 @@ class Iteration:
     copies: int
     numbers: Mapping[str, float]  # of any one run: only their names matter here
     shards: int = 1
+    info_keys: Sequence[str] = ()
 
     def start(self, keys: Array, numbers: Hyper, env: Tree, observation: Tree, random: bool) -> RunState:
         zero = jnp.zeros((), jnp.int32)
@@ -95,7 +98,13 @@ class Iteration:
             action=None,
             carry=self.agent.initial_carry(self.copies),
             episode=episode,
-            tally=MetricSums(episode[0], jnp.zeros(len(self.metric_names), float_dtype()), zero),
+            tally=MetricSums(
+                episodes=episode[0],
+                metrics=jnp.zeros(len(self.metric_names), float_dtype()),
+                updates=zero,
+                info=jnp.zeros((1 + len(self.info_keys), 2), float_dtype()),
+                diverged=zero,
+            ),
             keys=keys,
             iteration=zero,
             updates=zero,
@@ -127,6 +136,13 @@ class Iteration:
             [0 * ones, ones, outcome.reward.reshape(self.copies, -1)], 1
         )
         finished = jnp.where(outcome.over[:, None], episode.at[:, 0].set(1), 0).sum(0)
+        reported = outcome.over[:, None] & ~jnp.isnan(outcome.info)
+        info = jnp.stack([jnp.where(reported, outcome.info, 0), reported], -1).sum(0)
+        tally = state.tally._replace(
+            episodes=state.tally.episodes + finished,
+            info=state.tally.info + info,
+            diverged=state.tally.diverged + outcome.diverged.sum(dtype=jnp.int32),
+        )
         ended = outcome.terminated | outcome.truncated | widen(outcome.over, outcome.reward)
         state = state._replace(
             agent=self.agent.observe(state.agent, state.observation),
@@ -134,11 +150,11 @@ class Iteration:
             observation=outcome.observation,
             carry=self.agent.reset_carry(state.carry, ended),
             episode=zero_where(episode, outcome.over),
-            tally=state.tally._replace(episodes=state.tally.episodes + finished),
+            tally=tally,
             iteration=state.iteration + 1,
         )
-        state = _watch(state, _OBSERVATION, (outcome.next_observation, outcome.observation))
-        return _watch(state, _REWARD, outcome.reward)
+        state = _watch(state, OBSERVATION_FAULT, (outcome.next_observation, outcome.observation))
+        return _watch(state, REWARD_FAULT, outcome.reward)
 
     def learn(self, state: RunState, count: Array) -> RunState:
         state = self._run_updates(state, count)
@@ -150,7 +166,8 @@ class Iteration:
         action, carry = self.agent.act(
             state.agent, state.observation, state.carry, key, reward=reward, random=random
         )
-        return _watch(state._replace(action=action, carry=carry), _ACTION, action)
+        # A user's own agent may leave the bounds, but replay has to hold what the env executed.
+        return _watch(state._replace(action=self.task.clip_action(action), carry=carry), ACTION_FAULT, action)
 
     def restart(self, state: RunState, lost: Array, observation: Tree, *, random: Array) -> RunState:
         """Start new episodes in the `lost` copies, and leave the others as they are."""
@@ -207,7 +224,7 @@ class Iteration:
             tally=state.tally._replace(metrics=sums, updates=state.tally.updates + count),
             updates=state.updates + count,
         )
-        return _watch(state, _UPDATE, sums)
+        return _watch(state, UPDATE_FAULT, sums)
 
     @cached_property
     def _update(self) -> jax.stages.Wrapped:

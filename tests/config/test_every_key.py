@@ -133,7 +133,7 @@ def fingerprint(overrides):
         program = whole_program(plan)
         bounds = getattr(getattr(plan.task, "actions", None), "space", None)
         text = re.sub(r"0x[0-9a-f]+", "", f"{program} {program.consts} {bounds}")
-        FINGERPRINTS[repr(overrides)] = (text, plan.schedule, plan.iterations, type(plan.env))
+        FINGERPRINTS[repr(overrides)] = (text, plan.schedule, plan.iterations, type(plan.envs.first))
     return FINGERPRINTS[repr(overrides)]
 
 

@@ -79,15 +79,14 @@ def _pack_batch(task: Team, batch: Transition) -> Transition:
 
 
 def by_name(task: Team, agent: Agent, reads_state: bool) -> Agent:
-    def pack_for_critics(observation: ByName, what: str) -> TeamObservation:
+    def require_state(observation: ByName, what: str) -> None:
         if reads_state and "state" not in observation:
             raise ConfigError(f"this team's critics read the env's state, so {what} needs a `state` entry")
-        return _pack(task, observation)
 
     def pack_batch(batch: Transition) -> Transition:
         if task.state is not None and "state" not in batch.observation:
             raise ConfigError("this team has a state space, so a batch's observations need a `state` entry")
-        pack_for_critics(batch.next_observation, "a batch's `next_observation`")
+        require_state(batch.next_observation, "a batch's `next_observation`")
         return _pack_batch(task, batch)
 
     def act(
@@ -111,14 +110,16 @@ def by_name(task: Team, agent: Agent, reads_state: bool) -> Agent:
     def observe(state: AgentState, observation: ByName) -> AgentState:
         if not jax.tree.leaves(state.normalizer):
             return state
-        return agent.observe(state, pack_for_critics(observation, "what `observe` gets"))
+        require_state(observation, "what `observe` gets")
+        return agent.observe(state, _pack(task, observation))
 
     def reset_carry(carry: Carry, done: ByName | ArrayLike) -> Carry:
         each = done if isinstance(done, Mapping) else dict.fromkeys(task.names, done)
         return agent.reset_carry(carry, _columns(task, each, False))
 
     def q(state: AgentState, observation: ByName, action: ByName, **options: Tree) -> dict[str, Array]:
-        packed = pack_for_critics(observation, "the observation")
+        require_state(observation, "the observation")
+        packed = _pack(task, observation)
         actions = _pack_actions(task, action, observation, packed.present.shape[:-1])
         values = agent.q(state, packed, actions, **options)
         return {name: values[..., index] for index, name in enumerate(task.names) if name in observation}

@@ -1,0 +1,37 @@
+"""What `check` and `train` say about a set-up that runs, but may not do what its user expects."""
+
+from fnrl.agents.parts.optimizer import OptimizerConfig
+from fnrl.envs.detection import space_warnings, wrapper_warnings
+from fnrl.runs.plan import Plan
+
+SHARED_SIMULATOR = (
+    "Copies of this env drive one simulator: stepping one moves the other, so the stored transitions and the "
+    "scores are wrong. Give each copy a simulator of its own, or a process of its own with `env.workers`. Or "
+    "train one seed with `env.count=1`, and set `eval.on_training_env=true`."
+)
+
+
+def cautions(plan: Plan) -> list[str]:
+    """Those that need no step of the env."""
+    config = plan.config
+    found = wrapper_warnings(plan.envs.first, has_twin=plan.envs.evaluation is plan.envs.first)
+    found += space_warnings(plan.task)
+    if not plan.updates:
+        key = "`agent.rollout_length`" if config.on_policy else "`train.warmup`"
+        found.append(
+            f"`train.steps` ends before the first update, so nothing will be learnt. Raise it, or lower {key}."
+        )
+    agent = config.agent
+    if (
+        isinstance(agent, OptimizerConfig)
+        and agent.lr_schedule != "constant"
+        and agent.lr_final_fraction == 0
+    ):
+        length = agent.lr_schedule_updates or 0
+        if plan.updates > length:
+            found.append(
+                f"The learning rates reach 0 after {length:,} of this run's {plan.updates:,} updates, and no "
+                "weight moves after that. Raise `agent.lr_schedule_updates` or `agent.lr_final_fraction`. A run "
+                "that has begun keeps its schedule, so go on in a new folder with `train.init_from`."
+            )
+    return found

@@ -1,0 +1,89 @@
+"""The envs of a run. Each is built when it is first needed, and never more of them than the run uses."""
+
+import contextlib
+from functools import cached_property
+
+from fnrl.config.schema import Config
+from fnrl.envs.config import EnvConfig
+from fnrl.envs.host import HostEnv
+from fnrl.envs.inspection import as_config_error, try_one_step
+from fnrl.envs.make import Env, make_env
+from fnrl.envs.pool import LocalPool, WorkerPool, make_pool
+from fnrl.errors import ConfigError
+from fnrl.runs.policy import check_same_spaces
+
+ONE_COPY = (
+    "A first copy was made without an error. If the env allows only one live copy, train one seed with "
+    "`env.count=1`, and set `eval.on_training_env=true` or `eval.episodes=0`."
+)
+
+
+class RunEnvs:
+    """`first` shows the spaces. Afterwards it serves evaluation, or else becomes the one training copy."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self._open = contextlib.ExitStack()
+        self._first_is_used = False
+
+    @cached_property
+    def first(self) -> Env:
+        return self._make(self.config.env)
+
+    @cached_property
+    def evaluation(self) -> Env | None:
+        """The env that only evaluation steps, if the run needs one."""
+        config = self.config
+        if not config.eval.episodes or config.evaluates_on_training_env:
+            return None
+        if not config.eval.env:
+            return self.first
+        env = self._make(config.eval_env)
+        check_same_spaces(self.first.task, env.task, "`eval.env`")
+        return env
+
+    @property
+    def spare(self) -> HostEnv | None:
+        """A live host env that is no training copy, so that a trial of it changes nothing that is learnt."""
+        env = self.evaluation
+        if env is None and not self._first_is_used and not self._trains_first(self.config.seeds):
+            env = self.first
+        return env if isinstance(env, HostEnv) else None
+
+    def try_them(self) -> None:
+        """One step of each env that training does not step, to name a mistake before anything compiles."""
+        untrained = (
+            [self.evaluation] if self._trains_first(self.config.seeds) else [self.first, self.evaluation]
+        )
+        with as_config_error():
+            for env in dict.fromkeys(untrained):
+                if env is not None:
+                    try_one_step(env)
+
+    def make_pool(self, runs: int) -> LocalPool | WorkerPool:
+        config = self.config
+        first = self.first
+        assert isinstance(first, HostEnv)
+        adopts = self._trains_first(runs) and not self._first_is_used
+        if config.env.workers and first is not self.evaluation:
+            first.close()  # a worker may need the one live copy
+        self._first_is_used |= adopts or bool(config.env.workers)
+        try:
+            count = runs * config.env.count
+            return make_pool(
+                config.env, config.needs_env_state, count, config.log.info, first=first if adopts else None
+            )
+        except ConfigError as error:
+            raise ConfigError(f"{error}\n{ONE_COPY}") from error
+
+    def close(self) -> None:
+        self._open.close()
+
+    def _trains_first(self, runs: int) -> bool:
+        env = self.config.env
+        alone = env.on_host and not env.workers and runs * env.count == 1
+        return alone and self.first is not self.evaluation
+
+    def _make(self, settings: EnvConfig) -> Env:
+        env = make_env(settings, self.config.needs_env_state, self.config.log.info)
+        return self._open.enter_context(contextlib.closing(env))

@@ -1,0 +1,126 @@
+"""`fnrl.evaluate`: scores a run folder's stored policies."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fnrl.config.schema import Config
+from fnrl.config.sources import load_config
+from fnrl.envs.base import EVALUATION, HELD_OUT
+from fnrl.envs.detection import returns_note, wrapper_warnings
+from fnrl.envs.make import make_env
+from fnrl.errors import ConfigError, TrainingError
+from fnrl.runs.evaluation import Evaluator, Score
+from fnrl.runs.memory import check_episodes
+from fnrl.runs.policy import check_same_spaces, load_policy
+from fnrl.runs.trust import announce_code, named_code, refuse_code
+from fnrl.runs.video import record_episode
+from fnrl.settings.user_code import working_directory_importable
+from fnrl.storage.folder import read_summary
+from fnrl.storage.policy_file import failed_seeds, find_policy, saved_seeds
+
+log = logging.getLogger("fnrl")
+
+
+def _evaluation_config(folder: Path, overrides: Mapping[str, Any]) -> Config:
+    """Its `env` is the one to play on: the run's, then `eval.env`, then the caller's `env` keys."""
+    for key in overrides:
+        if not key.startswith(("env.", "eval.")) and key != "log.info":
+            raise ConfigError(
+                f"`{key}` cannot be changed for evaluation: only `env` and `eval` keys can, and `log.info`"
+            )
+    of_env = {key: value for key, value in overrides.items() if key.startswith("env.")}
+    others = {key: value for key, value in overrides.items() if key not in of_env}
+    run = load_config(folder / "config.yaml", {"eval.on_training_env": False, **others})
+    settled = {"env": dict(run.eval_env), "eval.env": {}, "eval.on_training_env": False}
+    return load_config(folder / "config.yaml", {**others, **settled, **of_env})
+
+
+@working_directory_importable()
+def evaluate(
+    folder: str | os.PathLike[str],
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    episodes: int | None = None,
+    seed: int | None = None,
+    best: bool = False,
+    video: str | os.PathLike[str] | None = None,
+    trust: bool = True,
+) -> dict[str, Any]:
+    """Play a run folder's final policies on the env that its config names, and return the scores.
+
+    `overrides` may change `env` and `eval` keys, and `log.info`. `seed` picks one run; by default all are
+    played. The best policy plays other episodes than those that it was chosen on.
+    `video` is an .mp4 or .gif file for the first seed's first episode.
+    The env and the actor may be code that the folder names. Without `trust`, none of it is called.
+    """
+    folder = Path(folder).expanduser()
+    read_summary(folder)  # refuses any other folder
+    config = _evaluation_config(folder, overrides or {})
+    # What the overrides name is the caller's own.
+    of_the_folder = named_code(load_config(folder / "config.yaml"), training=False)
+    code = {name: key for name, key in named_code(config, training=False).items() if name in of_the_folder}
+    if not trust:
+        refuse_code(code, folder)
+    announce_code(code, folder)
+
+    episodes = (config.eval.episodes or 10) if episodes is None else episodes
+    if episodes < 1:
+        raise ConfigError(f"the number of episodes should be at least 1, but is {episodes}")
+    check_episodes(episodes)
+    first, _ = find_policy(folder, seed, best)
+    failed = failed_seeds(folder)
+    seeds = [each for each in saved_seeds(folder, best) if each not in failed] if seed is None else []
+    policies = {each: load_policy(folder, seed=each, best=best, trust=trust) for each in seeds or [first]}
+    example_seed, example = next(iter(policies.items()))
+    purpose = HELD_OUT if best else EVALUATION
+
+    if video is not None:  # with an env of its own, closed before the next: there may be only one live copy
+        record_episode(config, example, example_seed, purpose, Path(video))
+    with contextlib.closing(make_env(config.env, config.needs_env_state, config.log.info)) as env:
+        check_same_spaces(example._task, env.task)
+        for caution in filter(None, (*wrapper_warnings(env, has_twin=False), returns_note(env))):
+            log.warning("%s", caution)
+        evaluator = Evaluator(example._agent, config.eval.max_steps, config.log.info)
+        scores = {
+            each: evaluator.score(env, policy.params, each, episodes, purpose)
+            for each, policy in policies.items()
+        }
+
+    errors = {each: score.error for each, score in scores.items() if score.error}
+    if len(errors) == len(scores):
+        raise TrainingError(f"{errors[example_seed]} of seed {example_seed}")
+    for each, error in errors.items():
+        log.warning("Seed %s failed: %s.", each, error)
+    scores = {each: score for each, score in scores.items() if each not in errors}
+    if capped := sum(score.capped for score in scores.values()):
+        log.warning("%s episode(s) were stopped at `eval.max_steps`, %s.", capped, config.eval.max_steps)
+    return _result(scores) | {"failed_seeds": sorted({*failed, *errors})}
+
+
+def _info_of(score: Score) -> dict[str, Any]:
+    means = score.info
+    result: dict[str, Any] = {"success": means.pop("success")} if "success" in means else {}
+    if means:
+        result["info"] = {name.removeprefix("info/"): mean for name, mean in means.items()}
+    return result
+
+
+def _result(scores: Mapping[int, Score]) -> dict[str, Any]:
+    each = list(scores.values())
+    fields = zip(*(score.episodes for score in each), strict=True)
+    together = each[0]._replace(episodes=each[0].episodes._make(map(np.concatenate, fields)))
+    result: dict[str, Any] = {
+        "return": together.mean,
+        "returns": together.returns.mean(1).tolist(),
+        "capped_episodes": together.capped,
+    }
+    if together.names:
+        result["agent_returns"] = together.by_agent
+    runs = [{"seed": seed, "return": score.mean, **_info_of(score)} for seed, score in scores.items()]
+    return result | _info_of(together) | {"runs": runs}

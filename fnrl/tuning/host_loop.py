@@ -1,0 +1,27 @@
+"""How the host driver waits for the device, and which arrays it joins before a call."""
+
+import os
+import time
+
+import jax
+
+from fnrl.core.types import Array
+
+_LONGEST_POLL = 0.002  # seconds
+
+
+def small_leaf_size() -> int:
+    """In entries. Copying an array of this size costs less than passing it to a compiled call by itself."""
+    return 600 if jax.default_backend() == "cpu" else 2**18
+
+
+def has_a_spare_core() -> bool:
+    on_one_thread = os.environ.get("PJRT_NPROC") == "1" and jax.device_count() == 1
+    return on_one_thread and hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) > 1
+
+
+def poll(array: Array) -> None:
+    """Staying awake keeps XLA's threads off this core. Waking an idle one takes up to half an update."""
+    deadline = time.perf_counter() + _LONGEST_POLL
+    while not array.is_ready() and time.perf_counter() < deadline:
+        os.sched_yield()
