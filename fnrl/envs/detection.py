@@ -80,8 +80,8 @@ def _wrapper_warning(wrapper: object, has_twin: bool) -> str | None:
     name = f"The wrapper `{type(wrapper).__name__}`"
     if _normalises_rewards(wrapper):
         return (
-            f"{name} rescales rewards, so the returns reported from under it are not the env's own. Remove it "
-            "and set `agent.reward_scale`, or leave it out of `eval.env.wrappers`."
+            f"{name} rescales rewards, so the returns that come through it are not the env's own. Remove "
+            "it and set `agent.reward_scale`, or leave it out of `eval.env.wrappers`."
         )
     if _statistics(wrapper) and _attributes(wrapper).get("_update_running_mean", True):
         if isinstance(wrapper, gymnasium.ObservationWrapper) or _is_named(wrapper, "obs"):

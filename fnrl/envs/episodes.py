@@ -50,7 +50,7 @@ class Episodes:
         self._record_when_lent: dict[str, np.ndarray] | None = None
 
     def lend(self) -> PooledCopy:
-        """The pool's one copy, to evaluate on. Until `take_back`, checkpoints get its episode as it is now."""
+        """The pool's one copy, to evaluate on. Until `take_back`, checkpoints hold its episode as it is."""
         self._record_when_lent = self.record(range(1))
         return PooledCopy(self.pool, self.task, 0)
 

@@ -94,7 +94,7 @@ def _second_step(env: SteppedEnv, between: Callable[[], None]) -> np.ndarray | N
 
 
 def starting_disturbs(spare: SteppedEnv, training: SteppedEnv, start: Callable[[], None]) -> bool:
-    """Calls `start`, which begins training's episodes, and tells whether `training` shares `spare`'s simulator.
+    """Calls `start`, which begins training's episodes, and tells whether the two envs share a simulator.
 
     A trial would leave its marks in a training copy, or in a wrapper's files. So `training` is tried, and
     `start` is called again, only if the start by itself seems to have moved `spare`.

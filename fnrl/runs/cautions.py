@@ -19,7 +19,8 @@ def cautions(plan: Plan) -> list[str]:
     if not plan.updates:
         key = "`agent.rollout_length`" if config.on_policy else "`train.warmup`"
         found.append(
-            f"`train.steps` ends before the first update, so nothing will be learnt. Raise it, or lower {key}."
+            f"`train.steps` ends before the first update, so nothing will be learnt. "
+            f"Raise it, or lower {key}."
         )
     agent = config.agent
     if (
@@ -31,7 +32,7 @@ def cautions(plan: Plan) -> list[str]:
         if plan.updates > length:
             found.append(
                 f"The learning rates reach 0 after {length:,} of this run's {plan.updates:,} updates, and no "
-                "weight moves after that. Raise `agent.lr_schedule_updates` or `agent.lr_final_fraction`. A run "
-                "that has begun keeps its schedule, so go on in a new folder with `train.init_from`."
+                "weight moves after that. Raise `agent.lr_schedule_updates` or `agent.lr_final_fraction`. "
+                "A run that has begun keeps its schedule, so go on in a new folder with `train.init_from`."
             )
     return found

@@ -15,7 +15,7 @@ from fnrl.envs.base import EVALUATION, HELD_OUT
 from fnrl.envs.detection import returns_note, wrapper_warnings
 from fnrl.envs.make import make_env
 from fnrl.errors import ConfigError, TrainingError
-from fnrl.runs.evaluation import Evaluator, Score
+from fnrl.runs.evaluation import Episode, Evaluator, Score
 from fnrl.runs.memory import check_episodes
 from fnrl.runs.policy import check_same_spaces, load_policy
 from fnrl.runs.trust import announce_code, named_code, refuse_code
@@ -114,7 +114,7 @@ def _info_of(score: Score) -> dict[str, Any]:
 def _result(scores: Mapping[int, Score]) -> dict[str, Any]:
     each = list(scores.values())
     fields = zip(*(score.episodes for score in each), strict=True)
-    together = each[0]._replace(episodes=each[0].episodes._make(map(np.concatenate, fields)))
+    together = each[0]._replace(episodes=Episode(*map(np.concatenate, fields)))
     result: dict[str, Any] = {
         "return": together.mean,
         "returns": together.returns.mean(1).tolist(),

@@ -50,7 +50,7 @@ def train_folders(
     networks = None if resumes else restoring.initial_networks(plan, group)
     # The request to stop outlasts the envs, because closing one may hang too.
     with StopRequest() as stop, contextlib.ExitStack() as closing, _naming_exhausted_memory():
-        closing.callback(lambda: stop.made() and plan.close())
+        closing.callback(lambda: plan.close() if stop.made() else None)
         with gc_paused():
             driver = closing.enter_context(contextlib.closing(plan.make_driver(group.specs)))
         driver.compile(not resumes, plan.config.train.deterministic_kernels)
@@ -124,13 +124,14 @@ class Session:
                 self._saver.save()
                 self._finish(status)
             except Interrupted:  # in an evaluation, or in code that hangs
+                status = "interrupted"
                 self._stop_here()
             except Exception as error:
                 self._fail(error)
                 raise
             self._stop.save = lambda: None
         distributed.barrier()
-        if self._stop.made() and self.step < self._group.writers[0].last_step:
+        if status == "interrupted":
             log.warning("Saved at step %s. The same command goes on from there.", f"{self.step:,}")
 
     def _stop_here(self) -> None:

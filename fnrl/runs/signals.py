@@ -43,7 +43,7 @@ if hasattr(os, "register_at_fork"):
 
 
 class StopRequest:
-    """Between `listen` and the block's end, a signal only sets `signal`. The block's end then raises for it."""
+    """Between `listen` and the block's end, a signal only sets `signal`. The end then raises for it."""
 
     def __init__(self) -> None:
         self.signal: int | None = None

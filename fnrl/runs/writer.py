@@ -89,8 +89,9 @@ class RunWriter:
         with writing_to(self.path):
             has_best = saved_seeds(self.path, best=True)
             earlier = self._folder.stored_config() if has_best else self.config
+            copies = self.checkpoint.path if self.checkpoint else None
             for run in self.progress.runs:
-                recover_best(self.path, run, self.checkpoint and self.checkpoint.path, self.config, earlier)
+                recover_best(self.path, run, copies, self.config, earlier)
             self.write_summary("running")  # first, because it marks the folder as a run's
             self._folder.write_config()
             self._folder.checkpoints.clear_leftovers()

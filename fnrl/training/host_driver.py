@@ -198,7 +198,7 @@ class HostDriver(Driver):
         return not any(self.episodes.steps)
 
     def take_env_back(self) -> None:
-        """After `episodes.lend`, between two episodes. An env that repeats its start leaves no trace of it."""
+        """After `episodes.lend`, between two episodes. Training is unchanged if the env repeats its start."""
         observation = self._stack([self.episodes.take_back()])
         expected = self.read(lambda state: state.observation)
         if not jax.tree.all(jax.tree.map(np.array_equal, observation, expected)):

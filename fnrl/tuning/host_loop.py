@@ -23,5 +23,5 @@ def has_a_spare_core() -> bool:
 def poll(array: Array) -> None:
     """Staying awake keeps XLA's threads off this core. Waking an idle one takes up to half an update."""
     deadline = time.perf_counter() + _LONGEST_POLL
-    while not array.is_ready() and time.perf_counter() < deadline:
+    while not array.is_ready() and time.perf_counter() < deadline:  # type: ignore[attr-defined]
         os.sched_yield()

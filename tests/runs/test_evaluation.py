@@ -1,0 +1,223 @@
+"""Evaluation's env, what a run learns from `info`, and which policy is the best."""
+
+import json
+import logging
+import shutil
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+
+import fnrl
+from fnrl.cli import main
+from fnrl.config.yaml_text import dump_yaml
+from fnrl.envs.base import EVALUATION, episode_seed
+from fnrl.storage.policy_file import read_description
+from tests.edge_envs import OnlyOne, Reach
+from tests.running import ROOT, assert_same_state, replay, rows, tiny, train
+
+ON_TRAINING_ENV = {"eval.on_training_env": True, "eval.every": 20}
+JAX_REACH = {"suite": "jax", "factory": "tests.edge_envs:JaxReach"}
+
+
+def edge(name, **kwargs):
+    return tiny({"factory": f"tests.edge_envs:{name}", "kwargs": kwargs})
+
+
+def as_file(config):
+    Path("config.yaml").write_text(dump_yaml(config))
+    return "config.yaml"
+
+
+@pytest.fixture
+def robot():
+    OnlyOne.live = False
+    OnlyOne.calls.clear()
+    return edge("OnlyOne")
+
+
+def test_without_evaluation_the_env_is_built_once_and_takes_only_trainings_steps(robot, monkeypatch):
+    monkeypatch.setattr("fnrl.tuning.cpu_threads.may_choose_threads", lambda: True)
+    monkeypatch.setattr("fnrl.tuning.cpu_threads.use_one_thread", lambda: None)
+    assert main(["train", as_file(robot), "eval.episodes=0", "--out", "run"]) == 0
+    assert [OnlyOne.calls.count(call) for call in ("open", "step")] == [1, 80]
+    assert not OnlyOne.live
+
+
+def test_a_second_copy_that_cannot_open_is_named_with_the_way_out(robot, capsys):
+    with pytest.raises(fnrl.ConfigError, match=r"(?s)robot is in use.*eval\.on_training_env"):
+        train(robot)
+    assert main(["check", as_file(robot)]) == 2
+    assert "eval.on_training_env" in capsys.readouterr().err
+    assert not OnlyOne.live
+
+
+def test_evaluation_on_the_training_copy_waits_for_an_episodes_end_and_changes_nothing_learnt(robot):
+    result = train(robot, ON_TRAINING_ENV)
+    assert OnlyOne.calls.count("open") == 1
+    assert [row["step"] for row in rows("run") if "eval_return" in row] == [21, 42, 63, 80]
+    assert result.returns == {0: 7}
+    train(edge("Reach"), out="apart")
+    assert_same_state("run", "apart")
+    assert fnrl.evaluate("run")["return"] == 7
+
+
+def test_a_run_that_evaluated_on_its_training_copy_in_mid_episode_is_extended_exactly(robot):
+    train(robot, ON_TRAINING_ENV, out="whole")
+    train(robot, ON_TRAINING_ENV | {"train.steps": 40})
+    assert train(robot, ON_TRAINING_ENV).summary["inexact_resumes"] == []
+    assert_same_state("run", "whole")
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"eval.on_training_env": True, "seeds": 2}, "single copy"),
+        ({"eval.on_training_env": True, "eval.env.kwargs.pay": 2}, "should be empty"),
+        ({"eval.env.count": 2}, "does not apply"),
+        ({"eval.env.wrapers": []}, "Did you mean `eval.env.wrappers`"),
+        ({"eval.env.id": "CartPole-v1", "env.kwargs": {}}, "`eval.env`'s agents, observation shapes"),
+        ({"eval.best_by": "eval_info/time"}, "A key of `log.info`"),
+    ],
+)
+def test_a_mistake_in_evaluations_settings_is_named_before_a_folder_is_made(overrides, message):
+    with pytest.raises(fnrl.ConfigError, match=message):
+        train(edge("Reach"), overrides)
+    assert not Path("run").exists()
+
+
+def test_eval_env_changes_only_evaluation_and_the_eval_command_follows_it():
+    result = train(edge("Reach"), {"eval.env.kwargs.pay": 3})
+    assert (rows("run")[-1]["episode_return"], result.returns[0]) == (7, 21)
+    assert fnrl.evaluate("run")["return"] == 21
+    assert fnrl.evaluate("run", {"env.kwargs.pay": 5})["return"] == 35
+
+
+def test_normalised_rewards_are_named_at_the_start_in_the_summary_and_by_compare(caplog):
+    config = edge("Reach") | {"env.wrappers": [gymnasium.wrappers.NormalizeReward]}
+    assert "NormalizeReward" in train(config).summary["returns_note"]
+    assert "NormalizeReward" in caplog.text
+    true = train(config, {"eval.env.wrappers": []}, out="true")
+    assert (true.returns[0], true.summary["returns_note"]) == (7, None)
+    marks = [bool(row.get("returns_note")) for row in fnrl.compare("run", "true")["methods"]]
+    assert marks == [True, False]
+
+
+def test_a_shared_simulator_is_found_by_check_and_by_train(caplog, capsys):
+    train(edge("SharedWorld"))
+    assert "drive one simulator" in caplog.text
+    assert main(["check", as_file(edge("SharedWorld"))]) == 0
+    assert "# warning: Copies of this env drive one simulator" in capsys.readouterr().out
+    caplog.clear()
+    train(edge("SharedWorld"), ON_TRAINING_ENV, out="alone")
+    train(edge("Reach"), out="independent")
+    assert [record for record in caplog.records if record.levelno >= logging.WARNING] == []
+
+
+def test_nan_in_evaluation_fails_that_seed_and_no_other(capsys):
+    broken = [episode_seed(1, EVALUATION, 0, 0)]
+    result = train(edge("BrokenForSome", seeds=broken), {"seeds": 2})
+    assert result.returns == {0: 7, 1: None}
+    assert (
+        result.summary["runs"][1]["error"] == "NaN or infinity in the env's reward in evaluation at step 80"
+    )
+
+    train(edge("BrokenForSome"), {"seeds": 2}, out="sound")
+    assert fnrl.evaluate("sound", {"env.kwargs.seeds": broken})["failed_seeds"] == [1]
+    assert main(["eval", "sound", "--seed", "1", f"env.kwargs.seeds={broken}"]) == 1
+    assert "NaN or infinity in the env's reward" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("config", [edge("Reach"), tiny(JAX_REACH)], ids=["host", "scan"])
+def test_nan_in_the_only_seeds_evaluation_is_an_error_that_loses_nothing(config):
+    with pytest.raises(
+        fnrl.TrainingError, match="reward in evaluation at step 80. The checkpoint of step 80"
+    ):
+        train(config, {"eval.env.kwargs.pay": np.nan})
+    assert json.loads(Path("run/summary.json").read_text())["runs"][0]["failed"]
+    assert train(config).returns[0] is not None
+
+
+def test_success_and_info_are_logged_evaluated_and_compared(capsys):
+    config = edge("Reach") | {"log.info": "above,time", "eval.episodes": 6}
+    train(config, out="whole")
+    train(config, {"train.steps": 30, "log.every": 100}, out="cut")
+    starts = [Reach().reset(seed=episode_seed(0, EVALUATION, 0, episode))[0] for episode in range(6)]
+    expected = np.mean(np.array(starts) > 0)
+    last = rows("whole")[-1]
+    assert 0 < expected < 1
+    assert (last["eval_success"], last["eval_info/above"], last["eval_info/time"]) == (expected, expected, 7)
+
+    first_steps = replay("cut")["observation"][0, :28:7]
+    row = rows("cut")[0]
+    assert row["episode_success"] == row["episode_info/above"] == np.mean(first_steps > 0)
+
+    assert main(["eval", "whole", "--json"]) == 0
+    printed = json.loads(capsys.readouterr().out)
+    assert (printed["success"], printed["info"]) == (expected, {"above": expected, "time": 7})
+    assert fnrl.compare("whole", metric="eval_success")["methods"][0]["final"]["mean"] == expected
+
+
+def test_the_sums_of_info_cross_a_checkpoint_by_name():
+    config = edge("Reach") | {"log.every": 80, "train.checkpoint_every": 30, "eval.episodes": 0}
+    train(config, {"log.info": ["above", "time"]}, out="whole")
+    train(config, {"log.info": ["above", "time"], "train.keep_checkpoints": 9})
+    for later in sorted(Path("run/checkpoints").iterdir(), key=lambda path: int(path.name))[1:]:
+        shutil.rmtree(later)
+    train(config, {"log.info": ["time", "drift", "above"]})
+    resumed = rows("run")[0]
+    assert resumed.pop("episode_info/drift") is not None
+    assert resumed == rows("whole")[0]
+
+
+def test_a_jax_env_gives_success_and_info_too():
+    train(tiny(JAX_REACH), {"log.info": ["time"], "env.count": 2})
+    last = rows("run")[-1]
+    assert [last[f"{when}_{what}"] for when in ("episode", "eval") for what in ("success", "info/time")] == [
+        1,
+        7,
+    ] * 2
+
+
+def test_best_by_picks_the_best_policy_and_a_key_that_never_comes_is_named(caplog):
+    settings = {"log.info": ["drift", "dirft"], "eval.best_by": "eval_info/drift", "eval.every": 20}
+    train(edge("Reach"), settings | {"agent.actor_lr": 0.01})
+    best = max(rows("run"), key=lambda row: row["eval_info/drift"])
+    description = read_description(Path("run/policies/best-seed0.safetensors"))
+    assert (description["step"], description["score"]) == (best["step"], best["eval_info/drift"])
+    assert "No evaluation episode ended with `eval_info/dirft`" in caplog.text
+
+
+def test_a_score_under_other_settings_is_not_compared_and_the_earlier_best_is_kept():
+    config = edge("Reach", pay=-1)
+    assert train(config, {"train.steps": 40, "eval.max_steps": 1}).summary["runs"][0]["best_return"] == -1
+    assert train(config).summary["runs"][0]["best_return"] == -7
+    assert read_description(Path("run/policies/earlier-best-seed0-step40.safetensors"))["return"] == -1
+
+
+def test_a_stored_runs_best_score_is_not_compared_with_an_unlike_one():
+    shutil.copytree(ROOT / "tests/fixtures/format-1/recurrent", "run")
+    summary = train("run", {"train.steps": 32, "eval.max_steps": 1}).summary
+    assert summary["runs"][0]["best_return"] == summary["runs"][0]["return"]
+    assert len(list(Path("run/policies").glob("earlier-best-*"))) == 1
+
+
+def test_a_sweep_is_ranked_by_best_by(capsys):
+    config = edge("Reach") | {"log.info": ["time"], "eval.best_by": "eval_length"}
+    assert main(["sweep", as_file(config), "eval.max_steps=2,9", "env.kwargs.pay=-1", "--out", "grid"]) == 0
+    header, _, first, second = capsys.readouterr().out.splitlines()
+    assert header == "| point | final return | seeds | failed | eval_info/time | eval_length | eval_success |"
+    assert first.startswith("| eval.max_steps=9 | -7.00 | 1 | 0 | 7.00 | 7.00 |")
+    assert second == "| eval.max_steps=2 | -2.00 | 1 | 0 | - | 2.00 | - |"
+
+
+def test_a_sweep_point_whose_env_raises_fails_alone(capsys):
+    config = edge("BrokenForSome", brittle=True) | {"agent.actor_lr": 0}
+    assert main(["sweep", as_file(config), "agent.noise_scale=0,50", "--out", "grid"]) == 1
+    printed = capsys.readouterr()
+    assert printed.out.splitlines()[2:] == [
+        "| agent.noise_scale=0 | 7.00 | 1 | 0 | " + printed.out.splitlines()[2][-6:],
+        "| agent.noise_scale=50 | - | 1 | 1 | - |",
+    ]
+    assert "the arm hit its stop" in printed.err
