@@ -106,7 +106,7 @@ class BrokenForSome(Reach):
 
 
 class Stuck(Reach):
-    """At its 31st step it sends SIGTERM to the process `TRAINER`, and then fails in the way that `HOW` names."""
+    """At its 31st step it sends SIGTERM to the process `TRAINER`, and then fails as `HOW` says."""
 
     def __init__(self):
         super().__init__()

@@ -76,6 +76,5 @@ def resolve(target: str | Callable[..., Any], key: str) -> Callable[..., Any]:
     if not callable(found):
         raise ConfigError(f"{key}: `{target}` is not callable")
     if inspect.isroutine(found) or inspect.isclass(found):  # any module may have imported `os`
-        owner = getattr(found, "__self__", None)  # a built-in method, as of `os.environ`, has no module
-        _refuse_standard_library(found.__module__ or type(owner).__module__, key)
+        _refuse_standard_library(found.__module__ or "builtins", key)  # a built-in method has no module
     return found

@@ -100,7 +100,7 @@ def test_normalised_rewards_are_named_at_the_start_in_the_summary_and_by_compare
     assert "NormalizeReward" in caplog.text
     true = train(config, {"eval.env.wrappers": []}, out="true")
     assert (true.returns[0], true.summary["returns_note"]) == (7, None)
-    marks = [bool(row.get("returns_note")) for row in fnrl.compare("run", "true")["methods"]]
+    marks = [bool(row.get("returns_note")) for row in fnrl.compare("run", "true")]
     assert marks == [True, False]
 
 
@@ -132,7 +132,7 @@ def test_nan_in_evaluation_fails_that_seed_and_no_other(capsys):
 @pytest.mark.parametrize("config", [edge("Reach"), tiny(JAX_REACH)], ids=["host", "scan"])
 def test_nan_in_the_only_seeds_evaluation_is_an_error_that_loses_nothing(config):
     with pytest.raises(
-        fnrl.TrainingError, match="reward in evaluation at step 80. The checkpoint of step 80"
+        fnrl.TrainingError, match=r"reward in evaluation at step 80\. The checkpoint of step 80"
     ):
         train(config, {"eval.env.kwargs.pay": np.nan})
     assert json.loads(Path("run/summary.json").read_text())["runs"][0]["failed"]
@@ -140,7 +140,7 @@ def test_nan_in_the_only_seeds_evaluation_is_an_error_that_loses_nothing(config)
 
 
 def test_success_and_info_are_logged_evaluated_and_compared(capsys):
-    config = edge("Reach") | {"log.info": "above,time", "eval.episodes": 6}
+    config = edge("Reach") | {"log.info": "above,time", "eval": {"episodes": 6}}
     train(config, out="whole")
     train(config, {"train.steps": 30, "log.every": 100}, out="cut")
     starts = [Reach().reset(seed=episode_seed(0, EVALUATION, 0, episode))[0] for episode in range(6)]
@@ -156,11 +156,11 @@ def test_success_and_info_are_logged_evaluated_and_compared(capsys):
     assert main(["eval", "whole", "--json"]) == 0
     printed = json.loads(capsys.readouterr().out)
     assert (printed["success"], printed["info"]) == (expected, {"above": expected, "time": 7})
-    assert fnrl.compare("whole", metric="eval_success")["methods"][0]["final"]["mean"] == expected
+    assert fnrl.compare("whole", metric="eval_success")[0]["final"] == expected
 
 
 def test_the_sums_of_info_cross_a_checkpoint_by_name():
-    config = edge("Reach") | {"log.every": 80, "train.checkpoint_every": 30, "eval.episodes": 0}
+    config = edge("Reach") | {"log": {"every": 80}, "train.checkpoint_every": 30, "eval": {"episodes": 0}}
     train(config, {"log.info": ["above", "time"]}, out="whole")
     train(config, {"log.info": ["above", "time"], "train.keep_checkpoints": 9})
     for later in sorted(Path("run/checkpoints").iterdir(), key=lambda path: int(path.name))[1:]:

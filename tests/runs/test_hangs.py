@@ -81,6 +81,7 @@ def test_an_env_that_no_exception_can_leave_does_not_keep_the_process(case):
     assert_goes_on_exactly_from(30)
 
 
+@pytest.mark.filterwarnings("ignore:os.fork")
 def test_a_process_forked_during_training_still_dies_of_sigterm():
     with signals.StopRequest() as stop:
         stop.listen()
