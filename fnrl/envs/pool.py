@@ -72,7 +72,7 @@ class _Job(NamedTuple):
             raise ConfigError(f"{_NOT_IMPORTABLE}: {error}") from None
         return LocalPool(config, self.with_state, self.copies, self.info_keys)
 
-    def __call__(self, connection: Connection) -> None:
+    def serve(self, connection: Connection) -> None:
         jax.config.update("jax_platforms", "cpu")  # the trainer's script may have chosen another
         jax.config.update("jax_enable_x64", self.x64)
         pool = None
@@ -108,7 +108,7 @@ class WorkerPool:
         try:
             for index in range(count):
                 job = _Job(pickled, with_state, copies[index::count], tuple(info_keys), x64)
-                self.workers.append(Worker(job))
+                self.workers.append(Worker(job.serve))
         except BaseException:
             self.close()
             raise

@@ -39,10 +39,10 @@ def _outlast_stop_signals() -> None:
         pass
 
     def restore_handlers() -> None:
-        defaults = (signal.default_int_handler, signal.SIG_DFL)
-        for number, default in zip(_STOP_SIGNALS, defaults, strict=True):
-            if signal.getsignal(number) is do_nothing:
-                signal.signal(number, default)
+        if signal.getsignal(signal.SIGINT) is do_nothing:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        if signal.getsignal(signal.SIGTERM) is do_nothing:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
         unblock()
 
     def block() -> None:

@@ -20,6 +20,7 @@ from fnrl.interop.torch_layouts import Layout, read_layout
 from fnrl.runs.api import Result
 from fnrl.runs.plan import Plan
 from fnrl.runs.record import Record
+from fnrl.spaces.actions import IntegerBoxActions
 from fnrl.spaces.tasks import Solo, Task
 from fnrl.storage.folder import read_summary
 
@@ -171,6 +172,11 @@ def import_torch(
     if len(layout.agents) != (len(plan.task.names) or 1):
         raise ConfigError(
             f"{file} holds {len(layout.agents)} agent(s), but the env has {len(plan.task.names) or 1}"
+        )
+    holders = [plan.task] if isinstance(plan.task, Solo) else plan.task.groups
+    if any(isinstance(holder.actions, IntegerBoxActions) for holder in holders):
+        raise ConfigError(
+            "weights cannot be imported for a Box of integer actions: fnrl rounds them its own way"
         )
     actions: Any = getattr(plan.task, "actions", None)
     if layout.actor_is_unscaled and (actions.discrete or (actions.radius != 1).any() or actions.center.any()):

@@ -71,9 +71,6 @@ def _writer(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
     import imageio.v2 as imageio
 
     partial = path.with_suffix(PARTIAL + path.suffix.lower())
-    pace: dict[str, float] = {"fps": fps, "macro_block_size": 2}
-    if partial.suffix == ".gif":  # viewers slow down any frame that is shorter than 20 ms
-        pace = {"duration": max(1000 / fps, 20), "loop": 0}
     path.parent.mkdir(parents=True, exist_ok=True)
     colours: set[bytes] = set()  # two are enough to know that something was drawn
 
@@ -83,7 +80,11 @@ def _writer(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
         writer.append_data(frame)
 
     try:
-        with imageio.get_writer(partial, **pace) as writer:
+        if partial.suffix == ".gif":  # viewers slow down any frame that is shorter than 20 ms
+            writer = imageio.get_writer(partial, duration=max(1000 / fps, 20), loop=0)
+        else:
+            writer = imageio.get_writer(partial, fps=fps, macro_block_size=2)
+        with writer:
             yield append
         partial.replace(path)
     finally:

@@ -16,7 +16,7 @@ def unbounded_from(space: spaces.Box) -> float:
     """A bound this large stands for infinity: the dtype's maximum, or one whose square overflows float32."""
     if space.low.dtype.kind != "f":
         return _LARGEST_INTEGER
-    return min(1e18, float(np.finfo(space.low.dtype).max))
+    return min(1e18, float(np.finfo(space.low.dtype.name).max))
 
 
 class BoxActions:

@@ -1,5 +1,7 @@
 """What an env's `info` says at an episode's end reaches `Outcome.info`."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -39,7 +41,7 @@ def last_outcome(config, keys):
 
 
 def reporting(info, **more):
-    return EnvConfig(factory=odd_envs.Reporting, kwargs={"info": info}, **more)
+    return EnvConfig(factory=partial(odd_envs.Reporting, info), **more)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from fnrl.envs.make import make_env
 from fnrl.interop import fnrl_policy
 from fnrl.spaces.tasks import Solo, Team, describe_task, restore_task
 from tests.marks import slow_unless
-from tests.running import assert_same_state, tiny, train
+from tests.running import assert_same_state, replay, tiny, train
 from tests.toy_envs import Spaces
 
 VECTOR = Box(-1, 1, (2,))
@@ -82,6 +82,41 @@ def test_every_integer_is_as_likely_as_the_others_and_both_kinds_of_env_get_the_
     assert rounded.dtype == np.int8
     assert [part.tolist() for part in np.unique(rounded, return_counts=True)] == [[-2, -1, 0, 1], [100] * 4]
     np.testing.assert_array_equal(task.to_jax_env(actions), rounded)
+
+
+class JaxTeam:
+    """One step, with empty entries, a loose shape, and integer actions, for which it pays."""
+
+    observation_space = dict.fromkeys(range(2), Dict(x=VECTOR, obstacles=Box(-1, 1, (0, 3))))
+    action_space = dict.fromkeys(range(2), Box(3, 4, (1,), np.int32))
+
+    def reset(self, key):
+        return 0, dict.fromkeys(range(2), {"x": jnp.ones((1, 2)), "obstacles": jnp.zeros((0, 3))})  # noqa: RUF024
+
+    def step(self, key, state, actions):
+        assert all(action.dtype == jnp.int32 for action in actions.values())
+        return *self.reset(key), actions, dict.fromkeys(actions, True), dict.fromkeys(actions, False)
+
+
+@pytest.mark.slow
+def test_a_jax_team_takes_them_too():
+    config = tiny({"suite": "jax", "factory": JaxTeam}, {"name": "masac", "normalize_observations": True})
+    train(config, {"train.steps": 40})
+    assert set(replay("run")["reward"][0, :40].ravel()) == {3, 4}
+    assert len(fnrl.export("run", "onnx", "team.onnx")) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*action space")
+def test_torch_weights_for_integer_actions_are_refused_since_they_would_act_differently():
+    import stable_baselines3
+
+    factory = SOLO_ENVS["uint8 actions"]
+    stable_baselines3.TD3("MlpPolicy", factory(), buffer_size=1, policy_kwargs={"net_arch": [4]}).save(
+        "td3.zip"
+    )
+    with pytest.raises(fnrl.ConfigError, match="integer actions"):
+        fnrl.import_torch("td3.zip", tiny({"factory": factory}, "td3"), out="run")
 
 
 def test_unbounded_integer_actions_need_bounds():
