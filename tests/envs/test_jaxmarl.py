@@ -15,12 +15,13 @@ MPE = [
     f"MPE_simple_{name}"
     for name in """
         v3 tag_v3 world_comm_v3 spread_v3 crypto_v3 speaker_listener_v4 push_v3 adversary_v3 reference_v3
-        facmac_v1 facmac_3a_v1 facmac_6a_v1 facmac_9a_v1
+        facmac_v1 facmac_3a_v1
     """.split()  # noqa: SIM905
 ]
 SMAX = ["SMAX", "HeuristicEnemySMAX"]
 OTHERS = ["switch_riddle", "hanabi", "overcooked", "overcooked_v2", "coin_game", "jaxnav"]
 MABRAX = ["ant_4x2", "halfcheetah_6x1", "hopper_3x1", "humanoid_9|8", "walker2d_2x3"]
+WRONG_SPACES = ["MPE_simple_facmac_6a_v1", "MPE_simple_facmac_9a_v1"]
 REFUSED = ["LearnedPolicyEnemySMAX", "storm", "storm_2p", "storm_np"]
 
 
@@ -54,7 +55,7 @@ def test_the_lists_are_all_of_jaxmarl():
     import jaxmarl
 
     bundled = [id for id in jaxmarl.registered_envs if not id.startswith("JaxRobotarium")]
-    assert sorted(MPE + SMAX + OTHERS + MABRAX + REFUSED) == sorted(bundled)
+    assert sorted(MPE + SMAX + OTHERS + MABRAX + WRONG_SPACES + REFUSED) == sorted(bundled)
 
 
 @pytest.mark.parametrize("id", MPE)
@@ -124,4 +125,10 @@ def test_mabraxs_limit_is_truncation_and_a_fall_is_termination(falls_at, repeat,
 @pytest.mark.parametrize("id", REFUSED)
 def test_a_refused_id_is_named(id):
     with pytest.raises(fnrl.ConfigError, match=id):
+        try_one_step(suite_env("jaxmarl", id))
+
+
+@pytest.mark.parametrize("id", WRONG_SPACES)
+def test_an_env_whose_observations_are_larger_than_its_spaces_is_refused(id):
+    with pytest.raises(fnrl.ConfigError, match="does not fit the space"):
         try_one_step(suite_env("jaxmarl", id))
