@@ -156,7 +156,7 @@ def test_success_and_info_are_logged_evaluated_and_compared(capsys):
     assert main(["eval", "whole", "--json"]) == 0
     printed = json.loads(capsys.readouterr().out)
     assert (printed["success"], printed["info"]) == (expected, {"above": expected, "time": 7})
-    assert fnrl.compare("whole", metric="eval_success")[0]["final"] == expected
+    assert fnrl.compare("whole", metric="eval_success")[0]["final_mean"]["value"] == expected
 
 
 def test_the_sums_of_info_cross_a_checkpoint_by_name():
