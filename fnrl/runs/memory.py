@@ -127,10 +127,8 @@ class MemoryEstimate:
         peak = self.peak()
         replay = f"replay takes {in_units(self.replay_bytes * self._config.seeds)} in all"
         if accelerator_limit():
-            return (
-                f"at most {in_units(peak.device)} on a device and {in_units(peak.host)} on the host; {replay}"
-            )
-        return f"at most {in_units(peak.host)} on the host; {replay}"
+            return f"a peak of about {in_units(peak.device)} on a device and {in_units(peak.host)} on the host; {replay}"
+        return f"a peak of about {in_units(peak.host)} on the host; {replay}"
 
     def check(self) -> None:
         """Refuses what cannot fit. The compiler may save some of the peak, so that only brings a warning."""

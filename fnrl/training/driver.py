@@ -67,11 +67,13 @@ class Driver(ABC):
     def resume(self, state: RunState) -> None:
         """In place of `start`. `state` has no `replay.rows`: they begin empty, for `rows_writer` to fill."""
 
-        def with_empty_rows(state: RunState) -> Tree:
-            rows = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), self.shapes.replay.rows)
-            return self._pack(state._replace(replay=state.replay._replace(rows=rows)))
+        def with_empty_rows(state: RunState, _: None) -> RunState:
+            return state._replace(replay=state.replay._replace(rows=self.iteration.store.init().rows))
 
-        self._packed = jax.jit(with_empty_rows, out_shardings=self._shardings)(self.placement.put(state))
+        def packed(state: RunState) -> Tree:
+            return self._pack(self.placement.over_runs(with_empty_rows)(state, None))
+
+        self._packed = jax.jit(packed, out_shardings=self._shardings)(self.placement.put(state))
         self.write(only(action=state.action))
 
     def read_rows(self, start: int, length: int) -> dict[str, Array]:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fnrl.core.packing import Packer
-from fnrl.core.trees import take
+from fnrl.core.trees import named_leaves, take
 from fnrl.core.types import Tree, float_dtype
 from fnrl.envs.base import Outcome
 from fnrl.envs.episodes import Episodes
@@ -191,14 +191,20 @@ class HostDriver(Driver):
         self._packed |= jax.tree.map(self.placement.own, packer.pack(state._replace(**news), np))
 
     def env_record(self, runs: slice) -> dict[str, np.ndarray]:
-        return self.episodes.record(self._copies_of(runs))
+        # XLA may compute the env's action apart from the state's, and the two then differ in the last bit.
+        pending = named_leaves({"pending": take(self._stack(self._actions), runs)})
+        return self.episodes.record(self._copies_of(runs)) | pending
 
     def restore_envs(self, records: Sequence[tuple[slice, Mapping[str, np.ndarray]]]) -> list[int]:
         observations = self.read(lambda state: state.observation)
+        actions = {"pending": self._stack(self._actions)}
         starts: dict[int, Tree] = {}
         for runs, record in records:
+            for name, pending in named_leaves(actions).items():
+                pending[runs] = record.get(name, pending[runs])  # format 1 has only the state's
             wanted = jax.tree.map(lambda x, r=runs: x[r].reshape(-1, *x.shape[2:]), observations)
             starts |= self.episodes.restore(self._copies_of(runs), record, wanted)
+        self._hold(actions["pending"])
         if starts:
             rows = [starts.get(index, take(observations, copy)) for index, copy in enumerate(self._copies)]
             lost = self._stack([np.array(index in starts) for index in range(len(rows))])

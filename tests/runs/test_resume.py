@@ -47,6 +47,14 @@ def test_a_resume_in_mid_episode_after_replay_has_wrapped_is_exact(name):
     assert rows("unbroken") == rows(moved)
 
 
+def test_the_env_gets_the_very_bits_of_the_action_that_was_pending_at_the_save():
+    config = tiny({"factory": "tests.toy_envs:Walk", "count": 2}, seeds=2)
+    train(config, out="unbroken")
+    train(config, {"train.steps": 38})
+    train(config)
+    assert_same_state("run", "unbroken")
+
+
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     return train(tiny(), {"train.checkpoint_every": 30}, tmp_path_factory.mktemp("unbroken")).out

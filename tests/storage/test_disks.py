@@ -45,8 +45,8 @@ def run(unbroken):
 
 
 def side_files(folder):
-    paths = [folder / "summary.json", *(folder / "policies").iterdir()]
-    return {path.name: path.read_bytes() for path in paths}
+    summary = json.loads((folder / "summary.json").read_text()) | {"git_commit": None}
+    return {"summary": summary} | {path.name: path.read_bytes() for path in (folder / "policies").iterdir()}
 
 
 @pytest.fixture
