@@ -59,7 +59,7 @@ def main() -> None:
     python = peers(parser.parse_args().peers)
     print(f"{machine()}. Medians of three.\n")
     seeds(python)
-    header = ("Doubled", "", "time for `train.steps`", "resident MiB", "`fnrl check` says")
+    header = ("Doubled", "", "time for `train.steps`", "resident MiB", "replay and networks, estimated")
     print_table(header, [doubling(*each) for each in DOUBLINGS])
 
 

@@ -125,10 +125,10 @@ class MemoryEstimate:
 
     def describe(self) -> str:
         peak = self.peak()
-        replay = f"replay takes {in_units(self.replay_bytes * self._config.seeds)} in all"
+        places = f"{in_units(peak.host)} on the host"
         if accelerator_limit():
-            return f"a peak of about {in_units(peak.device)} on a device and {in_units(peak.host)} on the host; {replay}"
-        return f"a peak of about {in_units(peak.host)} on the host; {replay}"
+            places = f"{in_units(peak.device)} on a device and {places}"
+        return f"a peak of about {places}; replay takes {in_units(self.replay_bytes * self._config.seeds)}"
 
     def check(self) -> None:
         """Refuses what cannot fit. The compiler may save some of the peak, so that only brings a warning."""
