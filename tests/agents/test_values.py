@@ -123,6 +123,14 @@ def test_a_state_that_is_left_out_is_an_error_and_not_zeros():
     assert agent.act(state, batch.next_observation, {})[0].keys() == {"a", "b"}
 
 
+def test_a_replay_buffer_keeps_who_joins():
+    buffer = fnrl.replay_buffer(*PAIR, capacity=1, agents_join=True)
+    row = take(batch_for(fnrl.maddpg(*PAIR), *PAIR), 0)
+    row.next_observation["present"] = {"a": False, "b": True}
+    sampled = buffer.sample(buffer.add(buffer.init(), row), KEY, 1)
+    assert sampled.next_observation["present"] == {"a": False, "b": True}
+
+
 def test_an_agent_that_joins_is_in_the_others_targets():
     agent = fnrl.maddpg(*PAIR, hidden=[16], gamma=0.5)
     state = start(agent)
