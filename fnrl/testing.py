@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from fnrl.agents.base import AgentState
 from fnrl.agents.parts.optimizer import bundle
 from fnrl.core.trees import named_leaves, take
 from fnrl.core.types import Tree
@@ -78,12 +79,13 @@ def to_torch(params: Tree, module: Any, layers: Any) -> None:
     if (members := _members(module, layers)) is not None:
         if len(members) != (count := len(jax.tree.leaves(params)[0])):
             raise ConfigError(f"the parameters hold {count} networks, but {len(members)} were given")
-        for index, (member, own) in enumerate(members):
-            to_torch(take(params, index), member, own)
+        for index, (member, of_member) in enumerate(members):
+            to_torch(take(params, index), member, of_member)
         return
     ours, tensors = named_leaves(params), module.state_dict()
     theirs = named_leaves(params_of(tensors, layers))
-    for path in ours.keys() ^ theirs.keys():
+    if unmatched := ours.keys() ^ theirs.keys():
+        path = min(unmatched)
         raise ConfigError(f"`{path}` is only in the {'parameters' if path in ours else 'layer map'}")
     for path in ours:
         if ours[path].shape != theirs[path].shape:
@@ -94,7 +96,7 @@ def to_torch(params: Tree, module: Any, layers: Any) -> None:
             tensors[name].copy_(tensors[name].new_tensor(part))
 
 
-def adam_moments(state: Any, network: str) -> tuple[Tree, Tree]:
+def adam_moments(state: AgentState, network: str) -> tuple[Tree, Tree]:
     """The first and second moments for an agent's `actor` or `critic`, shaped like its parameters."""
 
     def moments(params: Tree, optimizer: Any) -> Any:
@@ -108,7 +110,7 @@ def adam_moments(state: Any, network: str) -> tuple[Tree, Tree]:
     return moments(getattr(state, network), getattr(state, f"{network}_optimizer"))
 
 
-def first_gradient(state: Any, network: str) -> Tree:
+def first_gradient(state: AgentState, network: str) -> Tree:
     """The gradient of a network's first step, read back from Adam's moment just after that step.
 
     It includes any clipping and coupled weight decay.

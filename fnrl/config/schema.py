@@ -113,7 +113,7 @@ class Config(Settings):
         """The keys that decide what is learnt."""
         return {key: value for key, value in self.flat().items() if not key.startswith(_INCIDENTAL)}
 
-    def differences(self, other: "Config") -> dict[str, tuple[Any, Any]]:
+    def differences(self, other: "Config") -> dict[str, tuple[object, object]]:
         """The keys that would make `other` learn something else, `train.steps` aside."""
         ours, theirs = self.essential(), other.essential()
         keys = [key for key in ours | theirs if key != "train.steps"]
@@ -126,7 +126,7 @@ def _is_on_policy(agent: AgentSettings) -> bool:
     return agent.on_policy if isinstance(agent, CustomConfig) else isinstance(agent, PPOConfig)
 
 
-def _same(first: Any, second: Any) -> bool:
+def _same(first: object, second: object) -> bool:
     return first == second or repr(first) == repr(second)  # NaN is not equal to itself
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
@@ -22,10 +22,10 @@ class Packer:
     """
 
     def __init__(
-        self, example: Tree, largest: float = math.inf, fold: bool = False, kinds: Sequence[Any] = ()
+        self, example: Tree, largest: float = math.inf, fold: bool = False, kinds: Sequence[object] = ()
     ) -> None:
         self.leaves = jax.tree.leaves(example)
-        self.structure: Any = jax.tree.structure(example)
+        self.structure: Tree = jax.tree.structure(example)
         self.fold = fold
         self.widths: dict[str, int] = {}
         self.places: list[tuple[str, slice | None]] = []
@@ -40,7 +40,7 @@ class Packer:
             self.widths[name] = start + size
             self.places.append((name, slice(start, start + size)))
 
-    def pack(self, tree: Tree, xp: Any = jnp) -> dict[str, Tree]:
+    def pack(self, tree: Tree, xp: ModuleType = jnp) -> dict[str, Tree]:
         packed: dict[str, Tree] = {}
         parts: dict[str, list[Tree]] = {name: [] for name in self.widths}
         leaves = self.structure.flatten_up_to(tree)
@@ -50,19 +50,21 @@ class Packer:
                 parts[name].append(leaf.reshape(*lead, columns.stop - columns.start).astype(name.split()[0]))
             elif leaf is not None:
                 packed[name] = leaf.reshape(-1, *leaf.shape[2:]) if self.fold else leaf
-        return packed | {name: xp.concatenate(own, -1) for name, own in parts.items()}
+        return packed | {name: xp.concatenate(joined, -1) for name, joined in parts.items()}
 
     def unpack(self, packed: dict[str, Tree]) -> Tree:
         return self.structure.unflatten(self.leaf(packed[name], i) for i, (name, _) in enumerate(self.places))
 
-    def leaf(self, array: Any, index: int) -> Any:
+    def leaf(self, array: Tree, index: int) -> Tree:
         """Leaf number `index`, from the packed array that holds it."""
-        view, dtype = self.view(array, index), self.leaves[index].dtype
+        view = self.view(array, index)
+        dtype = self.leaves[index].dtype
         return view if view.dtype == dtype else view.astype(dtype)
 
-    def view(self, array: Any, index: int) -> Any:
+    def view(self, array: Tree, index: int) -> Tree:
         """For a NumPy array, writing to the result writes to `array`."""
-        columns, shape = self.places[index][1], self.leaves[index].shape
+        _, columns = self.places[index]
+        shape = self.leaves[index].shape
         if columns is None:
             return array.reshape(shape) if self.fold else array
         return array[..., columns].reshape(array.shape[:-1] + shape[1:])

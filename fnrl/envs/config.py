@@ -37,8 +37,9 @@ class EnvConfig(Settings):
 
     @field_validator("wrappers", mode="before")
     @classmethod
-    def _bare_names(cls, wrappers: Any) -> Any:
-        wrappers = wrappers if isinstance(wrappers, list | tuple) else [wrappers] if wrappers else []
+    def _bare_names(cls, wrappers: object) -> list[object]:
+        if not isinstance(wrappers, list | tuple):
+            wrappers = [wrappers] if wrappers else []
         return [each if isinstance(each, dict | WrapperConfig) else {"name": each} for each in wrappers]
 
     @model_validator(mode="after")

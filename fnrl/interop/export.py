@@ -4,13 +4,14 @@ import json
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import safetensors.numpy
+from numpy.typing import DTypeLike
 
 from fnrl.agents.build import build_agent
 from fnrl.agents.config import TeamConfig
@@ -21,15 +22,16 @@ from fnrl.errors import ConfigError, TrainingError, missing_extra
 from fnrl.interop import fnrl_policy
 from fnrl.interop.graph import trace
 from fnrl.runs.policy import Policy, load_policy
-from fnrl.spaces.actions import IntegerBoxActions
+from fnrl.spaces.actions import Actions, DiscreteActions, IntegerBoxActions
 from fnrl.spaces.stored import describe_space
-from fnrl.spaces.tasks import Solo
+from fnrl.spaces.tasks import Solo, Task
 from fnrl.storage.files import PARTIAL, write_atomically
 from fnrl.storage.policy_file import acting_settings, find_policy, read_description, saved_seeds
 
 log = logging.getLogger("fnrl")
 Arrays = dict[str, Any]
 Runner = Callable[[Arrays], Arrays]
+_ONE_OF_THE_TEAM = {"maddpg": "ddpg", "matd3": "td3", "masac": "sac"}
 _SOLO = object()  # in place of an agent's id, which may be any value
 
 
@@ -41,7 +43,7 @@ class _Actor(NamedTuple):
     description: dict[str, Any]
 
 
-def _path_of(keys: Any) -> list[Any]:
+def _path_of(keys: Sequence[object]) -> list[object]:
     return [getattr(key, "key", getattr(key, "idx", None)) for key in keys]
 
 
@@ -58,7 +60,8 @@ def _carry_arrays(prefix: str, carry: Tree) -> Arrays:
 
 
 def _named(policy: Policy, reads_reward: bool) -> _Actor:
-    task: Any = policy._task
+    task = policy._task
+    assert isinstance(task, Solo)
     observation = _observation_inputs(task.example_observation)
     start = jax.device_get(policy.initial_carry())
     carry = _carry_arrays("carry", start)
@@ -81,25 +84,25 @@ def _named(policy: Policy, reads_reward: bool) -> _Actor:
     return _Actor(function, inputs, description | {"action_space": describe_space(task.actions.space)})
 
 
-def _actors(policy: Policy, agent: dict[str, Any], network: dict[str, Any]) -> Iterator[tuple[Any, Policy]]:
+def _actors(
+    policy: Policy, agent: dict[str, Any], network: dict[str, Any]
+) -> Iterator[tuple[object, Policy]]:
     """A single agent's policy, or each of a team's actors as a single agent's."""
     if isinstance(policy._task, Solo):
         yield _SOLO, policy
         return
-    own = {key: value for key, value in agent.items() if key not in TeamConfig.model_fields}
-    configs = parse_settings(own | {"name": own["name"].removeprefix("ma")}, network | {"action_layer": None})
+    of_one = {key: value for key, value in agent.items() if key not in TeamConfig.model_fields}
+    of_one["name"] = _ONE_OF_THE_TEAM[agent["name"]]
+    configs = parse_settings(of_one, network | {"action_layer": None})
     params = jax.device_get(policy.params)
     for number, group in enumerate(policy._task.groups):
-        task, width = Solo(group.observations.space, group.actions.space), len(group.observations.continuous)
+        task = Solo(group.observations.space, group.actions.space)
+        width = len(group.observations.continuous)
         for index, name in enumerate(group.names):
             actor = params.actor[number] if agent["share_parameters"] else take(params.actor[number], index)
             normalizer = take(params.normalizer[number], np.s_[:, index * width : (index + 1) * width])
-            yield (
-                name,
-                Policy(
-                    task, build_agent(task, *configs), params._replace(actor=actor, normalizer=normalizer)
-                ),
-            )
+            state = params._replace(actor=actor, normalizer=normalizer)
+            yield name, Policy(task, build_agent(task, *configs), state)
 
 
 def _write_numpy(actor: _Actor, path: Path) -> Runner:
@@ -112,20 +115,22 @@ def _write_numpy(actor: _Actor, path: Path) -> Runner:
 def _write_onnx(actor: _Actor, path: Path) -> Runner:
     try:
         import onnxruntime
-        from onnx import helper, numpy_helper
+        from onnx import ValueInfoProto, helper, numpy_helper
     except ImportError:
         raise missing_extra("ONNX export", "onnx") from None
 
-    def element(dtype: Any) -> int:
+    def element(dtype: DTypeLike) -> int:
         return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
-    def declared(arrays: Any) -> list[Any]:
+    def declared(arrays: Mapping[str, np.ndarray]) -> list[ValueInfoProto]:
         return [helper.make_tensor_value_info(name, element(a.dtype), a.shape) for name, a in arrays.items()]
 
     graph = trace(actor.function, actor.inputs)
     nodes = [
-        helper.make_node(operator, names, [result], **({"to": element(own["to"])} if "to" in own else own))
-        for operator, names, result, own in graph.nodes
+        helper.make_node(
+            operator, names, [result], **({"to": element(given["to"])} if "to" in given else given)
+        )
+        for operator, names, result, given in graph.nodes
     ]
     constants = [numpy_helper.from_array(array, name) for name, array in graph.constants.items()]
     body = helper.make_graph(nodes, "policy", declared(graph.inputs), declared(graph.outputs), constants)
@@ -150,17 +155,25 @@ def _write_stablehlo(actor: _Actor, path: Path) -> Runner:
 _WRITERS = {"numpy": _write_numpy, "onnx": _write_onnx, "stablehlo": _write_stablehlo}
 
 
-def _check(run: Runner, actor: _Actor, task: Any, policy: Policy, name: Any) -> None:
+def _tolerance(actions: Actions) -> np.ndarray | int:
+    if isinstance(actions, DiscreteActions):
+        return 0
+    tolerance = 1e-4 * np.maximum(abs(actions.low), abs(actions.high))
+    if isinstance(actions, IntegerBoxActions):  # among many integers, a last digit may tip the rounding
+        return np.maximum(tolerance, actions.radius > 50)
+    return tolerance
+
+
+def _check(run: Runner, actor: _Actor, task: Task, policy: Policy, name: object) -> None:
     """Plays random observations through the file and through the trained policy, carries included."""
+    assert isinstance(task, Solo)
     task.observations.space.seed(0)
-    arrays, carry = dict(actor.inputs), policy.initial_carry()
-    tolerance = (
-        0 if task.actions.discrete else 1e-4 * np.maximum(abs(task.actions.low), abs(task.actions.high))
-    )
-    if isinstance(task.actions, IntegerBoxActions):  # among many integers, a last digit may tip the rounding
-        tolerance = np.maximum(tolerance, task.actions.radius > 50)
+    arrays = dict(actor.inputs)
+    carry = policy.initial_carry()
+    tolerance = _tolerance(task.actions)
     for step in range(20):
-        raw, reward = task.observations.space.sample(), np.array(np.cos(step), np.float32)
+        raw = task.observations.space.sample()
+        reward = np.array(np.cos(step), np.float32)
         arrays |= _observation_inputs(task.pack(raw)) | ({"reward": reward} if "reward" in arrays else {})
         found = run(arrays)
         arrays |= {key.removeprefix("next_"): value for key, value in found.items() if key != "action"}
@@ -190,12 +203,14 @@ def export(
     """
     if format not in _WRITERS:
         raise ConfigError(f"the format should be one of {', '.join(_WRITERS)}, but is {format}")
-    out, (chosen, source) = Path(out).expanduser(), find_policy(folder, seed, best)
+    out = Path(out).expanduser()
+    chosen, source = find_policy(folder, seed, best)
     if seed is None and len(saved_seeds(Path(folder).expanduser(), best)) > 1:
         log.warning("%s has several seeds. This is seed %s; `--seed` picks another.", folder, chosen)
     if out.is_dir() or out.resolve().parent == source.resolve().parent:
         raise ConfigError(f"{out} should be a file, outside the run's own policies")
-    policy, written = load_policy(folder, seed=seed, best=best, trust=trust), []
+    policy = load_policy(folder, seed=seed, best=best, trust=trust)
+    written = []
     agent, network = acting_settings(read_description(source))
     out.parent.mkdir(parents=True, exist_ok=True)
     for name, single in _actors(policy, agent, network):

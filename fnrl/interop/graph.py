@@ -58,8 +58,12 @@ def _einsum(left: int, right: int, numbers: Any) -> str:
 
 
 def _translate(graph: Graph, equation: Any, values: list[Any]) -> Any:
-    name, params, add, x = equation.primitive.name, equation.params, graph.add, values[0]
-    shapes, out = [variable.aval.shape for variable in equation.invars], equation.outvars[0].aval
+    name = equation.primitive.name
+    params = equation.params
+    add = graph.add
+    x = values[0]
+    shapes = [variable.aval.shape for variable in equation.invars]
+    out = equation.outvars[0].aval
     one = np.ones((), out.dtype)
     if name in _SAME:
         return add(_SAME[name], *values)
@@ -67,7 +71,7 @@ def _translate(graph: Graph, equation: Any, values: list[Any]) -> Any:
         numbered = np.arange(np.prod(shapes[0]), dtype=np.int32).reshape(shapes[0])
         picked = equation.primitive.bind(numbered, *values[1:], **params)
         return jax.tree.map(
-            lambda own: add("Gather", graph.reshape(x, [-1]), np.array(own, np.int64)), picked
+            lambda places: add("Gather", graph.reshape(x, [-1]), np.array(places, np.int64)), picked
         )
     match name:
         case "reshape" | "squeeze":

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from fnrl.agents.base import AgentState
 from fnrl.config.sources import Source, load_config
 from fnrl.config.yaml_text import read_yaml
 from fnrl.core.trees import named_leaves, take
@@ -20,7 +21,7 @@ from fnrl.interop.torch_layouts import Layout, read_layout
 from fnrl.runs.api import Result
 from fnrl.runs.plan import Plan
 from fnrl.runs.writer import RunWriter
-from fnrl.spaces.actions import IntegerBoxActions
+from fnrl.spaces.actions import Actions, DiscreteActions, IntegerBoxActions
 from fnrl.spaces.tasks import Solo, Task
 from fnrl.storage.folder import read_summary
 
@@ -29,8 +30,9 @@ log = logging.getLogger("fnrl")
 
 def _widths(params: Tree, kind: str) -> list[int]:
     count = sum(name.startswith(f"{kind}_") and "norm" not in name for name in params)
-    for index in (i for i in range(count) if f"{kind}_{i}" not in params):
-        raise ConfigError(f"the layer map has no `{kind}_{index}`")
+    for index in range(count):
+        if f"{kind}_{index}" not in params:
+            raise ConfigError(f"the layer map has no `{kind}_{index}`")
     return [len(params[f"{kind}_{index}"]["bias"]) for index in range(count)]
 
 
@@ -63,8 +65,10 @@ def _sizes(layout: Layout) -> dict[str, Any]:
 
 
 def _checked(layout: Layout, layers: LayerMap, wanted: dict[str, Any]) -> Tree:
-    params, sources = params_of(layout.tensors, layers), dict(links(layers, layout.tensors))
-    for name in sorted(wanted.keys() ^ sources.keys()):
+    params = params_of(layout.tensors, layers)
+    sources = dict(links(layers, layout.tensors))
+    if unmatched := wanted.keys() ^ sources.keys():
+        name = min(unmatched)
         raise ConfigError(
             f"`{name}` is {'missing from the file' if name in wanted else 'left over'} for this config"
         )
@@ -79,7 +83,8 @@ def _checked(layout: Layout, layers: LayerMap, wanted: dict[str, Any]) -> Tree:
 
 def _for_fnrl_inputs(critic: Tree, layer: str, task: Task, env_units: bool) -> Tree:
     """Rewrites the layer that takes actions: for a team's order of agents, and for normalised units."""
-    kernel, bias = critic[layer]["kernel"].astype(np.float64), critic[layer]["bias"]
+    kernel = critic[layer]["kernel"].astype(np.float64)
+    bias = critic[layer]["bias"]
     holders = {"": task} if isinstance(task, Solo) else {name: g for g in task.groups for name in g.names}
     if not isinstance(task, Solo):
         widths = {(0, n): len(h.observations.continuous) for n, h in holders.items()}
@@ -90,9 +95,13 @@ def _for_fnrl_inputs(critic: Tree, layer: str, task: Task, env_units: bool) -> T
         )
         kernel = np.concatenate([blocks[key] for key in widths])
     if env_units:
-        actions: list[Any] = [holder.actions for holder in holders.values()]
-        center = np.concatenate([np.zeros(a.size) if a.discrete else a.center for a in actions])
-        radius = np.concatenate([np.ones(a.size) if a.discrete else a.radius for a in actions])
+        actions = [holder.actions for holder in holders.values()]
+        center = np.concatenate(
+            [np.zeros(a.size) if isinstance(a, DiscreteActions) else a.center for a in actions]
+        )
+        radius = np.concatenate(
+            [np.ones(a.size) if isinstance(a, DiscreteActions) else a.radius for a in actions]
+        )
         bias = bias + center @ kernel[-len(center) :]
         kernel[-len(center) :] *= radius[:, None]
     return critic | {layer: {"kernel": kernel, "bias": bias}}
@@ -100,25 +109,29 @@ def _for_fnrl_inputs(critic: Tree, layer: str, task: Task, env_units: bool) -> T
 
 def _action_layer(plan: Plan) -> str:
     network = plan.config.network.for_critic()
-    encoder = [f"encoder_{i}" for i in range(len(network.encoder))] if network.recurrent else []
+    encoder = [f"encoder_{i}" for i in range(network.encoder_depth)]
     names = [*encoder, *(f"hidden_{i}" for i in range(len(network.hidden))), "head"]
-    return names[len(encoder) if network.action_layer is None else network.action_layer]
+    return names[network.critic_action_layer]
+
+
+def _is_rescaled(actions: Actions) -> bool:
+    return isinstance(actions, DiscreteActions) or bool((actions.radius != 1).any() or actions.center.any())
 
 
 def _stack(trees: list[Tree]) -> Tree:
     return jax.tree.map(lambda *each: np.stack(each), *trees)
 
 
-def _with_weights(plan: Plan, layout: Layout, state: Any) -> Any:
+def _with_weights(plan: Plan, layout: Layout, state: AgentState) -> AgentState:
     task = plan.task
     lists_actions = plan.config.agent.name == "sac" and isinstance(task, Solo) and task.actions.discrete
     takes_actions = not plan.config.on_policy and not lists_actions
 
     def network(maps: dict[str, list[LayerMap]], role: str, fresh: Tree, lead: int) -> Tree:
-        own = maps.get(role, maps.get(role.removeprefix("target_"), []))
+        of_role = maps.get(role, maps.get(role.removeprefix("target_"), []))
         stacked = "critic" in role and not plan.config.on_policy
         shapes = {name: leaf.shape[lead + stacked :] for name, leaf in named_leaves(fresh).items()}
-        each = [_checked(layout, layers, shapes) for layers in own]
+        each = [_checked(layout, layers, shapes) for layers in of_role]
         if "critic" in role and takes_actions:
             each = [
                 _for_fnrl_inputs(one, _action_layer(plan), task, layout.critic_sees_env_units) for one in each
@@ -134,7 +147,9 @@ def _with_weights(plan: Plan, layout: Layout, state: Any) -> Any:
         else:
             by_name = dict(zip(task.given_order, layout.agents, strict=True))
             groups = zip(task.groups, fresh, strict=True)
-            loaded = tuple(_stack([network(by_name[n], role, own, 1) for n in g.names]) for g, own in groups)
+            loaded = tuple(
+                _stack([network(by_name[n], role, part, 1) for n in g.names]) for g, part in groups
+            )
         state = state._replace(**{role: jax.tree.map(lambda new, old: new.astype(old.dtype), loaded, fresh)})
     return state
 
@@ -153,7 +168,8 @@ def import_torch(
     `layers` is a layer map, or a YAML file of one, for a layout that fnrl does not know.
     """
     layer_map = read_yaml(Path(layers).expanduser()) if isinstance(layers, str | os.PathLike) else layers
-    layout, given = read_layout(Path(file).expanduser(), layer_map), load_config(config, overrides)
+    layout = read_layout(Path(file).expanduser(), layer_map)
+    given = load_config(config, overrides)
     if given.agent.name == "custom" or given.network.actor or given.network.critic:
         raise ConfigError("weights can be imported only into fnrl's own agents and networks")
     if layout.algorithms and given.agent.name not in layout.algorithms:
@@ -178,8 +194,11 @@ def import_torch(
         raise ConfigError(
             "weights cannot be imported for a Box of integer actions: fnrl rounds them its own way"
         )
-    actions: Any = getattr(plan.task, "actions", None)
-    if layout.actor_is_unscaled and (actions.discrete or (actions.radius != 1).any() or actions.center.any()):
+    if (
+        layout.actor_is_unscaled
+        and isinstance(plan.task, Solo)
+        and _is_rescaled(actions := plan.task.actions)
+    ):
         log.warning(
             "That system never rescaled its actions. fnrl maps the actor's [-1, 1] onto %s.", actions.space
         )

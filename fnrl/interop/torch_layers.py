@@ -1,7 +1,7 @@
 """How torch's tensors map to fnrl's parameters. A layer map goes from fnrl's layer names to torch's."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ _CELL = {"input.kernel": "weight_ih", "input.bias": "bias_ih", "kernel": "weight
 _NAME = re.compile(r"(hidden|encoder)(_norm)?_\d+|head|cell|log_std")
 
 
-def links(layers: LayerMap, available: Any) -> Iterator[tuple[str, list[str]]]:
+def links(layers: LayerMap, available: Container[str]) -> Iterator[tuple[str, list[str]]]:
     """Each of fnrl's arrays, with the torch tensors that make it."""
     for ours, theirs in layers.items():
         if not _NAME.fullmatch(str(ours)):
@@ -36,8 +36,8 @@ def links(layers: LayerMap, available: Any) -> Iterator[tuple[str, list[str]]]:
             parts = {key: f"{tensor}_l0" for key, tensor in parts.items()}
         for key, tensor in ({"": ""} if ours == "log_std" else parts).items():
             tensors = [f"{name}.{tensor}".rstrip(".") for name in names]
-            for missing in (name for name in tensors if name not in available):
-                raise ConfigError(f"the torch weights have no `{missing}`, which `{ours}` needs")
+            if missing := [name for name in tensors if name not in available]:
+                raise ConfigError(f"the torch weights have no `{missing[0]}`, which `{ours}` needs")
             yield f"{ours}.{key}".rstrip("."), tensors
 
 

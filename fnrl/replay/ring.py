@@ -36,7 +36,8 @@ class RingState(NamedTuple):
 
 
 def example_transition(task: Task) -> Transition:
-    observation, flag = task.example_observation, np.zeros(task.reward_shape, bool)
+    observation = task.example_observation
+    flag = np.zeros(task.reward_shape, bool)
     reward = np.zeros(task.reward_shape, float_dtype())
     return Transition(observation, task.example_action, reward, observation, flag, flag)
 

@@ -1,14 +1,12 @@
 """A trained policy, as a user's program calls it."""
 
 import os
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
 
-from fnrl.agents.base import Agent
+from fnrl.agents.base import ActFn, Agent
 from fnrl.agents.build import build_agent
 from fnrl.agents.config import AgentSettings
 from fnrl.agents.parsing import parse_settings
@@ -32,7 +30,7 @@ class Policy:
     Get one from `fnrl.load_policy`: the constructor is private.
     """
 
-    def __init__(self, task: Task, agent: Agent, params: Tree, act: Callable[..., Any] | None = None) -> None:
+    def __init__(self, task: Task, agent: Agent, params: Tree, act: ActFn | None = None) -> None:
         self.params = jax.device_put(params)
         self._task = task
         self._agent = agent
@@ -43,21 +41,23 @@ class Policy:
         return _without_noise(self._agent.initial_carry(*(() if batch_size is None else (batch_size,))))
 
     def act(
-        self, observation: Any, carry: Tree, *, key: Key | None = None, reward: Any = None
-    ) -> tuple[Any, Tree]:
+        self, observation: Tree, carry: Tree, *, key: Key | None = None, reward: Tree = None
+    ) -> tuple[Tree, Tree]:
         """Deterministic, unless given a `key`. `reward` is the previous one, if the memory reads it."""
         return self._step(observation, carry, key, reward, ())
 
     def act_batch(
-        self, observations: Any, carry: Tree, *, key: Key | None = None, reward: Any = None
-    ) -> tuple[Any, Tree]:
+        self, observations: Tree, carry: Tree, *, key: Key | None = None, reward: Tree = None
+    ) -> tuple[Tree, Tree]:
         """`act`, with a leading batch axis on every array."""
         leaves = jax.tree.leaves(observations, is_leaf=lambda node: isinstance(node, list))
         if not leaves or not np.ndim(leaves[0]):
             raise ConfigError("`act_batch` needs observations with a leading batch axis")
         return self._step(observations, carry, key, reward, (len(leaves[0]),))
 
-    def _step(self, raw: Any, carry: Tree, key: Any, reward: Any, batch: tuple[int, ...]) -> tuple[Any, Tree]:
+    def _step(
+        self, raw: Tree, carry: Tree, key: Key | None, reward: Tree, batch: tuple[int, ...]
+    ) -> tuple[Tree, Tree]:
         observation = self._task.pack(raw, batch)
         if isinstance(reward, dict):
             reward = np.stack([np.broadcast_to(reward.get(name, 0), batch) for name in self._task.names], -1)

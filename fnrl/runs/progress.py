@@ -4,16 +4,21 @@ import contextlib
 import datetime
 import sys
 import time
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import rich.progress
 
 _SECONDS_BETWEEN_LINES = 5.0
 
 
 class Progress:
     def __init__(self, first: int, total: int, shown: bool) -> None:
-        self._total, self._shown = total, shown
-        self._first, self._began, self._last_line = first, time.perf_counter(), time.perf_counter()
-        self._bar: Any = None
+        self._first = first
+        self._total = total
+        self._shown = shown
+        self._began = self._last_line = time.perf_counter()
+        self._bar: rich.progress.Progress | None = None
         if shown and sys.stderr.isatty():
             from rich import console, progress
 

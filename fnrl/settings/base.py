@@ -1,7 +1,7 @@
 """The base class and field types of every group of settings."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 import pydantic
@@ -65,7 +65,7 @@ def setting(default: Any, description: str) -> Any:
     return Field(default=default, description=description)
 
 
-def suggestion(word: Any, choices: Any, prefix: str = "") -> str:
+def suggestion(word: object, choices: Iterable[str], prefix: str = "") -> str:
     close = difflib.get_close_matches(str(word).lower(), list(choices), n=1)
     return f" Did you mean `{prefix}{close[0]}`?" if close else ""
 

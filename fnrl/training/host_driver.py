@@ -167,7 +167,8 @@ class HostDriver(Driver):
         return jax.tree.map(leaf, part(self._packer.structure.unflatten(range(len(self._packer.leaves)))))
 
     def write(self, state: RunState) -> None:
-        packer, news = self._packer, self.placement.pad(given_fields(state))
+        packer = self._packer
+        changes = self.placement.pad(given_fields(state))
         if state.action is not None:
             self._hold(jax.tree.map(np.nan_to_num, state.action))
         if self._packed:  # small leaves share arrays, so all of them are packed again
@@ -176,7 +177,7 @@ class HostDriver(Driver):
             state = packer.structure.unflatten(
                 packer.leaf(small[n], i) if n in small else None for i, (n, _) in places
             )
-        self._packed |= jax.tree.map(self.placement.own, packer.pack(state._replace(**news), np))
+        self._packed |= jax.tree.map(self.placement.to_device, packer.pack(state._replace(**changes), np))
 
     def env_record(self, runs: slice) -> dict[str, np.ndarray]:
         # XLA may compute the env's action apart from the state's, and the two then differ in the last bit.

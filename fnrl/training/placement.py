@@ -93,9 +93,9 @@ class Placement:
         return take(tree, np.where(np.arange(self.slots) < self.runs, np.arange(self.slots), 0))
 
     def put(self, tree: Tree) -> Tree:
-        return jax.tree.map(self.own, self.pad(tree))
+        return jax.tree.map(self.to_device, self.pad(tree))
 
-    def own(self, array: np.ndarray | Array, sharding: Sharding | None = None) -> jax.Array:
+    def to_device(self, array: np.ndarray | Array, sharding: Sharding | None = None) -> jax.Array:
         """On the devices, and safe to donate: on CPU it could otherwise share NumPy's memory."""
         if isinstance(array, jax.Array):
             return array

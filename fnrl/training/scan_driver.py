@@ -57,7 +57,7 @@ class ScanDriver(Driver):
         self._start, (self._chunk,) = compile_together(start, self.programs, deterministic)
 
     def start(self) -> None:
-        self._packed = self._start(jax.tree.map(self.placement.own, self._identities()), None)
+        self._packed = self._start(jax.tree.map(self.placement.to_device, self._identities()), None)
 
     def run(self, until: int, seconds: float, interrupted: Callable[[], bool]) -> None:
         step_plan = self._step_plan(min(until - self.done, _LONGEST_CHUNK))
@@ -66,7 +66,9 @@ class ScanDriver(Driver):
         (length,) = distributed.all_max(max(int(np.searchsorted(work, self._work_per_second * seconds)), 1))
         step_plan[0, 0] = length
         began = time.perf_counter()
-        self._packed = self._chunk(self._packed, self.placement.own(step_plan, self.placement.everywhere))
+        self._packed = self._chunk(
+            self._packed, self.placement.to_device(step_plan, self.placement.everywhere)
+        )
         self._packed.iteration.block_until_ready()
         speed = work[length - 1] / (time.perf_counter() - began)
         self._work_per_second = min(speed, 8 * max(work[length - 1], 1) / seconds)
@@ -78,7 +80,7 @@ class ScanDriver(Driver):
     def write(self, state: RunState) -> None:
         fields = self.placement.pad(given_fields(state))
         shardings = {name: getattr(self._shardings, name) for name in fields}
-        self._packed = self._packed._replace(**jax.tree.map(self.placement.own, fields, shardings))
+        self._packed = self._packed._replace(**jax.tree.map(self.placement.to_device, fields, shardings))
 
     def _step_plan(self, length: int) -> np.ndarray:
         """After row 0, each iteration's count of updates, and whether its action is random."""

@@ -21,7 +21,8 @@ class PendulumState(NamedTuple):
 
 class Pendulum:
     def __init__(self, g: float = 10.0, max_episode_steps: int = 200) -> None:
-        self.gravity, self.max_episode_steps = g, max_episode_steps
+        self.gravity = g
+        self.max_episode_steps = max_episode_steps
         high = np.array([1, 1, _MAX_SPEED], np.float32)
         self.observation_space = spaces.Box(-high, high)
         self.action_space = spaces.Box(-_MAX_TORQUE, _MAX_TORQUE, (1,))

@@ -25,7 +25,9 @@ class SimpleSpread:
     def __init__(
         self, N: int = 3, local_ratio: float = 0.5, max_cycles: int = 25, continuous_actions: bool = False
     ) -> None:
-        self.local_ratio, self.max_cycles, self.continuous = local_ratio, max_cycles, continuous_actions
+        self.local_ratio = local_ratio
+        self.max_cycles = max_cycles
+        self.continuous = continuous_actions
         self.names = [f"agent_{index}" for index in range(N)]
         self.others = np.array([[j for j in range(N) if j != i] for i in range(N)], int).reshape(N, N - 1)
         action = spaces.Box(0, 1, (5,)) if continuous_actions else spaces.Discrete(5)
