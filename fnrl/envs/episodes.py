@@ -13,6 +13,7 @@ import numpy as np
 from fnrl.core.trees import take
 from fnrl.core.types import Tree
 from fnrl.envs.base import TRAINING, Outcome, episode_seed
+from fnrl.envs.batches import write_rows
 from fnrl.envs.pool import LocalPool, Request, WorkerPool
 from fnrl.errors import EnvError
 from fnrl.spaces.tasks import Task, Team
@@ -44,7 +45,8 @@ class Episodes:
         self.streams = [(seed, copy) for seed in seeds for copy in range(count)]
         self.numbers = [0] * len(self.streams)
         self.steps = [0] * len(self.streams)
-        self.actions: list[list[Tree]] = [[] for _ in self.streams]
+        # Each action of a copy's episode, as a batch and a row of it. Rows are only cut out for a checkpoint.
+        self.actions: list[list[tuple[Tree, int]]] = [[] for _ in self.streams]
         self.returns = np.zeros((len(self.streams), *task.reward_shape))
         self.consistent = True  # false while some copies may be a step ahead of the record
         self._record_when_lent: dict[str, np.ndarray] | None = None
@@ -63,31 +65,35 @@ class Episodes:
     def start(self) -> list[Tree]:
         return self._call("reset", [(copy, (self._seed(copy),)) for copy in range(len(self.streams))])
 
-    def step(self, actions: Sequence[Tree]) -> list[Outcome]:
+    def step(self, actions: Tree) -> Outcome:
+        """`actions` and the result have a leading axis of copies. The next call may overwrite the result."""
         self.consistent = False
-        outcomes = self.pool.call("step", [(copy, (action,)) for copy, action in enumerate(actions)])
-        over = [copy for copy, outcome in enumerate(outcomes) if outcome.over]
+        outcomes = self.pool.step(actions)
+        over = outcomes.over.nonzero()[0].tolist()
         if over:
             starts = self.pool.call("reset", [(copy, (self._seed(copy, 1),)) for copy in over])
             for copy, observation in zip(over, starts, strict=True):
-                outcomes[copy] = outcomes[copy]._replace(observation=observation)
-        for copy, action in enumerate(actions):
-            if self.steps[copy] < LONGEST_REPLAY:
-                self.actions[copy].append(action)
+                write_rows(outcomes.observation, copy, observation)
+        for copy, log in enumerate(self.actions):
+            if len(log) < LONGEST_REPLAY:
+                log.append((actions, copy))
             self.steps[copy] += 1
-            self.returns[copy] += outcomes[copy].reward
+        self.returns += outcomes.reward
         for copy in over:
             self._next_episode(copy)
         self.consistent = True
         return outcomes
 
+    def _actions_of(self, copy: int) -> list[Tree]:
+        """Those of its current episode, in order."""
+        # A signal's exception may have come between noting an action and counting it.
+        return [take(batch, row) for batch, row in self.actions[copy][: self.steps[copy]]]
+
     def record(self, copies: range) -> dict[str, np.ndarray]:
         if self._record_when_lent is not None:
             return self._record_when_lent
         snapshots = self._call("snapshot", [(copy, ()) for copy in copies]) if self.consistent else []
-        # A signal's exception may have come between noting an action and counting it.
-        counted = (self.actions[copy][: self.steps[copy]] for copy in copies)
-        logged = [jax.tree.leaves(action) for actions in counted for action in actions]
+        logged = [jax.tree.leaves(action) for copy in copies for action in self._actions_of(copy)]
         arrays = {
             f"actions_{index}": np.stack(column) for index, column in enumerate(zip(*logged, strict=True))
         }
@@ -114,7 +120,7 @@ class Episodes:
             self.steps[copy] = int(record["steps"][index])
             length = min(self.steps[copy], LONGEST_REPLAY)
             wanted = take(observations, index)
-            self.actions[copy] = [take(logged, offset + step) for step in range(length)]
+            self.actions[copy] = [(logged, offset + step) for step in range(length)]
             offset += length
             self.returns[copy] = record["returns"][index]
             if not self._try_restore(copy, wanted, record.get(f"snapshot_{index}")):
@@ -138,7 +144,7 @@ class Episodes:
     def _replays_to(self, copy: int, wanted: Tree) -> bool:
         observation = self._one(copy, "reset", self._seed(copy))
         total = np.zeros_like(self.returns[copy])
-        for action in self.actions[copy]:
+        for action in self._actions_of(copy):
             outcome = self._one(copy, "step", action)
             if outcome.over:
                 return False

@@ -144,7 +144,10 @@ class GymnasiumEnv(HostEnv[gymnasium.Env]):
         return self.task.pack(raw)
 
     def step(self, action: Tree) -> Outcome:
-        result = call_env(self.env.step, self.task.unpack(action))
+        return self.outcome_of(call_env(self.env.step, self.task.unpack(action)))
+
+    def outcome_of(self, result: object) -> Outcome:
+        """Checks and casts what the env's `step` returned."""
         raw, reward, terminated, truncated, info = _values(result, 5)
         observation = self.task.pack(raw)
         terminated = _scalar(bool, terminated, "`terminated`")

@@ -4,13 +4,18 @@ import contextlib
 import pickle
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
 import jax
+import numpy as np
 
+from fnrl.core.trees import take
 from fnrl.core.types import Tree, float_dtype
+from fnrl.envs.base import Outcome
+from fnrl.envs.batches import BatchStepper
 from fnrl.envs.config import EnvConfig
 from fnrl.envs.host import HostEnv
 from fnrl.envs.make import Env, make_env
@@ -19,6 +24,7 @@ from fnrl.envs.worker import Worker
 from fnrl.errors import ConfigError, EnvError
 
 Request = tuple[int, tuple[object, ...]]  # a copy, and the arguments for it
+_STEP_ALL = "step every copy"
 _NOT_IMPORTABLE = "`env.workers` needs an env that a new process can import"
 
 
@@ -42,6 +48,14 @@ class LocalPool:
 
     def call(self, method: str, requests: Sequence[Request]) -> list[Tree]:
         return [getattr(self.envs[copy], method)(*arguments) for copy, arguments in requests]
+
+    def step(self, actions: Tree) -> Outcome:
+        """Every copy's step, in arrays that the next call may overwrite."""
+        return self._stepper.step(actions)
+
+    @cached_property
+    def _stepper(self) -> BatchStepper:
+        return BatchStepper([env for env in self.envs.values() if isinstance(env, HostEnv)])
 
     def close(self) -> None:
         """Closes every copy, also after one that raises."""
@@ -79,10 +93,10 @@ class _Job(NamedTuple):
         with contextlib.suppress(EOFError, OSError):
             while True:
                 method, requests = connection.recv()
-                reply: list[Tree] | Exception
+                reply: list[Tree] | Outcome | Exception
                 try:
                     pool = pool or self.make_pool()
-                    reply = pool.call(method, requests)
+                    reply = pool.step(requests) if method == _STEP_ALL else pool.call(method, requests)
                 except (ConfigError, EnvError) as error:
                     reply = type(error)(str(error))
                 except (Exception, SystemExit):
@@ -117,14 +131,32 @@ class WorkerPool:
         shares: dict[int, list[Request]] = {}
         for request in requests:
             shares.setdefault(request[0] % len(self.workers), []).append(request)
-        for index, share in shares.items():
-            self.workers[index].send((method, share))
-        replies = {index: self.workers[index].receive() for index in shares}
+        replies = self._ask({index: (method, share) for index, share in shares.items()})
+        results = {index: iter(reply) for index, reply in replies.items()}
+        return [next(results[copy % len(self.workers)]) for copy, _ in requests]
+
+    def step(self, actions: Tree) -> Outcome:
+        """Every copy's step. Each worker gets one batch of actions, and returns one batch."""
+        shares = [slice(index, None, len(self.workers)) for index in range(len(self.workers))]
+        replies = self._ask({index: (_STEP_ALL, take(actions, share)) for index, share in enumerate(shares)})
+
+        def interleave(*parts: np.ndarray) -> np.ndarray:
+            joined = np.empty((sum(map(len, parts)), *parts[0].shape[1:]), parts[0].dtype)
+            for share, part in zip(shares, parts, strict=True):
+                joined[share] = part
+            return joined
+
+        return jax.tree.map(interleave, *replies.values())
+
+    def _ask(self, messages: Mapping[int, tuple[str, Tree]]) -> dict[int, Tree]:
+        """Every worker's reply is taken before an error is raised, so that none is left in a pipe."""
+        for index, message in messages.items():
+            self.workers[index].send(message)
+        replies = {index: self.workers[index].receive() for index in messages}
         errors = [reply for reply in replies.values() if isinstance(reply, Exception)]
         if errors:
             raise errors[0]
-        results = {index: iter(reply) for index, reply in replies.items()}
-        return [next(results[copy % len(self.workers)]) for copy, _ in requests]
+        return replies
 
     def close(self) -> None:
         """All workers wind down at once, so the wait does not grow with their number."""

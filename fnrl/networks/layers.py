@@ -73,9 +73,17 @@ class ImageEncoder(nn.Module):
 
     @nn.compact
     def __call__(self, image: Array) -> Array:
+        kernel = cpu_kernels.convolve_by_patches if cpu_kernels.patches_are_faster(image) else None
         for index, width in enumerate(self.channels):
             convolve = nn.Conv(
-                width, (3, 3), 2, padding=1, dtype=self.dtype, param_dtype=float_dtype(), name=f"conv_{index}"
+                width,
+                (3, 3),
+                2,
+                padding=1,
+                dtype=self.dtype,
+                param_dtype=float_dtype(),
+                conv_general_dilated=kernel,
+                name=f"conv_{index}",
             )
             image = nn.relu(convolve(image))
         return image.reshape(*image.shape[:-3], -1).astype(float_dtype())

@@ -69,7 +69,8 @@ class HostDriver(Driver):
         )
         step_inputs = (outcomes, np.zeros(placement.slots, bool))
         step_packer = Packer(step_inputs)
-        self._step_buffer, (*self._fields, self._random) = step_packer.buffers()
+        self._step_buffer, (*fields, self._random) = step_packer.buffers()
+        self._fields = [field[: placement.runs] for field in fields]  # spare slots have no envs
 
         starting = jax.jit(placement.over_runs(self._first_state))
         start_shapes = (placement.shapes((self._identities(), outcomes.observation)), None)
@@ -142,9 +143,8 @@ class HostDriver(Driver):
         deadline = time.perf_counter() + seconds
         while self.done < until:
             outcomes = self.episodes.step(self._actions)
-            for copy, outcome in zip(self._copies, outcomes, strict=True):
-                for field, value in zip(self._fields, jax.tree.leaves(outcome), strict=True):
-                    field[copy] = value
+            for field, values in zip(self._fields, jax.tree.leaves(outcomes), strict=True):
+                field[...] = values.reshape(field.shape)
             updates, self._random[:] = self.schedule.plan_of(self.done + 1)
             action = self._call(self._interact, self._step_buffer)
             if self._on_accelerator:
@@ -181,12 +181,12 @@ class HostDriver(Driver):
 
     def env_record(self, runs: slice) -> dict[str, np.ndarray]:
         # XLA may compute the env's action apart from the state's, and the two then differ in the last bit.
-        pending = named_leaves({"pending": take(self._stack(self._actions), runs)})
+        pending = named_leaves({"pending": take(self._by_run(self._actions), runs)})
         return self.episodes.record(self._copies_of(runs)) | pending
 
     def restore_envs(self, records: Sequence[tuple[slice, Mapping[str, np.ndarray]]]) -> list[int]:
         observations = self.read(lambda state: state.observation)
-        actions = {"pending": self._stack(self._actions)}
+        actions = {"pending": self._by_run(self._actions)}
         starts: dict[int, Tree] = {}
         for runs, record in records:
             for name, pending in named_leaves(actions).items():
@@ -227,11 +227,13 @@ class HostDriver(Driver):
         return action
 
     def _hold(self, action: Tree) -> None:
-        leaves, structure = jax.tree.flatten(action)
-        leaves = [np.array(leaf) for leaf in leaves]
-        self._actions = [
-            jax.tree.unflatten(structure, [leaf[copy] for leaf in leaves]) for copy in self._copies
-        ]
+        """Keeps a copy of the next actions, with one leading axis over the copies of all runs."""
+        runs = self.placement.runs
+        self._actions = jax.tree.map(lambda leaf: np.array(leaf)[:runs].reshape(-1, *leaf.shape[2:]), action)
+
+    def _by_run(self, tree: Tree) -> Tree:
+        lead = (self.placement.runs, self.iteration.copies)
+        return jax.tree.map(lambda leaf: leaf.reshape(*lead, *leaf.shape[1:]).copy(), tree)
 
     def _stack(self, rows: Sequence[Tree]) -> Tree:
         lead = (self.placement.runs, self.iteration.copies)

@@ -1,9 +1,11 @@
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from fnrl.networks.layers import ImageEncoder
 from fnrl.tuning import cpu_kernels
 
 
@@ -26,3 +28,22 @@ def test_a_layer_has_the_plain_ones_derivatives(outputs, derivative):
 def test_relu_passes_nan_on_and_is_flat_at_zero():
     assert_array_equal(cpu_kernels.relu(jnp.array([-1, 2, jnp.nan])), [0, 2, np.nan])
     assert jax.grad(cpu_kernels.relu)(0.0) == 0
+
+
+@pytest.mark.parametrize("shape", [(2, 9, 8, 3), (2, 3, 8, 11, 1)], ids=["rows", "sequences"])
+def test_a_batch_of_pictures_gets_the_convolutions_own_values_and_gradients(shape, float64):
+    encoder = ImageEncoder((4, 2))
+    images = jax.random.normal(jax.random.key(0), shape)
+    one_by_one = images.reshape(-1, *shape[-3:])
+    params = jax.jit(encoder.init)(jax.random.key(1), one_by_one[0])
+
+    def by_patches(params):
+        return jnp.sin(encoder.apply(params, images)).sum()
+
+    def by_convolution(params):
+        return sum(jnp.sin(encoder.apply(params, image)).sum() for image in one_by_one)
+
+    assert "conv_general" not in str(jax.make_jaxpr(by_patches)(params))
+    assert "conv_general" in str(jax.make_jaxpr(by_convolution)(params))
+    found, expected = (jax.jit(jax.value_and_grad(loss))(params) for loss in (by_patches, by_convolution))
+    chex.assert_trees_all_close(found, expected, rtol=1e-12, atol=1e-14)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import fnrl
+from fnrl.core.trees import take
 from fnrl.envs.base import example_outcome
 from fnrl.envs.config import EnvConfig
 from fnrl.envs.episodes import Episodes
@@ -112,7 +113,8 @@ def test_a_pools_episode_keeps_its_info_across_the_reset(workers):
     episodes = Episodes(make_pool(config, False, 3, ["distance"]), task, [0], 3)
     try:
         episodes.start()
-        outcomes = [episodes.step([some_action(task)] * 3) for _ in range(3)][-1]
+        batch = [episodes.step(np.stack([some_action(task)] * 3)) for _ in range(3)][-1]
+        outcomes = [take(batch, copy) for copy in range(3)]
     finally:
         episodes.pool.close()
     assert [(each.info.tolist(), each.observation[0]) for each in outcomes] == [([1, 3], 0)] * 3
@@ -127,11 +129,11 @@ def test_a_resume_keeps_the_report_of_an_agent_that_had_left(factory):
     )
     first.start()
     for _ in range(4):
-        (outcome,) = first.step([some_action(task)])
+        outcome = take(first.step(take(some_action(task), None)), 0)
     observations = jax.tree.map(lambda x: x[None], outcome.observation)
     assert second.restore(range(1), first.record(range(1)), observations) == {}
     for _ in range(2):
-        (outcome,) = second.step([some_action(task)])
+        outcome = take(second.step(take(some_action(task), None)), 0)
     np.testing.assert_allclose(outcome.info, TEAM_INFO)
 
 

@@ -1,0 +1,77 @@
+"""Steps many copies of a host env into one `Outcome`, whose arrays have a leading axis of copies."""
+
+from collections.abc import Sequence
+from typing import TypeGuard
+
+import jax
+import numpy as np
+
+from fnrl.core.trees import take
+from fnrl.core.types import Tree
+from fnrl.envs.base import Outcome, example_outcome
+from fnrl.envs.calling import call_env
+from fnrl.envs.host import GymnasiumEnv, HostEnv
+from fnrl.spaces.tasks import Task
+
+_NUMBERS = frozenset({float, int, np.float64, np.float32})
+
+
+def blank_outcomes(task: Task, info_count: int, copies: int) -> Outcome:
+    """Rewards are float64 here, so that an episode's return adds up as the env's own would."""
+    example = example_outcome(task, info_count)._replace(reward=np.zeros(task.reward_shape))
+    return jax.tree.map(lambda leaf: np.repeat(np.asarray(leaf)[None], copies, 0), example)
+
+
+def write_rows(batch: Tree, rows: int | slice, values: Tree) -> None:
+    for leaf, value in zip(jax.tree.leaves(batch), jax.tree.leaves(values), strict=True):
+        leaf[rows] = value
+
+
+def _show_one_array(envs: Sequence[HostEnv]) -> TypeGuard[Sequence[GymnasiumEnv]]:
+    return isinstance(envs[0], GymnasiumEnv) and isinstance(envs[0].task.example_observation, np.ndarray)
+
+
+class BatchStepper:
+    """Its result is overwritten by the next `step`."""
+
+    def __init__(self, envs: Sequence[HostEnv]) -> None:
+        self._envs = envs
+        self._outcomes = blank_outcomes(envs[0].task, len(envs[0].info_keys), len(envs))
+        self._plain_envs = envs if _show_one_array(envs) else None
+
+    def step(self, actions: Tree) -> Outcome:
+        """Never resets."""
+        if self._plain_envs is not None:
+            self._step_plain(self._plain_envs, actions)
+        else:
+            for index, env in enumerate(self._envs):
+                write_rows(self._outcomes, index, env.step(take(actions, index)))
+        return self._outcomes
+
+    def _step_plain(self, envs: Sequence[GymnasiumEnv], actions: np.ndarray) -> None:
+        """Most steps give an array that fits, a number and two false flags. Those need no other check."""
+        outcomes = self._outcomes
+        observations = outcomes.next_observation
+        rewards = outcomes.reward
+        shape = observations.shape[1:]
+        dtypes = (
+            (observations.dtype, np.dtype(float)) if observations.dtype.kind == "f" else (observations.dtype,)
+        )
+        for flags in (outcomes.terminated, outcomes.truncated, outcomes.over):
+            flags.fill(False)
+        converted = envs[0].task.actions.to_env(actions)
+        keeps_its_axes = () if envs[0].task.actions.discrete else (...,)  # a Box of shape () takes an array
+        for index, env in enumerate(envs):
+            result = call_env(env.env.step, converted[index, *keeps_its_axes])
+            if type(result) is tuple and len(result) == 5:
+                raw, reward, terminated, truncated, _ = result
+                goes_on = (terminated is False or terminated is np.False_) and (
+                    truncated is False or truncated is np.False_
+                )
+                fits = type(raw) is np.ndarray and raw.shape == shape and raw.dtype in dtypes
+                if goes_on and fits and type(reward) in _NUMBERS:
+                    observations[index] = raw
+                    rewards[index] = reward
+                    continue
+            write_rows(outcomes, index, env.outcome_of(result))
+        outcomes.observation[:] = observations
