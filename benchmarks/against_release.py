@@ -59,6 +59,7 @@ def results(release: Path, scratch: Path, names: list[str]) -> bool:
     """Trains each of the release's presets with both trees, in float64, and compares every network."""
     from fnrl.agents.base import NETWORKS
     from fnrl.storage.checkpoints import Checkpoints
+    from fnrl.storage.migrate import is_under
 
     def networks(tree: Path, preset: Path) -> dict[str, np.ndarray]:
         out = scratch / f"{tree.name}-{preset.stem}"
@@ -67,7 +68,7 @@ def results(release: Path, scratch: Path, names: list[str]) -> bool:
         checkpoint = Checkpoints(out).newest()
         assert checkpoint is not None
         assert checkpoint.progress.updates == UPDATES
-        return checkpoint.arrays(lambda name: name.startswith(tuple(f"agent.{field}" for field in NETWORKS)))
+        return checkpoint.arrays(lambda name: is_under(name, [f"agent.{field}" for field in NETWORKS]))
 
     equal = True
     for preset in sorted((release / "configs").glob("*.yaml")):
