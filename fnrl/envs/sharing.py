@@ -100,13 +100,12 @@ def starting_disturbs(spare: SteppedEnv, training: SteppedEnv, start: Callable[[
     `start` is called again, only if the start by itself seems to have moved `spare`.
     """
     alone = _second_step(spare, lambda: None)
-    again = _second_step(spare, lambda: None)
     beside = _second_step(spare, start)
-    if (
-        alone is None
-        or again is None
-        or (beside is not None and not ((alone == again) & (alone != beside)).any())
-    ):
+    if alone is None or (beside is not None and np.array_equal(alone, beside)):
+        return False
+    again = _second_step(spare, lambda: None)
+    # An entry that differs between two trials alone, as under a wrapper with state, is no evidence.
+    if again is None or (beside is not None and not ((alone == again) & (alone != beside)).any()):
         return False
     shared = share_a_simulator(spare, training)
     start()
