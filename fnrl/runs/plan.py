@@ -18,7 +18,7 @@ from fnrl.replay.ring import ReplayBuffer, UniformReplay, example_transition
 from fnrl.replay.rollout import Rollout
 from fnrl.replay.store import Store
 from fnrl.runs.evaluation import metric_names
-from fnrl.runs.memory import MemoryEstimate, check_sizes
+from fnrl.runs.memory import MemoryEstimate
 from fnrl.runs.run_envs import RunEnvs
 from fnrl.spaces.tasks import Task
 from fnrl.storage.metrics_log import check_metric_names
@@ -128,7 +128,6 @@ class Plan:
 
     def _work_out(self) -> None:
         config = self.config
-        check_sizes(config)
         _check_devices(config)
         check_loadable(config.agent, config.network)
         self.task = self.envs.first.task

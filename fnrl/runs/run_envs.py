@@ -10,6 +10,7 @@ from fnrl.envs.inspection import as_config_error, try_one_step
 from fnrl.envs.make import Env, make_env
 from fnrl.envs.pool import LocalPool, WorkerPool, make_pool
 from fnrl.errors import ConfigError
+from fnrl.runs.memory import check_sizes
 from fnrl.runs.policy import check_same_spaces
 
 ONE_COPY = (
@@ -22,6 +23,7 @@ class RunEnvs:
     """`first` shows the spaces. Afterwards it serves evaluation, or else becomes the one training copy."""
 
     def __init__(self, config: Config) -> None:
+        check_sizes(config)
         self.config = config
         self._open = contextlib.ExitStack()
         self._first_is_used = False

@@ -30,7 +30,7 @@ def with_replay_of(gib):
 @pytest.mark.parametrize("override", ["replay.batch_size=1e9", "env.count=1e7", "eval.episodes=1e9"])
 @pytest.mark.parametrize("command", ["check", "train"])
 def test_an_absurd_size_is_refused_before_an_env_is_built(command, override, monkeypatch, capsys):
-    monkeypatch.setattr("fnrl.runs.plan.make_env", lambda *_: pytest.fail("it built an env"))
+    monkeypatch.setattr("fnrl.runs.run_envs.make_env", lambda *_: pytest.fail("it built an env"))
     assert main([command, "sac-pendulum", override]) == 2
     assert f"`{override.partition('=')[0]}` should be at most" in capsys.readouterr().err
     assert not list(Path().iterdir())
