@@ -1,111 +1,175 @@
-"""Kills runs at random moments, some during a save, and checks that each ends as its unbroken twin does.
+"""Strikes runs at random moments, and checks that each exits as it should and ends as its unbroken twin does.
 
-python -m benchmarks.kill_and_resume [--kills 30] [--jobs 2]
+python -m benchmarks.kill_and_resume [--kills 102] [--small-disk FOLDER] [NAME ...]
+
+It needs Linux. `benchmarks/strikes/blows.py` has the strikes, and what each must lead to.
 """
 
 import argparse
+import itertools
 import json
 import os
 import random
-import signal
-import subprocess
+import shutil
 import sys
 import tempfile
-import time
-from concurrent.futures import ThreadPoolExecutor
+import traceback
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmarks.strikes.blows import BLOWS, Target, damage_a_finished_run
+from benchmarks.strikes.hanging import WRAPPER
+from benchmarks.strikes.trainer import rows
+from fnrl.runs.sweep import grid_points
 from fnrl.storage.checkpoints import Checkpoints
 
-COMMON = ["network.hidden=16,16", "eval.episodes=1", "eval.max_steps=50", "eval.every=900", "log.every=70"]
+ANY_RUN = (
+    *("SIGKILL", "SIGKILL in a save", "SIGTERM", "full disk", "summary cut", "SIGINT", "log cut"),
+    *("best policy cut", "full disk in a save", "summary deleted", "final policy deleted"),
+)
+HANGS = ("env asleep, SIGINT", "env stuck in C, SIGTERM")
+WORKERS = ("worker killed", "worker stuck in C, SIGKILL", "worker killed")
+LARGEST_SMALL_DISK = 256 << 20  # bytes
+
+
+class Job(NamedTuple):
+    """Its `blows` are dealt in turn. A job with a `grid` is a sweep."""
+
+    words: list[str]
+    steps: int
+    blows: Sequence[str] = ANY_RUN
+    grid: tuple[str, list[float]] | None = None
+
+
+COMMON = ["network.hidden=[16,16]", "eval.episodes=1", "eval.max_steps=20"]
 REPLAY = ["replay.capacity=500", "replay.batch_size=8", "train.warmup=200"]
+PPO = ["ppo-cartpole", "env.count=2", "agent.rollout_length=32", "agent.minibatch_size=32", WRAPPER]
 JOBS = {
-    "SAC on HalfCheetah-v5": (["sac-halfcheetah", *REPLAY], 4000),
-    "recurrent TD3": (["td3-lstm-pendulum-v", "agent.sequence_length=4", *REPLAY], 4000),
-    "MADDPG on mpe2": (["maddpg-speaker-listener", "env.count=2", *REPLAY], 4000),
-    "PPO, two seeds": (["ppo-cartpole", "env.count=2", "seeds=2"], 6000),
-    "SAC on the built-in Pendulum": (["sac-pendulum", "env.suite=builtin", *REPLAY], 8000),
+    "ppo-workers": Job([*PPO, "seeds=2", "env.workers=2"], 2000, (*ANY_RUN, *HANGS, *WORKERS)),
+    "ppo-sweep": Job(PPO, 2000, (*ANY_RUN, *HANGS), ("agent.gamma", [0.9, 0.99])),
+    "sac-halfcheetah": Job(["sac-halfcheetah", *REPLAY, WRAPPER], 2000, (*ANY_RUN, *HANGS)),
+    "sac-builtin": Job(["sac-pendulum", "env.suite=builtin", *REPLAY], 4000),
+    "maddpg": Job(["maddpg-speaker-listener", "env.count=2", *REPLAY, WRAPPER], 2000, (*ANY_RUN, *HANGS)),
+    "td3-lstm": Job(["td3-lstm-pendulum-v", "agent.sequence_length=4", *REPLAY], 2000),
 }
-BLOWS = ("SIGKILL", "SIGKILL in a save", "SIGTERM", "SIGKILL", "SIGKILL in a save", "SIGINT")
 
 
-def _rows(folder: Path) -> list[dict[str, Any]]:
-    path = folder / "metrics.jsonl"
-    lines = path.read_text().split("\n")[:-1] if path.exists() else []
-    return [
-        {k: v for k, v in json.loads(line).items() if k not in ("seconds", "steps_per_second")}
-        for line in lines
+def _arguments(job: Job, out: Path) -> list[str]:
+    words = [
+        *job.words,
+        *COMMON,
+        f"train.steps={job.steps}",
+        f"train.checkpoint_every={job.steps // 29}",
+        f"eval.every={job.steps // 12}",
+        f"log.every={job.steps // 70}",
     ]
+    if job.grid is None:
+        return ["train", *words, "--out", str(out)]
+    key, values = job.grid
+    return ["sweep", *words, f"{key}={','.join(map(str, values))}", "--out", str(out)]
 
 
-def _strike(command: list[str], folder: Path, step: int, blow: str, chance: random.Random) -> float:
-    """Starts the run, and strikes once it has passed `step`. Returns how long it then took to exit."""
-    began = time.time()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-
-    def wait_until(condition: Any) -> None:
-        while not condition():
-            if process.poll() is not None:
-                raise RuntimeError(
-                    f"the run ended with {process.returncode} before its {blow} at step {step}"
-                )
-            time.sleep(0.003)
-
-    def has_begun() -> bool:
-        return (folder / "config.yaml").exists() and (folder / "config.yaml").stat().st_mtime > began
-
-    wait_until(has_begun)
-    wait_until(lambda: any(row["step"] >= step for row in _rows(folder)[-1:]))
-    if "save" in blow:
-        wait_until(lambda: any(folder.glob("checkpoints/*[0-9].partial")))
-    time.sleep(chance.uniform(0, 0.02))
-    process.send_signal(getattr(signal, blow.split()[0]))
-    struck = time.perf_counter()
-    if process.wait(60) == 0:
-        raise RuntimeError(f"the run finished in spite of its {blow}")
-    return time.perf_counter() - struck
+def _run_folders(job: Job, out: Path) -> list[Path]:
+    if job.grid is None:
+        return [out]
+    key, values = job.grid
+    return [out / name for name in grid_points({key: values})]
 
 
-def trial(name: str, kills: int, scratch: Path, seed: int = 0) -> str:
-    """Raises `AssertionError` if the killed run and its twin differ in any array, row or policy."""
-    (words, steps), chance = JOBS[name], random.Random(f"{name} {seed}")
-    twin, victim = scratch / name / "twin", scratch / name / "victim"
-    command = [sys.executable, "-m", "fnrl", "train", *words, *COMMON, f"train.steps={steps}"]
-    command += [f"train.checkpoint_every={steps // 13}", "--out"]
-    subprocess.run([*command, str(twin)], check=True, capture_output=True)
-    moments, torn, slowest = sorted(chance.randrange(int(0.7 * steps)) for _ in range(kills)), 0, 0.0
-    for index, step in enumerate(moments):
-        slowest = max(
-            slowest, _strike([*command, str(victim)], victim, step, BLOWS[index % len(BLOWS)], chance)
-        )
-        torn += any(victim.glob("checkpoints/*.partial"))
-    subprocess.run([*command, str(victim)], check=True, capture_output=True)
+def _untimed(record: dict[str, Any]) -> dict[str, Any]:
+    varying = ("seconds", "steps_per_second", "compile_seconds", "git_commit")
+    return {key: value for key, value in record.items() if key not in varying}
 
-    ours, theirs = (found.arrays() if (found := Checkpoints(f).newest()) else {} for f in (victim, twin))
-    assert ours and ours.keys() == theirs.keys()  # noqa: PT018
-    assert all(np.array_equal(ours[key], theirs[key]) for key in ours), f"{name}: the states differ"
-    assert _rows(victim) == _rows(twin), f"{name}: the metrics differ"
-    for policy in (twin / "policies").iterdir():
-        assert policy.read_bytes() == (victim / "policies" / policy.name).read_bytes(), (
-            f"{name}: {policy.name} differs"
-        )
-    return f"{name}: identical after {kills} kills, {torn} in mid-save; the slowest exit took {slowest:.1f} s"
+
+def _outcome(folder: Path) -> dict[str, object]:
+    """All that a run leaves, but for its times and TensorBoard's copy of the log."""
+    checkpoint = Checkpoints(folder).newest()
+    assert checkpoint is not None, f"{folder} has no checkpoint"
+    policies = {path.name: path.read_bytes() for path in (folder / "policies").iterdir()}
+    return {
+        **{name: np.asarray(array).tobytes() for name, array in checkpoint.arrays().items()},
+        **policies,
+        "metrics.jsonl": [_untimed(row) for row in rows(folder)],
+        "summary.json": _untimed(json.loads((folder / "summary.json").read_text())),
+    }
+
+
+def _check_identical(victim: Path, twin: Path) -> None:
+    ours = _outcome(victim)
+    theirs = _outcome(twin)
+    differing = sorted(name for name in ours | theirs if ours.get(name) != theirs.get(name))
+    assert not differing, f"{victim} differs from its twin in {differing}"
+
+
+def _moments(steps: int, count: int, chance: random.Random) -> list[int]:
+    """All but the first come after an evaluation and a save, so that there are policies to damage."""
+    first = [chance.randrange(steps // 10)]
+    return first + sorted(chance.randrange(steps // 10, int(0.6 * steps)) for _ in range(count - 1))
+
+
+def trial(name: str, kills: int, scratch: Path, seed: int = 0, small_disk: Path | None = None) -> str:
+    """Raises `AssertionError` if a strike misses or has the wrong effect, or the run ends unlike its twin.
+
+    The last of three or more strikes damages the finished run.
+    """
+    job = Job(*JOBS[name])
+    chance = random.Random(f"{name} {seed}")
+    twin = scratch / name / "twin"
+    victim = (small_disk or scratch) / name / "victim"
+    Target(_arguments(job, twin), _run_folders(job, twin)[0], chance, None).finish()
+
+    target = Target(_arguments(job, victim), _run_folders(job, victim)[0], chance, small_disk)
+    midway = kills - 1 if kills > 2 else kills
+    for blow, step in zip(itertools.cycle(job.blows), _moments(job.steps, midway, chance)):
+        seconds = BLOWS[blow](target, step)
+        print(f"{name} | step {step} | {blow} | exit after {seconds:.1f} s", flush=True)
+    target.finish()
+    pairs = list(zip(_run_folders(job, victim), _run_folders(job, twin), strict=True))
+    for pair in pairs:
+        _check_identical(*pair)
+    if midway < kills:
+        damage_a_finished_run(target)
+        _check_identical(*pairs[0])
+        print(f"{name} | step {job.steps} | summary and policies damaged | rebuilt", flush=True)
+    return f"{name}: identical after {kills} kills and other strikes"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=30, help="shared out among the runs")
-    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("names", nargs="*", default=list(JOBS), help=f"of {', '.join(JOBS)}")
+    parser.add_argument("--kills", type=int, default=102, help="strikes of all kinds, shared among the runs")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument(
+        "--small-disk",
+        type=Path,
+        help="a file system to fill, such as a tmpfs of 16 MiB. Without one, a limit on file size stands in",
+    )
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(arguments.jobs) as pool:
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{scratch}/compiled"  # each restart would compile again
-        kills = arguments.kills // len(JOBS)
-        for line in pool.map(lambda name: trial(name, kills, Path(scratch), arguments.seed), JOBS):
-            print(line, flush=True)
+    if unknown := set(arguments.names) - set(JOBS):
+        parser.error(f"there is no run named {', '.join(sorted(unknown))}")
+    if arguments.small_disk and shutil.disk_usage(arguments.small_disk).total > LARGEST_SMALL_DISK:
+        parser.error(
+            f"--small-disk is filled to the brim, so it may have {LARGEST_SMALL_DISK >> 20} MiB at most"
+        )
+    kills = -(-arguments.kills // len(arguments.names))
+    failed = []
+    with tempfile.TemporaryDirectory() as scratch:
+        # Each restart would compile again.
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{scratch}/compiled")
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+        for name in arguments.names:
+            with tempfile.TemporaryDirectory(dir=arguments.small_disk) as room:
+                small_disk = Path(room).resolve() if arguments.small_disk else None
+                try:
+                    print(trial(name, kills, Path(scratch), arguments.seed, small_disk), flush=True)
+                except AssertionError:
+                    traceback.print_exc()
+                    failed.append(name)
+    if failed:
+        sys.exit(f"failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""The parts of `benchmarks.kill_and_resume`."""
