@@ -130,3 +130,15 @@ class Stuck(Reach):
                     if how != "swallowing":
                         raise
         return super().step(action)
+
+
+class DiesInASave(Reach):
+    """While the file `doomed` exists, its process is killed when it is asked for a snapshot."""
+
+    def fnrl_snapshot(self):
+        if os.path.exists("doomed"):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return np.float64([self.start, self.position, self.time]).tobytes()
+
+    def fnrl_restore(self, snapshot):
+        self.start, self.position, self.time = np.frombuffer(snapshot).tolist()

@@ -1,8 +1,10 @@
 """From a driver's state to checkpoints and policy files."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+
+import numpy as np
 
 from fnrl.core.trees import named_leaves, take
 from fnrl.core.types import Tree
@@ -42,8 +44,10 @@ class Saver:
         step = self._group.progress.step
         if self._is_current and self.saved_step == step:
             return
+        # The envs are asked first: if one fails here, no folder has changed and the state can still be saved.
+        episodes = [self._driver.env_record(slots) for _, slots in self._group.folders()]
         with self.changing_folders():
-            self._write_checkpoints()
+            self._write_checkpoints(episodes)
         self.saved_step = step
         self._is_current = True
 
@@ -55,13 +59,13 @@ class Saver:
     def _stored_part(self, state: RunState) -> RunState:
         return without_rows(state) if self._with_replay else state._replace(replay=None)
 
-    def _write_checkpoints(self) -> None:
+    def _write_checkpoints(self, episodes: Sequence[Mapping[str, np.ndarray]]) -> None:
         driver = self._driver
         state = driver.peek(self._stored_part)
         policies = current_policies(driver)
-        for writer, slots in self._group.folders():
+        for (writer, slots), record in zip(self._group.folders(), episodes, strict=True):
             arrays = named_leaves(take(state, slots))
-            arrays |= {EPISODES + name: array for name, array in driver.env_record(slots).items()}
+            arrays |= {EPISODES + name: array for name, array in record.items()}
             rows = partial(save_rows, driver, slots) if self._with_replay else None
             writer.progress.imported = False
             writer.progress.metric_names = driver.iteration.metric_names

@@ -12,6 +12,7 @@ import pytest
 
 import fnrl
 from fnrl.runs import signals
+from fnrl.storage.checkpoints import Checkpoints
 from tests.marks import slow_unless
 from tests.running import ROOT, assert_same_state, tiny, train
 
@@ -66,6 +67,19 @@ def test_an_env_that_calls_exit_fails_the_run_after_saving_it(monkeypatch):
         train(CONFIG)
     monkeypatch.delenv("HOW")
     assert_goes_on_exactly_from(30, "failed")
+
+
+def test_a_worker_that_dies_as_a_save_begins_fails_the_run_after_saving_it():
+    env = {"factory": "tests.edge_envs:DiesInASave", "workers": 1}
+    config = tiny(env, eval={"episodes": 0}, train={"checkpoint_every": 40})
+    Path("doomed").touch()
+    with pytest.raises(fnrl.TrainingError, match="killed by SIGKILL"):
+        train(config)
+    assert Checkpoints(Path("run")).steps() == [40]
+    Path("doomed").unlink()
+    assert train(config, {"env.workers": 0}).summary["inexact_resumes"] == []
+    train(config, {"env.workers": 0}, out="twin")
+    assert_same_state("run", "twin")
 
 
 CASES = {"in C": ("in C", 0), "swallowing": ("swallowing", 0), "in C in a worker": ("in C", 1)}
