@@ -32,9 +32,11 @@ def peer_python(folder: Path, packages: Sequence[str]) -> str:
 
 
 class Contender:
-    """The parent's end of a process that runs `function(**settings)` from a benchmarks module."""
+    """The parent's end of a process that runs `function(**settings)` from a benchmarks module of `tree`."""
 
-    def __init__(self, python: str, target: str, one_thread: bool = False, **settings: Any) -> None:
+    def __init__(
+        self, python: str, target: str, one_thread: bool = False, tree: Path = ROOT, **settings: Any
+    ) -> None:
         module, function = target.split(":")
         code = f"from benchmarks.{module} import {function}; {function}(**{settings!r})"
         environment = {key: value for key, value in os.environ.items() if key != "JAX_COMPILATION_CACHE_DIR"}
@@ -42,7 +44,7 @@ class Contender:
         began = time.perf_counter()
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(
-            [python, "-c", code], stdin=pipe, stdout=pipe, text=True, cwd=ROOT, env=environment
+            [python, "-c", code], stdin=pipe, stdout=pipe, text=True, cwd=tree, env=environment
         )
         self.facts = self._receive()
         self.facts["launch_seconds"] = time.perf_counter() - began

@@ -34,6 +34,10 @@ class Reach(gymnasium.Env):
         return np.float32([self.position]), self.pay, False, self.time == 7, info | {"drift": self.position}
 
 
+def reach(pay=1.0, pay_process_id=False):
+    return Reach(os.getpid() if pay_process_id else pay)
+
+
 class JaxReach:
     observation_space = Box(-9, 9, (1,))
     action_space = Box(-1, 1, (1,))

@@ -1,6 +1,7 @@
 """Each config key changes something. A new key fails here until it is given a row."""
 
 import re
+from unittest import mock
 
 import jax
 import numpy as np
@@ -12,8 +13,11 @@ from fnrl.config.schema import SECTIONS
 from fnrl.config.sources import load_config
 from fnrl.core.trees import named_leaves
 from fnrl.runs.plan import Plan
+from fnrl.storage.checkpoints import Checkpoints
+from fnrl.storage.policy_file import read_description
+from fnrl.tuning.compiling import compile_together
 from tests import own_code
-from tests.running import ROOT, tiny
+from tests.running import rows, tiny, train
 
 MEMORY = {"network.memory": "gru"}
 SCHEDULE = {"agent.lr_schedule": "linear", "agent.lr_schedule_updates": 5}
@@ -21,6 +25,7 @@ CHOICES, PICTURE = {"env.id": "CartPole-v1"}, {"env.factory": "tests.toy_envs:Pi
 TEAM = {"agent.name": "maddpg", "env": {"suite": "builtin", "id": "simple_spread-v4"}}
 SAC, PPO, TD3 = ({"agent.name": name} for name in ("sac", "ppo", "td3"))
 CUSTOM = {"agent": {"name": "custom", "factory": "examples.tqc:tqc"}, "network": None}
+ROLLOUTS = {"agent": {"name": "custom", "factory": "fnrl:ddpg", "kwargs": {"n_step": 2}}, "network": None}
 
 # key: (another value, the settings under which it matters)
 STATIC = {
@@ -59,6 +64,7 @@ STATIC = {
     "agent.actor_loss": (lambda terms: 2 * terms.loss, {}),
     "agent.extra": ({"weight": 1}, {}),
     "agent.factory": ("fnrl:ddpg", CUSTOM),
+    "agent.on_policy": (True, ROLLOUTS),
     "agent.kwargs": ({"atoms": 3}, CUSTOM),
     "network.actor": (own_code.linen, {}),
     "network.critic": (own_code.linen, {}),
@@ -94,21 +100,31 @@ READERS = [
     SAC | {"agent.target_entropy": 0},
     PPO,
 ]
-# These concern the outer loop, where the named test sets each and checks what it does.
+# These concern the outer loop. Each must change what a run does or leaves behind.
 OUTER = {
-    "envs/test_users_envs.py": ["env.workers"],
-    "runs/test_own_code.py": ["agent.on_policy"],
-    "training/test_accelerator_settings.py": ["train.deterministic_kernels", "log.profile_at"],
-    "runs/test_policy.py": ["eval.episodes", "eval.max_steps"],
-    "runs/test_resume.py": [
-        *("replay.save", "train.checkpoint_every", "train.keep_checkpoints", "train.init_from"),
-        *("eval.every", "log.every", "log.tensorboard"),
-    ],
+    "env.workers": (1, {"env.kwargs": {"pay_process_id": True}}),
+    "replay.save": (False, {}),
+    "train.checkpoint_every": (7, {}),
+    "train.keep_checkpoints": (1, {"train.checkpoint_every": 7}),
+    "train.init_from": ("source", {}),
+    "eval.every": (7, {}),
+    "eval.episodes": (2, {"log.info": ["drift"]}),
+    "eval.max_steps": (2, {}),
+    "eval.env": ({"kwargs": {"pay": 2}}, {}),
+    "eval.on_training_env": (True, {"eval.every": 5}),
+    "eval.best_by": ("eval_success", {}),
+    "log.every": (7, {}),
+    "log.info": (["time"], {}),
+    "log.tensorboard": (True, {}),
+    "log.profile_at": (0, {}),
 }
 
 
 def plan_of(overrides):
-    return Plan(load_config(tiny({"id": "Pendulum-v1"}, overrides.get("agent.name", "ddpg")), overrides))
+    config = tiny({"id": "Pendulum-v1"}, overrides.get("agent.name", "ddpg"))
+    if overrides.get("agent.on_policy"):
+        del config["replay"], config["train"]["warmup"]
+    return Plan(load_config(config, overrides))
 
 
 def whole_program(plan):
@@ -147,8 +163,37 @@ def test_a_static_key_changes_the_program(key):
     assert fingerprint(context) != fingerprint(context | {key: value})
 
 
-def test_every_other_key_is_a_number_that_a_program_reads_or_has_its_own_test():
-    covered = set(STATIC)
+def what_a_run_leaves(overrides, out):
+    config = tiny({"factory": "tests.edge_envs:reach"}, train={"steps": 21})
+    result = train(config, overrides, out)
+    files = {path.relative_to(out).parts[:2] for path in result.out.rglob("*")}
+    best = read_description(result.out / "policies/best-seed0.safetensors")["score"]
+    return files, rows(out), Checkpoints(result.out).newest().progress.replay_saved, best
+
+
+def test_two_equal_runs_leave_the_same():
+    assert what_a_run_leaves({}, "first") == what_a_run_leaves({}, "second")
+
+
+@pytest.mark.parametrize("key", OUTER)
+def test_a_key_of_the_outer_loop_changes_what_a_run_leaves(key):
+    value, context = OUTER[key]
+    if key == "train.init_from":
+        what_a_run_leaves({}, value)
+    assert what_a_run_leaves(context, "without") != what_a_run_leaves(context | {key: value}, "with")
+
+
+def test_deterministic_kernels_reach_the_compiler():
+    def asked_for(value):
+        with mock.patch("fnrl.training.host_driver.compile_together", wraps=compile_together) as compiling:
+            what_a_run_leaves({"train.deterministic_kernels": value}, str(value))
+        return compiling.call_args.args[-1]
+
+    assert [asked_for(False), asked_for(True)] == [False, True]
+
+
+def test_every_other_key_is_a_number_that_a_program_reads():
+    covered = {*STATIC, *OUTER, "train.deterministic_kernels"}
     for plan in map(plan_of, READERS):
         jaxpr = whole_program(plan).jaxpr
         used = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1][1:]
@@ -157,7 +202,5 @@ def test_every_other_key_is_a_number_that_a_program_reads_or_has_its_own_test():
             for name, read in zip(named_leaves(plan.config.agent.numbers()), used, strict=True)
             if read
         }
-    for file, keys in OUTER.items():
-        covered |= {key for key in keys if f'"{key}"' in (ROOT / "tests" / file).read_text()}
     kinds = [*SECTIONS.items(), *(("agent", kind) for kind in AGENT_CONFIGS.values())]
     assert covered == {f"{section}.{name}" for section, kind in kinds for name in kind.model_fields}

@@ -21,6 +21,9 @@ RUNS = {
     "maddpg on mpe2": tiny({"id": "mpe/simple_speaker_listener-v4"}, "maddpg"),
     "ppo in mid-rollout": tiny("Walk", {"name": "ppo", "rollout_length": 16, "epochs": 2}),
     "masac on a built-in env": tiny({"suite": "builtin", "id": "simple_spread-v4"}, "masac"),
+    "a team with memory on the scan driver, two seeds": tiny(
+        {"suite": "builtin", "id": "simple_spread-v4"}, {"name": "matd3", **WINDOWS}, network=MEMORY, seeds=2
+    ),
     "a JAX env that keeps a key": tiny({"suite": "jax", "factory": "tests.toy_envs:KeyKeeper"}),
     "an env's own snapshot": tiny(
         {
@@ -35,9 +38,15 @@ def stop_at(step):
     return lambda report: report.metrics["step"] == step
 
 
-@pytest.mark.parametrize(
-    "name", slow_unless(["sac on mujoco", "ppo in mid-rollout", "an env's own snapshot"], RUNS)
-)
+QUICK = [
+    "sac on mujoco",
+    "ppo in mid-rollout",
+    "an env's own snapshot",
+    "a team with memory on the scan driver, two seeds",
+]
+
+
+@pytest.mark.parametrize("name", slow_unless(QUICK, RUNS))
 def test_a_resume_in_mid_episode_after_replay_has_wrapped_is_exact(name):
     train(RUNS[name], out="unbroken")
     assert train(RUNS[name], out="broken", callbacks=[stop_at(60)]).summary["status"] == "stopped"
@@ -45,6 +54,14 @@ def test_a_resume_in_mid_episode_after_replay_has_wrapped_is_exact(name):
     assert train(RUNS[name], out=moved).summary["inexact_resumes"] == []
     assert_same_state("unbroken", moved)
     assert rows("unbroken") == rows(moved)
+
+
+def test_the_env_gets_the_very_bits_of_the_action_that_was_pending_at_the_save():
+    config = tiny({"factory": "tests.toy_envs:Walk", "count": 2}, seeds=2)
+    train(config, out="unbroken")
+    train(config, {"train.steps": 38})
+    train(config)
+    assert_same_state("run", "unbroken")
 
 
 @pytest.fixture(scope="module")
