@@ -1,6 +1,7 @@
 """A later fnrl is played by patching this one. The stored runs must go on as if nothing had been added."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Annotated, Any, NamedTuple
 
 import jax
@@ -133,8 +134,9 @@ def test_a_new_field_of_the_runs_state_starts_at_zero_and_a_lost_one_is_an_error
     later = iteration.RunState._make([None] * len(iteration.RunState._fields))._replace(
         keys=arrays["keys"], env={"present": arrays["env.present"], "added": np.ones((2, 3))}
     )
-    state = migrate.run_state(later, arrays, checkpoint.progress, [], "the file")
+    logged = SimpleNamespace(metric_names=[], info_keys=[])
+    state = migrate.run_state(later, arrays, checkpoint.progress, logged, "the file")
     assert state.env["added"].tolist() == [[0, 0, 0]] * 2
     del arrays["env.present"]
     with pytest.raises(fnrl.ConfigError, match=r"no array `env\.present`"):
-        migrate.run_state(later, arrays, checkpoint.progress, [], "the file")
+        migrate.run_state(later, arrays, checkpoint.progress, logged, "the file")
