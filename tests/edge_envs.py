@@ -1,4 +1,4 @@
-"""Envs that report success, allow one copy, share a simulator, hang or fail."""
+"""Envs that report success, allow one copy, share a simulator, hang or fail. A stored run names `Reach`."""
 
 import ctypes
 import os

@@ -12,6 +12,7 @@ from fnrl.interop import fnrl_policy
 from tests.running import ROOT, WALL_CLOCK, rows, saved, train
 
 FIXTURES = ROOT / "tests" / "fixtures" / "format-1"
+SECOND_FORMAT = FIXTURES.with_name("format-2")  # of checkpoints. Its runs were stopped at step 30 of 60
 EXPORTS = FIXTURES / "exports"  # of the run `recurrent`
 FINISHED = ("feed-forward", "recurrent", "team")
 INTERRUPTED = ("ppo", "two-seeds", "images", "custom-network", "host-team")
@@ -24,9 +25,9 @@ def copy_of(name):
     return Path(shutil.copytree(FIXTURES / name, name))
 
 
-def continuation(name):
+def continuation(name, fixtures=FIXTURES):
     """The arrays at step 60, and the metadata: the log's `rows`, and an interrupted run's `policy`."""
-    with safetensors.safe_open(FIXTURES / "continued" / f"{name}.safetensors", "numpy") as file:
+    with safetensors.safe_open(fixtures / "continued" / f"{name}.safetensors", "numpy") as file:
         arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
         return arrays, {key: json.loads(text) for key, text in file.metadata().items()}
 
@@ -68,9 +69,9 @@ def resume(folder):
     assert (summary["status"], summary["steps"], summary["inexact_resumes"]) == ("finished", 60, [])
 
 
-def assert_continued_as_stored(name, folder):
+def assert_continued_as_stored(name, folder, fixtures=FIXTURES):
     """Arrays and metrics that the stored run did not have are allowed."""
-    arrays, metadata = continuation(name)
+    arrays, metadata = continuation(name, fixtures)
     found = saved(folder)
     for key, expected in arrays.items():
         assert (found[key].shape, found[key].dtype) == (expected.shape, expected.dtype), key

@@ -145,7 +145,7 @@ class HostDriver(Driver):
             outcomes = self.episodes.step(self._actions)
             for field, values in zip(self._fields, jax.tree.leaves(outcomes), strict=True):
                 field[...] = values.reshape(field.shape)
-            updates, self._random[:] = self.schedule.plan_of(self.done + 1)
+            updates, self._random[:] = self.schedule.step_plan(self.done + 1)
             action = self._call(self._interact, self._step_buffer)
             if self._on_accelerator:
                 jax.copy_to_host_async(action)  # so that it travels while the update is being launched

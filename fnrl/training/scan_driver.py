@@ -87,6 +87,6 @@ class ScanDriver(Driver):
         step_plan = np.zeros((_LONGEST_CHUNK + 1, 2), np.int32)
         step_plan[: length + 1] = [
             (length, 0),
-            *(self.schedule.plan_of(self.done + i + 1) for i in range(length)),
+            *(self.schedule.step_plan(self.done + i + 1) for i in range(length)),
         ]
         return step_plan

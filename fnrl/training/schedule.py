@@ -26,7 +26,7 @@ class Schedule:
         """Whether the action that follows `iteration` iterations is part of the warm-up."""
         return iteration * self.copies < self.warmup
 
-    def plan_of(self, iteration: int) -> tuple[int, bool]:
+    def step_plan(self, iteration: int) -> tuple[int, bool]:
         """The updates that end iteration number `iteration`, and whether the next action is random."""
         due = self.updates_by(iteration) - self.updates_by(iteration - 1)
         return due if iteration > self.paused_until else 0, self.is_random(iteration)

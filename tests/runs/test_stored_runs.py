@@ -1,5 +1,7 @@
 """Run folders that earlier versions wrote. They are never regenerated: every later version must open them."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -11,6 +13,7 @@ from tests.stored_runs import (
     FINISHED,
     FIXTURES,
     INTERRUPTED,
+    SECOND_FORMAT,
     assert_acts_as_stored,
     assert_continued_as_stored,
     assert_export_acts_as_stored,
@@ -38,6 +41,13 @@ def test_a_stored_run_resumes_to_its_stored_continuation(name):
     folder = copy_of(name)
     resume(folder)
     assert_continued_as_stored(name, folder)
+
+
+@pytest.mark.parametrize("name", ["host-info", "scan-seeds"])
+def test_a_run_with_checkpoints_of_format_2_resumes_to_its_stored_continuation(name):
+    folder = shutil.copytree(SECOND_FORMAT / name, name)
+    resume(folder)
+    assert_continued_as_stored(name, folder, SECOND_FORMAT)
 
 
 @pytest.mark.parametrize(

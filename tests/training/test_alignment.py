@@ -97,11 +97,11 @@ def test_carries_and_noise_last_across_chunks_and_reset_at_their_own_copys_end()
 @pytest.mark.parametrize("ratio", [Fraction(1, 10), Fraction(1), Fraction(5, 2)])
 def test_the_update_ratio_means_the_same_whatever_the_number_of_copies(copies, ratio):
     schedule = Schedule(copies, warmup=40, every=1, ratio=ratio)
-    assert sum(schedule.orders(i + 1)[0] for i in range(240 // copies)) == 200 * ratio
+    assert sum(schedule.step_plan(i + 1)[0] for i in range(240 // copies)) == 200 * ratio
 
 
 def test_updates_come_in_bursts_after_the_warm_up():
-    orders = [Schedule(1, warmup=2, every=3, ratio=Fraction(1)).orders(i) for i in range(1, 9)]
+    orders = [Schedule(1, warmup=2, every=3, ratio=Fraction(1)).step_plan(i) for i in range(1, 9)]
     assert orders == [
         (0, True),
         (0, False),
