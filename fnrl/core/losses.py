@@ -21,7 +21,8 @@ def weighted_mean(values: Array, weight: Array | None = None) -> Array:
         return values.mean()
     chex.assert_equal_shape([values, weight])
     counted = weight > 0
-    return jnp.where(counted, weight * values, 0).sum() / jnp.maximum(counted.sum(dtype=values.dtype), 1)
+    weighted = values if weight.dtype == bool else weight * values
+    return jnp.where(counted, weighted, 0).sum() / jnp.maximum(counted.sum(dtype=values.dtype), 1)
 
 
 def mean_of_each(errors: Array, weight: Array | None = None) -> Array:

@@ -177,10 +177,10 @@ def _with_custom_layers(
 
 
 def with_log_std(network: Network) -> Network:
-    """Follows each output with the parameter `log_std`, which is the same for every observation."""
+    """Makes each output a pair: the mean, and the parameter `log_std`, which no observation changes."""
 
-    def append(params: Tree, mean: Array) -> Array:
-        return jnp.concatenate([mean, jnp.broadcast_to(params[LOG_STD], mean.shape)], -1)
+    def append(params: Tree, mean: Array) -> Tree:
+        return mean, jnp.broadcast_to(params[LOG_STD], mean.shape)
 
     def step(
         params: Tree, memory: Array | None, step: Step, action: Array | None = None

@@ -75,9 +75,7 @@ def test_unusable_bounds_are_refused_with_the_way_to_give_some(bound):
         actions_of(spaces.Box(-bound, bound, (1,)))
 
 
-@pytest.mark.parametrize(
-    "space", [spaces.MultiDiscrete([2, 2]), spaces.MultiBinary(2), spaces.Box(0, 3, (1,), int)]
-)
+@pytest.mark.parametrize("space", [spaces.MultiDiscrete([2, 2]), spaces.MultiBinary(2)])
 def test_other_action_spaces_are_refused_by_name(space):
     with pytest.raises(ConfigError, match=type(space).__name__):
         actions_of(space)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax.scipy.special import erf, log_ndtr
 
 from fnrl.core.losses import clamp, zero_if_barred
-from fnrl.core.types import Array, Hyper, Key, float_dtype
+from fnrl.core.types import Array, Hyper, Key, Tree, float_dtype
 from fnrl.spaces.actions import BoxActions, DiscreteActions
 
 LOG_STD_RANGE = (-20.0, 2.0)
@@ -126,29 +126,33 @@ def jittered(actions: BoxActions) -> Distribution:
 
 
 def clipped_gaussian(actions: BoxActions) -> Distribution:
-    """PPO's policy. The output is the mean and then the log standard deviation.
+    """PPO's policy. The output is a pair, of the mean and the log standard deviation.
 
     A sample that is clipped to a bound counts with the mass beyond it (Fujita and Maeda, 2018).
     """
 
-    def total_log_prob(output: Array, action: Array, at_low: Array, at_high: Array) -> Array:
-        mean, log_std = jnp.split(output, 2, -1)
+    def total_log_prob(output: Tree, action: Array, at_low: Array, at_high: Array) -> Array:
+        mean, log_std = output
         return actions.mask_fixed(clipped_gaussian_log_prob(mean, log_std, action, at_low, at_high)).sum(-1)
 
-    def sample(output: Array, noise: Array, hyper: Hyper) -> tuple[Array, Array]:
-        mean, log_std = jnp.split(output, 2, -1)
-        action = jnp.clip(mean + jnp.exp(log_std) * noise, -1, 1)
-        return actions.mask_fixed(action), total_log_prob(output, action, action <= -1, action >= 1)
+    def sample(output: Tree, noise: Array, hyper: Hyper) -> tuple[Array, Array]:
+        mean, log_std = output
+        action = mean + jnp.exp(log_std) * noise
+        clipped = jnp.clip(action, -1, 1)
+        return actions.mask_fixed(clipped), total_log_prob(output, clipped, action <= -1, action >= 1)
 
-    def log_prob(output: Array, executed: Array) -> Array:
+    def log_prob(output: Tree, executed: Array) -> Array:
         return total_log_prob(output, actions.encode(executed), *actions.at_bounds(executed))
 
-    def entropy(output: Array) -> Array:
-        log_std = output[..., actions.size :]
+    def entropy(output: Tree) -> Array:
+        _, log_std = output
         return actions.mask_fixed(log_std + 0.5 + _LOG_ROOT_2PI).sum(-1)
 
-    distribution = _over_a_box(actions, 2 * actions.size, sample, lambda output: output[..., : actions.size])
-    return distribution._replace(log_prob=log_prob, entropy=entropy)
+    def penalty(output: Tree) -> Array:
+        return jnp.square(output[0]).mean(-1)
+
+    distribution = _over_a_box(actions, actions.size, sample, lambda output: output[0])
+    return distribution._replace(log_prob=log_prob, entropy=entropy, penalty=penalty)
 
 
 def categorical(actions: DiscreteActions) -> Distribution:
