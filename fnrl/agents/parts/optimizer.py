@@ -60,11 +60,10 @@ def lr_factor(config: OptimizerConfig, hyper: Hyper, updates: Array) -> Array | 
     if config.lr_schedule == "constant" or config.lr_schedule_updates is None:
         return 1.0
     final = hyper["lr_final_fraction"]
+    progress = updates.astype(final.dtype) / float(config.lr_schedule_updates)
     if config.lr_schedule == "linear":
-        schedule = optax.linear_schedule(1.0, final, float(config.lr_schedule_updates))
-    else:
-        schedule = optax.cosine_decay_schedule(1.0, config.lr_schedule_updates, final)
-    return schedule(updates.astype(final.dtype))
+        return optax.linear_schedule(1.0, final, transition_steps=1)(progress)
+    return optax.cosine_decay_schedule(1.0, decay_steps=1, alpha=final)(progress)
 
 
 def bundle(params: Tree) -> tuple[tuple[Array, ...], Callable[[Sequence[Array]], Tree]]:
