@@ -89,6 +89,8 @@ def programs(release: Path, scratch: Path) -> bool:
     tree = shutil.copytree(release, scratch / "programs", ignore=shutil.ignore_patterns("fnrl", "configs"))
     for folder in ("fnrl", "configs"):
         shutil.copytree(ROOT / folder, tree / folder)
+    # The release's test helpers import its internals. These tests need only the path of the tree.
+    (tree / "tests/running.py").write_text(f"import pathlib\nROOT = pathlib.Path({str(tree)!r})\n")
     tests = [
         "tests/test_docs.py",
         "tests/test_notebooks.py",

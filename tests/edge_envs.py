@@ -109,6 +109,17 @@ class BrokenForSome(Reach):
         return super().step(action)
 
 
+class RefusesToStart(Reach):
+    def __init__(self, refuses):
+        super().__init__()
+        self.refuses = refuses
+
+    def reset(self, *, seed=None, options=None):
+        if self.refuses:
+            raise RuntimeError("the arm is not homed")
+        return super().reset(seed=seed)
+
+
 class Stuck(Reach):
     """At its 31st step it sends SIGTERM to the process `TRAINER`, and then fails as `HOW` says."""
 

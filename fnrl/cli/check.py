@@ -16,7 +16,7 @@ from fnrl.runs.api import load_for_training
 from fnrl.runs.cautions import SHARED_SIMULATOR, cautions
 from fnrl.runs.plan import Plan
 from fnrl.runs.run_envs import ONE_COPY
-from fnrl.runs.trust import named_code, refuse_code
+from fnrl.runs.trust import named_code, not_typed, refuse_code
 from fnrl.spaces.tasks import Group, Solo, Task, Team
 from fnrl.storage.init_from import with_networks_of
 
@@ -24,9 +24,8 @@ from fnrl.storage.init_from import with_networks_of
 def _load(arguments: Namespace) -> Config:
     overrides = parse_overrides(arguments.overrides)
     if arguments.no_trust:
-        typed = repr(overrides)  # the user vouches for what they typed
         code = named_code(load_config(arguments.config, overrides), training=True)
-        refuse_code({name: key for name, key in code.items() if repr(name) not in typed}, arguments.config)
+        refuse_code(not_typed(code, overrides), arguments.config)
     return load_for_training(arguments.config, overrides)
 
 
@@ -34,9 +33,15 @@ def _second_copy_warnings(plan: Plan) -> list[str]:
     """If the run would have two live copies in one process, whether they can live side by side."""
     config = plan.config
     first = plan.envs.first
-    in_this_process = 0 if config.env.workers else config.seeds * config.env.count
-    if not isinstance(first, HostEnv) or in_this_process + (plan.envs.evaluation is not None) < 2:
+    evaluation = plan.envs.evaluation
+    if not isinstance(first, HostEnv):
         return []
+    alone_in_a_process = config.seeds * config.env.count <= max(config.env.workers, 1)
+    if alone_in_a_process and (config.env.workers or evaluation is None):
+        return []
+    if alone_in_a_process and evaluation is not first:
+        shared = isinstance(evaluation, HostEnv) and share_a_simulator(first, evaluation)
+        return [SHARED_SIMULATOR] if shared else []
     try:
         second = make_env(config.env, config.needs_env_state)
     except ConfigError as error:

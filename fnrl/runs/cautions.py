@@ -6,15 +6,16 @@ from fnrl.runs.plan import Plan
 
 SHARED_SIMULATOR = (
     "Copies of this env drive one simulator: stepping one moves the other, so the stored transitions and the "
-    "scores are wrong. Give each copy a simulator of its own, or a process of its own with `env.workers`. Or "
-    "train one seed with `env.count=1`, and set `eval.on_training_env=true`."
+    "scores are wrong. Give each copy a simulator of its own, or a process of its own with as many "
+    "`env.workers` as copies. Or train one seed with `env.count=1`, and set `eval.on_training_env=true`."
 )
 
 
 def cautions(plan: Plan) -> list[str]:
     """Those that need no step of the env."""
     config = plan.config
-    found = wrapper_warnings(plan.envs.first, has_twin=plan.envs.evaluation is plan.envs.first)
+    has_twin = plan.envs.evaluation is not None and config.eval_env.wrappers == config.env.wrappers
+    found = wrapper_warnings(plan.envs.first, has_twin)
     found += space_warnings(plan.task)
     if not plan.updates:
         key = "`agent.rollout_length`" if config.on_policy else "`train.warmup`"

@@ -34,6 +34,7 @@ class Score(NamedTuple):
     episodes: Episode
     names: tuple[str, ...]
     info_keys: Sequence[str]
+    reports_success: bool = False  # whether other episodes than these have shown that the env does
 
     @property
     def returns(self) -> np.ndarray:
@@ -64,11 +65,11 @@ class Score(NamedTuple):
     def info(self) -> dict[str, float]:
         """The means of `success` and of each `info/<key>`, over the episodes that reported them.
 
-        An episode that had to be stopped has not succeeded, if the others say whether they have.
+        An episode that had to be stopped has not succeeded, if the env is known to report success.
         """
         entries = self.episodes.info.astype(float)
         entries[~self.episodes.over] = np.nan
-        if not np.isnan(entries[:, 0]).all():
+        if self.reports_success or not np.isnan(entries[:, 0]).all():
             entries[~self.episodes.over, 0] = 0
         columns = zip(info_names(self.info_keys), entries.T, strict=True)
         return {name: float(np.nanmean(column)) for name, column in columns if not np.isnan(column).all()}

@@ -112,9 +112,12 @@ class Reporter:
         """Returns them by slot, and starts the sums of the next rows."""
         tally = self._driver.read(lambda state: state.tally)
         rows = {}
+        any_success = any("success" in score.info for score in scores.values())
         for run in self._group.healthy:
             row = self._training_row(run, take(tally, run.slot), speed)
             if score := scores.get(run.slot):
+                seen_before = "episode_success" in row or "eval_success" in (run.progress.metrics or {})
+                score = score._replace(reports_success=any_success or seen_before)
                 row |= score.metrics
                 run.writer.note_score(run.progress, score, self._plan.task, policies[run.slot])
             run.writer.write_row(row)

@@ -19,6 +19,10 @@ ONE_COPY = (
 )
 
 
+class SecondCopyRefused(ConfigError):
+    """One copy of the env could be made, but not another beside it."""
+
+
 class RunEnvs:
     """`first` shows the spaces. Afterwards it serves evaluation, or else becomes the one training copy."""
 
@@ -47,9 +51,8 @@ class RunEnvs:
     @property
     def spare(self) -> HostEnv | None:
         """A live host env that is no training copy, so that a trial of it changes nothing that is learnt."""
-        env = self.evaluation
-        if env is None and not self._first_is_used and not self._trains_first(self.config.seeds):
-            env = self.first
+        first_is_free = not self._first_is_used and not self._trains_first(self.config.seeds)
+        env = self.first if first_is_free else self.evaluation
         return env if isinstance(env, HostEnv) else None
 
     def try_them(self) -> None:
@@ -76,7 +79,7 @@ class RunEnvs:
                 config.env, config.needs_env_state, count, config.log.info, first=first if adopts else None
             )
         except ConfigError as error:
-            raise ConfigError(f"{error}\n{ONE_COPY}") from error
+            raise SecondCopyRefused(f"{error}\n{ONE_COPY}") from error
 
     def close(self) -> None:
         self._open.close()

@@ -18,7 +18,7 @@ from fnrl.errors import ConfigError, TrainingError
 from fnrl.runs.evaluation import Episode, Evaluator, Score
 from fnrl.runs.memory import check_episodes
 from fnrl.runs.policy import check_same_spaces, load_policy
-from fnrl.runs.trust import announce_code, named_code, refuse_code
+from fnrl.runs.trust import announce_code, named_code, not_typed, refuse_code
 from fnrl.runs.video import record_episode
 from fnrl.settings.user_code import working_directory_importable
 from fnrl.storage.folder import read_summary
@@ -62,9 +62,9 @@ def evaluate(
     folder = Path(folder).expanduser()
     read_summary(folder)  # refuses any other folder
     config = _evaluation_config(folder, overrides or {})
-    # What the overrides name is the caller's own.
     of_the_folder = named_code(load_config(folder / "config.yaml"), training=False)
     code = {name: key for name, key in named_code(config, training=False).items() if name in of_the_folder}
+    code = not_typed(code, overrides or {})
     if not trust:
         refuse_code(code, folder)
     announce_code(code, folder)
@@ -122,5 +122,9 @@ def _result(scores: Mapping[int, Score]) -> dict[str, Any]:
     }
     if together.names:
         result["agent_returns"] = together.by_agent
-    runs = [{"seed": seed, "return": score.mean, **_info_of(score)} for seed, score in scores.items()]
+    known = "success" in together.info
+    runs = [
+        {"seed": seed, "return": score.mean, **_info_of(score._replace(reports_success=known))}
+        for seed, score in scores.items()
+    ]
     return result | _info_of(together) | {"runs": runs}

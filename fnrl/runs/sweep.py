@@ -14,6 +14,7 @@ from fnrl.errors import ConfigError, Diverged, EnvError
 from fnrl.runs.api import Result
 from fnrl.runs.memory import memory_limit
 from fnrl.runs.plan import Plan
+from fnrl.runs.run_envs import SecondCopyRefused
 from fnrl.runs.session import train_folders
 from fnrl.runs.writer import RunWriter
 from fnrl.settings.user_code import working_directory_importable
@@ -66,7 +67,7 @@ def _batches(paths: list[Path], configs: Mapping[Path, Config], run_bytes: int) 
 
 
 def _train_points(plan: Plan, configs: Mapping[Path, Config], progress: bool) -> None:
-    """In one program. If an env raises, each point goes on alone, so that only those that cause it fail."""
+    """In one program. If an env raises, or allows only one live copy, each point goes on alone."""
     with contextlib.ExitStack() as stack:
         writers = [stack.enter_context(contextlib.closing(RunWriter(*point))) for point in configs.items()]
         try:
@@ -75,9 +76,14 @@ def _train_points(plan: Plan, configs: Mapping[Path, Config], progress: bool) ->
         except Diverged as error:
             log.warning("%s", error)
             return
+        except SecondCopyRefused:
+            if len(writers) == 1:
+                raise
         except EnvError as error:
             if len(writers) == 1:
                 log.warning("The point %s failed: %s", writers[0].path.name, error)
+                if not is_run_folder(writers[0].path):  # the env raised before the first step
+                    writers[0].begin()
                 writers[0].write_summary("failed", str(error))
                 return
     for path, config in configs.items():

@@ -1,7 +1,7 @@
 """The code that a config names. A run folder may come from a stranger, and using it calls that code."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from fnrl.config.schema import Config
 from fnrl.errors import ConfigError
@@ -31,6 +31,12 @@ def named_code(config: Config, training: bool) -> dict[str, str]:
             code.setdefault(reference_name(target), key)
     code.pop(_HARMLESS, None)
     return code
+
+
+def not_typed(code: dict[str, str], overrides: Mapping[str, object]) -> dict[str, str]:
+    """The user vouches for the code that their own overrides name."""
+    typed = repr(overrides)
+    return {name: key for name, key in code.items() if repr(name) not in typed}
 
 
 def refuse_code(code: dict[str, str], source: object) -> None:

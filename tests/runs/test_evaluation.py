@@ -209,7 +209,7 @@ def test_a_sweep_is_ranked_by_best_by(capsys):
     header, _, first, second = capsys.readouterr().out.splitlines()
     assert header == "| point | final return | seeds | failed | eval_info/time | eval_length | eval_success |"
     assert first.startswith("| eval.max_steps=9 | -7.00 | 1 | 0 | 7.00 | 7.00 |")
-    assert second == "| eval.max_steps=2 | -2.00 | 1 | 0 | - | 2.00 | - |"
+    assert second == "| eval.max_steps=2 | -2.00 | 1 | 0 | - | 2.00 | 0.00 |"
 
 
 def test_a_sweep_point_whose_env_raises_fails_alone(capsys):
@@ -221,3 +221,51 @@ def test_a_sweep_point_whose_env_raises_fails_alone(capsys):
         "| agent.noise_scale=50 | - | 1 | 1 | - |",
     ]
     assert "the arm hit its stop" in printed.err
+
+
+def test_a_point_that_fails_at_its_first_reset_is_still_a_run_that_compare_reads():
+    config = edge("RefusesToStart") | {"eval": {"episodes": 0}}
+    results = fnrl.sweep(config, {"env.kwargs.refuses": [False, True]}, out="grid", progress=False)
+    assert [result.summary["status"] for result in results] == ["finished", "failed"]
+    assert sum(row["seeds"] for row in fnrl.compare("grid")) == 2
+
+
+def test_a_sweep_on_an_env_that_allows_one_copy_trains_its_points_in_turn(robot):
+    grid = {"agent.gamma": [0.9, 0.95], "eval.episodes": [0]}
+    results = fnrl.sweep(robot, grid, out="grid", progress=False)
+    assert [result.summary["status"] for result in results] == ["finished"] * 2
+    assert not OnlyOne.live
+
+
+@pytest.mark.parametrize(
+    ("overrides", "shared"),
+    [
+        (["env.count=4", "env.workers=2"], True),
+        (["env.count=2", "env.workers=2"], False),
+        (["eval.env.kwargs.pay=2"], True),
+        (["eval.env.factory=tests.edge_envs:Reach"], False),
+        (["eval.env.factory=tests.edge_envs:Reach", "env.count=2"], True),
+    ],
+)
+def test_check_tries_the_copies_that_would_share_a_process(overrides, shared, capsys):
+    assert main(["check", as_file(edge("SharedWorld")), *overrides]) == 0
+    assert ("drive one simulator" in capsys.readouterr().out) == shared
+
+
+def test_train_finds_a_shared_simulator_though_evaluation_has_another_env(caplog):
+    train(edge("SharedWorld"), {"eval.env.factory": "tests.edge_envs:Reach", "env.count": 2})
+    assert "drive one simulator" in caplog.text
+
+
+def test_eval_env_silences_a_wrappers_warning_only_if_it_changes_the_wrappers(capsys):
+    path = as_file(edge("Reach") | {"env.wrappers": ["gymnasium.wrappers:NormalizeObservation"]})
+    printed = []
+    for overrides in ([], ["eval.env.kwargs.pay=2"]):
+        assert main(["check", path, *overrides]) == 0
+        printed.append([line for line in capsys.readouterr().out.splitlines() if "# warning" in line])
+    assert printed[0] == printed[1] != []
+
+
+def test_without_trust_code_that_the_user_typed_is_called_though_the_folder_names_it_too():
+    train(edge("Reach"))
+    assert fnrl.evaluate("run", {"env.factory": "tests.edge_envs:Reach"}, trust=False)["return"] == 7
