@@ -69,7 +69,7 @@ def resume(folder):
     assert (summary["status"], summary["steps"], summary["inexact_resumes"]) == ("finished", 60, [])
 
 
-def assert_continued_as_stored(name, folder, fixtures=FIXTURES):
+def assert_continued_as_stored(name, folder, fixtures=FIXTURES, row_without_losses=None):
     """Arrays and metrics that the stored run did not have are allowed."""
     arrays, metadata = continuation(name, fixtures)
     found = saved(folder)
@@ -80,5 +80,8 @@ def assert_continued_as_stored(name, folder, fixtures=FIXTURES):
         else:
             np.testing.assert_array_equal(found[key], expected, key)
     for row, expected in zip(rows(folder), metadata["rows"], strict=True):
+        if row["step"] == row_without_losses:
+            assert not [key for key in row if key.startswith(("actor_", "critic_"))]
+            expected = {key: expected[key] for key in ("step", "updates", "eval_return")}
         for key in expected.keys() - set(WALL_CLOCK):
             np.testing.assert_allclose(row[key], expected[key], TOLERANCE, 1e-5, err_msg=key)

@@ -67,7 +67,9 @@ def test_a_new_setting_metric_and_random_purpose_leave_a_stored_run_as_it_was(na
 
     folder = copy_of(name)
     resume(folder)
-    assert_continued_as_stored(name, folder)
+    # Format 1 did not name its sums. Beside a user's own metric a new one makes them ambiguous, so the one
+    # row that spans the resume has no means of them, rather than wrong ones.
+    assert_continued_as_stored(name, folder, row_without_losses=40 if name == "custom-network" else None)
     state = saved(folder)
     assert (state["agent.hyper.added"] == 0.25).all()
     seeds = iteration.seed_words([run.seed for run in Checkpoints(folder).newest().progress.runs])
