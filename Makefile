@@ -4,12 +4,15 @@ VENV ?= .venv
 TEST_VENV ?= .venv-test
 # A pip index to take torch from, such as PyTorch's own for CPU builds. The usual Linux build brings CUDA.
 TORCH_INDEX ?=
+# For `make gpu`: JAX's extra for the accelerator, and flags such as `--parts torch`.
+GPU_EXTRA ?= cuda
+GPU_FLAGS ?=
 BIN = $(TEST_VENV)/bin
 # Most installed modules are never imported, so each is compiled on first use instead.
 INSTALL = install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test test-quick test-slow lint benchmark
+.PHONY: train test test-quick test-slow lint benchmark gpu
 
 train: $(VENV)/installed
 	$(VENV)/bin/fnrl train $(PRESET)
@@ -35,6 +38,10 @@ test-quick: $(VENV)/installed
 
 benchmark: $(VENV)/installed
 	$(VENV)/bin/python -m benchmarks.speed
+
+gpu: $(TEST_VENV)/installed
+	$(BIN)/pip $(INSTALL) --editable '.[$(GPU_EXTRA)]'
+	$(BIN)/python -m benchmarks.gpu $(GPU_FLAGS)
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

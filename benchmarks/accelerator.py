@@ -1,6 +1,4 @@
-"""The GPU table: SAC updates a second in fnrl and in torch, on JAX's default device.
-
-    pip install '.[cuda,torch]' && python -m benchmarks.accelerator
+"""SAC updates a second in fnrl and in torch, on JAX's default device, for `benchmarks.gpu`.
 
 fnrl's rows are whole training, env steps included. torch's are updates alone, on the same device.
 """
@@ -11,7 +9,7 @@ from typing import Any
 
 import jax
 
-from benchmarks.harness import Contender, machine, print_table, race, serve
+from benchmarks.harness import Contender, race, serve, table
 
 BATCH_OF_COPIES = {1: 256, 1024: 4096}
 ONE_GRAPH = "compiled, one CUDA graph"
@@ -117,33 +115,23 @@ def contenders(copies: int, batch: int, updates: int) -> dict[str, tuple[str, di
     }
 
 
-def main() -> None:
-    print(f"{machine()}. Medians of three.\n")
-    for copies, batch in BATCH_OF_COPIES.items():
-        updates = 12_800 // batch if jax.default_backend() == "cpu" else 400
-        jobs = contenders(copies, batch, updates)
-        with ThreadPoolExecutor() as threads:  # they compile side by side, and are then timed in turn
-            starting = {n: threads.submit(Contender, sys.executable, t, **s) for n, (t, s) in jobs.items()}
-        for name in [name for name, each in starting.items() if each.exception()]:
-            print(f"{name} failed to start, with the error above, and is left out")
-            del starting[name]
-        results = race({name: each.result() for name, each in starting.items()})
-        rates = {
-            name: own["rate"] / (copies if name.startswith("fnrl") else 1) for name, own in results.items()
-        }
-        rows = [
-            (
-                name,
-                results[name].get("device", jax.default_backend()),
-                f"{rate:,.1f}",
-                f"{rate / rates['torch, eager']:.2f}x",
-            )
-            for name, rate in rates.items()
-        ]
-        print_table(
-            (f"256x256, batch {batch}, {copies} env(s)", "on", "updates/s", "against eager torch"), rows
+def against_torch(copies: int, batch: int, updates: int) -> str:
+    jobs = contenders(copies, batch, updates)
+    with ThreadPoolExecutor() as threads:  # they compile side by side, and are then timed in turn
+        starting = {n: threads.submit(Contender, sys.executable, t, **s) for n, (t, s) in jobs.items()}
+    results = race({name: each.result() for name, each in starting.items() if not each.exception()})
+    rates = {name: own["rate"] / (copies if name.startswith("fnrl") else 1) for name, own in results.items()}
+    fastest_torch = max(rate for name, rate in rates.items() if name.startswith("torch"))
+    rows = [
+        (
+            name,
+            results[name].get("device", jax.default_backend()),
+            f"{rate:,.1f}",
+            f"{rate / fastest_torch:.2f}x",
         )
-
-
-if __name__ == "__main__":
-    main()
+        for name, rate in rates.items()
+    ]
+    rows += [(name, "", "failed to start", "") for name in jobs if name not in results]
+    return table(
+        (f"256x256, batch {batch}, {copies} env(s)", "on", "updates/s", "against the fastest torch"), rows
+    )

@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import ROOT, Contender, machine, print_table, race
+from benchmarks.launch import seconds_to_first_update
 
 PARTS = ["results", "programs", "speed"]
 UPDATES = 200
@@ -102,11 +103,8 @@ def programs(release: Path, scratch: Path) -> bool:
 
 
 def _launch_seconds(tree: Path) -> float:
-    with tempfile.TemporaryDirectory() as out:
-        job = {"algorithm": "sac", "width": 256, "batch": 256, "out": out}
-        contender = Contender(sys.executable, "contenders:fnrl_launch", False, tree, **job)
-        contender.process.communicate()
-    return contender.facts["launch_seconds"]
+    with tempfile.TemporaryDirectory() as cache:
+        return seconds_to_first_update(cache, tree)
 
 
 def speed(release: Path, rounds: int) -> None:
@@ -115,7 +113,7 @@ def speed(release: Path, rounds: int) -> None:
     for name, (preset, overrides, steps) in _STEADY.items():
         job = {"config": preset, "overrides": overrides, "steps": steps}
         pair = {
-            str(tree): Contender(sys.executable, "contenders:fnrl_turns", False, tree, **job)
+            str(tree): Contender(sys.executable, "contenders:fnrl_turns", None, tree, **job)
             for tree in (release, ROOT)
         }
         old, new = (facts["rates"] for facts in race(pair, rounds).values())

@@ -1,13 +1,17 @@
-"""Each trainer on the same job: Pendulum-v1, one env, float32, and one update after every step."""
+"""Each trainer on a job of `benchmarks.jobs`, and the limits that none of them can pass."""
 
 import os
 import tempfile
 import time
+from functools import partial
 from typing import Any
 
-from benchmarks.harness import send, send_peak_memory, serve, wants_turn
+import gymnasium
+import numpy as np
 
-WARMUP, LEARNING_RATE = 100, 3e-4
+from benchmarks import envs
+from benchmarks.harness import send, send_peak_memory, serve, wants_turn
+from benchmarks.jobs import EPOCHS, JOBS, LEARNING_RATE, ROLLOUT, WARMUP
 
 
 def fnrl_turns(config: Any, overrides: dict[str, Any], steps: int) -> None:
@@ -39,93 +43,84 @@ def fnrl_turns(config: Any, overrides: dict[str, Any], steps: int) -> None:
     send_peak_memory(compile_seconds=result.summary["compile_seconds"], resident_mib=resident >> 20)
 
 
-def _fnrl_config(
-    algorithm: str, width: int, batch: int, suite: str, capacity: int, warmup: int
-) -> dict[str, Any]:
-    return {
-        "env": {"suite": suite, "id": "Pendulum-v1"},
-        "agent": {"name": algorithm},
-        "network": {"hidden": [width, width]},
-        "replay": {"batch_size": batch, "capacity": capacity},
-        "train": {"warmup": warmup},
-    }
+def _fnrls_cnn() -> type:
+    """fnrl's default image encoder, for Stable-Baselines3."""
+    from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+    from torch import nn
+
+    class Encoder(BaseFeaturesExtractor):
+        def __init__(self, space: gymnasium.Space) -> None:
+            super().__init__(space, 32 * 11 * 11)
+            convolutions = [nn.Conv2d(a, b, 3, 2, 1) for a, b in ((3, 16), (16, 32), (32, 32))]
+            layers = [layer for convolution in convolutions for layer in (convolution, nn.ReLU())]
+            self.layers = nn.Sequential(*layers, nn.Flatten())
+
+        def forward(self, pictures: Any) -> Any:
+            return self.layers(pictures)
+
+    return Encoder
 
 
-def fnrl(
-    algorithm: str,
-    width: int,
-    batch: int,
-    steps: int,
-    suite: str,
-    capacity: int = 10**6,
-    warmup: int = WARMUP,
-    seeds: int = 1,
-) -> None:
-    fnrl_turns(_fnrl_config(algorithm, width, batch, suite, capacity, warmup), {"seeds": seeds}, steps)
-
-
-def fnrl_launch(algorithm: str, width: int, batch: int, out: str) -> None:
-    import fnrl
-
-    def first_update_is_done(report: Any) -> None:
-        assert report.metrics["updates"] == 1
-        send()
-        os._exit(0)
-
-    config = _fnrl_config(algorithm, width, batch, "gymnasium", 10**6, WARMUP)
-    fnrl.train(
-        config,
-        {"log": {"every": WARMUP + 1, "tensorboard": False}},
-        out,
-        callbacks=[first_update_is_done],
-        progress=False,
-    )
-
-
-def baselines(package: str, algorithm: str, width: int, batch: int, steps: int) -> None:
+def baselines(package: str, name: str, steps: int, same_cnn: bool = False) -> None:
     """Stable-Baselines3 and SBX, which share an interface."""
-    import gymnasium
+    import torch
+    from stable_baselines3.common.vec_env import DummyVecEnv
 
-    model = getattr(__import__(package), algorithm.upper())(
-        "MlpPolicy",
-        gymnasium.make("Pendulum-v1"),
+    torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS", torch.get_num_threads())))
+    job = JOBS[name]
+    policy: dict[str, Any] = {"net_arch": [job.width, job.width]}
+    if same_cnn:
+        policy["features_extractor_class"] = _fnrls_cnn()
+    if job.algorithm == "ppo":
+        first_steps = ROLLOUT * job.copies
+        settings = {"n_steps": ROLLOUT, "n_epochs": EPOCHS}
+    else:
+        first_steps = (WARMUP + 1) * job.copies
+        settings = {"learning_starts": WARMUP * job.copies, "buffer_size": job.capacity}
+    model = getattr(__import__(package), job.algorithm.upper())(
+        "CnnPolicy" if job.env == "pictures" else "MlpPolicy",
+        DummyVecEnv([partial(envs.make, job.env)] * job.copies),
         learning_rate=LEARNING_RATE,
-        learning_starts=WARMUP,
-        batch_size=batch,
-        policy_kwargs={"net_arch": [width, width]},
+        batch_size=job.batch,
+        policy_kwargs=policy,
+        **settings,
     )
 
     def learn(count: int) -> int:
+        before = model.num_timesteps
         model.learn(count, reset_num_timesteps=False)
         model.predict(model.observation_space.sample())  # waits for the last update
-        return count
+        return model.num_timesteps - before
 
-    began = time.perf_counter()
-    learn(WARMUP + 1)
-    serve(lambda: learn(steps), compile_seconds=time.perf_counter() - began if package == "sbx" else 0)
+    learn(first_steps)
+    serve(lambda: learn(steps))
 
 
-def rejax(algorithm: str, width: int, batch: int, steps: int, capacity: int, seeds: int = 1) -> None:
+def rejax(name: str, steps: int, seeds: int = 1) -> None:
+    """It slows down as its replay grows, so it gets a small one."""
     import jax
     import rejax
 
-    common = {
-        "env": "Pendulum-v1",
-        "batch_size": batch,
-        "buffer_size": capacity,
-        "fill_buffer": WARMUP,
-        "num_envs": 1,
-    }
-    common |= {"learning_rate": LEARNING_RATE, "polyak": 0.995, "skip_initial_evaluation": True}
-    common |= {"total_timesteps": steps, "eval_freq": steps}
-    if algorithm == "sac":
-        trainer = rejax.SAC.create(hidden_layer_sizes=(width, width), **common)
+    job = JOBS[name]
+    sizes = {"hidden_layer_sizes": (job.width, job.width)}
+    common = {"env": job.env, "num_envs": job.copies, "learning_rate": LEARNING_RATE}
+    common |= {"total_timesteps": steps, "eval_freq": steps, "skip_initial_evaluation": True}
+    off_policy = {"batch_size": job.batch, "buffer_size": 10_000, "fill_buffer": WARMUP, "polyak": 0.995}
+    if job.algorithm == "ppo":
+        trainer = rejax.PPO.create(
+            num_steps=ROLLOUT,
+            num_epochs=EPOCHS,
+            num_minibatches=ROLLOUT * job.copies // job.batch,
+            agent_kwargs=sizes | {"activation": "tanh"},
+            **common,
+        )
+    elif job.algorithm == "sac":
+        trainer = rejax.SAC.create(**sizes, **common, **off_policy)
     else:  # Rejax fixes the sizes of TD3's networks, so they are replaced
-        trainer = rejax.TD3.create(**common)
-        layers = {"hidden_layer_sizes": (width, width), "activation": jax.nn.relu}
+        trainer = rejax.TD3.create(**common, **off_policy)
+        layers = sizes | {"activation": jax.nn.relu}
         trainer = trainer.replace(actor=trainer.actor.clone(**layers), critic=trainer.critic.clone(**layers))
     trainer = trainer.replace(eval_callback=lambda *_: ())
-    began = time.perf_counter()
     over_seeds, key = (lambda function: function), jax.random.PRNGKey(0)
     if seeds > 1:
         over_seeds, key = jax.vmap, jax.random.split(key, seeds)
@@ -140,7 +135,35 @@ def rejax(algorithm: str, width: int, batch: int, steps: int, capacity: int, see
         state = jax.block_until_ready(compiled(state))
         return steps * seeds
 
-    serve(turn, compile_seconds=time.perf_counter() - began)
+    serve(turn)
+
+
+def bare_envs(name: str, vector: bool = False) -> None:
+    """Nothing but the envs' own steps and resets, with actions that were drawn beforehand."""
+    job = JOBS[name]
+    copies = [envs.make(job.env) for _ in range(job.copies)]
+    actions = np.array(
+        [[copy.action_space.sample() for copy in copies] for _ in range(job.steps // job.copies)]
+    )
+
+    def step_each() -> int:
+        for row in actions:
+            for copy, action in zip(copies, row, strict=True):
+                _, _, terminated, truncated, _ = copy.step(action)
+                if terminated or truncated:
+                    copy.reset()
+        return job.steps
+
+    def step_together() -> int:
+        for row in actions:
+            together.step(row)
+        return job.steps
+
+    if vector:
+        together = gymnasium.make_vec(job.env, job.copies)
+    for env in [together] if vector else copies:
+        env.reset(seed=0)
+    serve(step_together if vector else step_each)
 
 
 def matrix_products() -> None:

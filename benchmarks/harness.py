@@ -13,6 +13,7 @@ import sys
 import time
 import venv
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -35,12 +36,17 @@ class Contender:
     """The parent's end of a process that runs `function(**settings)` from a benchmarks module of `tree`."""
 
     def __init__(
-        self, python: str, target: str, one_thread: bool = False, tree: Path = ROOT, **settings: Any
+        self,
+        python: str,
+        target: str,
+        variables: Mapping[str, str] | None = None,
+        tree: Path = ROOT,
+        **settings: Any,
     ) -> None:
         module, function = target.split(":")
         code = f"from benchmarks.{module} import {function}; {function}(**{settings!r})"
         environment = {key: value for key, value in os.environ.items() if key != "JAX_COMPILATION_CACHE_DIR"}
-        environment |= {"PJRT_NPROC": "1"} if one_thread else {}
+        environment |= variables or {}
         began = time.perf_counter()
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(
@@ -68,14 +74,25 @@ class Contender:
         raise RuntimeError(f"a contender failed: {self.process.args!r}")
 
 
-def race(contenders: Mapping[str, Contender], rounds: int = 3) -> dict[str, dict[str, Any]]:
-    """Each contender's facts, with `rate` the median of its turns. A first turn only warms it up."""
+def time_turns(contenders: Mapping[str, Contender], rounds: int) -> dict[str, list[float]]:
+    """Each contender's rate in each round. A first turn only warms it up."""
     turns = [{name: each.turn() for name, each in contenders.items()} for _ in range(rounds + 1)][1:]
-    rates = {name: [round(turn[name], 1) for turn in turns] for name in contenders}
+    return {name: [turn[name] for turn in turns] for name in contenders}
+
+
+def race(contenders: Mapping[str, Contender], rounds: int = 3) -> dict[str, dict[str, Any]]:
+    """Each contender's facts, with `rate` the median of its turns."""
+    rates = time_turns(contenders, rounds)
     return {
         n: each.finish() | {"rate": statistics.median(rates[n]), "rates": rates[n]}
         for n, each in contenders.items()
     }
+
+
+def start_together(starts: Mapping[str, Callable[[], Contender]]) -> dict[str, Contender]:
+    """They compile side by side, which no turn's time includes."""
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        return dict(zip(starts, threads.map(lambda start: start(), starts.values()), strict=True))
 
 
 def send(**facts: Any) -> None:
@@ -111,7 +128,9 @@ def machine() -> str:
     return f"{cpu}, {os.cpu_count()} cores, device {jax.devices()[0].device_kind}, JAX {jax.__version__}"
 
 
+def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+    return "".join(f"| {' | '.join(map(str, row))} |\n" for row in (header, ["---"] * len(header), *rows))
+
+
 def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-    for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(map(str, row)) + " |")
-    print(flush=True)
+    print(table(header, rows), flush=True)

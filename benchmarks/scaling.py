@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import ROOT, Contender, machine, print_table, race
-from benchmarks.speed import peers
+from benchmarks.jobs import JOBS
+from benchmarks.peers import JAX_TUNINGS, at_its_best, peers
+from benchmarks.speed import fnrl
 from fnrl.config.sources import load_config
 from fnrl.runs.plan import Plan
 
@@ -26,14 +28,13 @@ DOUBLINGS = [
 
 
 def seeds(python: str) -> None:
-    job = {"algorithm": "sac", "width": 64, "batch": 128}
-    ours = {"suite": "builtin", **job}
+    config = JOBS["sac-64"].in_jax()
     contenders = {
-        "fnrl, 8 seeds": Contender(sys.executable, "contenders:fnrl", **ours, steps=600, seeds=8),
-        "fnrl, 1 seed": Contender(sys.executable, "contenders:fnrl", **ours, steps=2000),
-    }
-    for name, rows in (("Rejax, 8 seeds", 131_072), ("Rejax, 8 seeds, small replay", 10_000)):
-        contenders[name] = Contender(python, "contenders:rejax", **job, steps=100, capacity=rows, seeds=8)
+        "fnrl, 8 seeds": fnrl(config | {"seeds": 8}, 600)(),
+        "fnrl, 1 seed": fnrl(config, 2000)(),
+    } | at_its_best(
+        "Rejax, 8 seeds", python, "contenders:rejax", JAX_TUNINGS, name="sac-64", steps=100, seeds=8
+    )
     rates = {name: own["rate"] for name, own in race(contenders).items()}
     rows = [(name, f"{rate:,.0f}", f"{rates['fnrl, 8 seeds'] / rate:.2f}x") for name, rate in rates.items()]
     print_table(("SAC, 64x64", "updates/s in all", "fnrl's 8 seeds are"), rows)

@@ -1,124 +1,156 @@
-"""Times fnrl, Stable-Baselines3, SBX and Rejax in turn, on the same settings. Run it on an idle machine.
+"""Times fnrl and its peers in turn, on the same jobs, with each peer at its best. Run it on an idle machine.
 
-python -m benchmarks.speed [--algorithms sac td3 ddpg] [--widths 256 64] [--parts launch steady replay]
+python -m benchmarks.speed [--parts launch jobs replay] [--jobs sac-256 ppo-copies ...] [--rounds 5] [--alone]
 """
 
 import argparse
 import statistics
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-import jax
+from benchmarks.harness import ROOT, Contender, machine, print_table, race, start_together
+from benchmarks.jobs import JOBS, ROLLOUT, Job
+from benchmarks.launch import seconds_to_first_update
+from benchmarks.peers import JAX_TUNINGS, TORCH_TUNINGS, at_its_best, peers
 
-from benchmarks.harness import ROOT, Contender, machine, peer_python, print_table, race
-
-SIZES = {256: (256, 400), 64: (128, 2000)}  # for each width: the batch, and steps in a turn on a CPU
-PARTS = ["launch", "steady", "replay"]
+PARTS = ["launch", "jobs", "replay"]
 # Products of [batch, width] by [width, width] in one update, forward and backward.
 PRODUCTS = {"sac": 16, "td3": 11.5, "ddpg": 10}
-RIVALS = {"SBX": "fnrl host", "Stable-Baselines3": "fnrl host", "Rejax": "fnrl scan"}
 
 
-def peers(folder: Path) -> str:
-    same_jax = f"jax{'[cuda13]' if jax.default_backend() == 'gpu' else ''}=={jax.__version__}"
-    packages = [
-        "torch==2.13.0",
-        "stable-baselines3==2.9.2",
-        "sbx-rl==0.28.0",
-        "rejax==0.1.3",
-        "gymnax==0.0.9",
-        "gymnasium[mujoco]",
-    ]
-    return peer_python(folder, [same_jax, *packages])
+def fnrl(config: dict[str, Any], steps: int) -> Callable[[], Contender]:
+    return partial(
+        Contender, sys.executable, "contenders:fnrl_turns", config=config, overrides={}, steps=steps
+    )
 
 
-def steady(python: str, algorithm: str, width: int, batch: int, steps: int) -> None:
-    job = {"algorithm": algorithm, "width": width, "batch": batch}
-    ours, slower = sys.executable, {"steps": steps // 2, **job}
-    contenders = {
-        "fnrl host": Contender(ours, "contenders:fnrl", **job, steps=steps, suite="gymnasium"),
-        "SBX": Contender(python, "contenders:baselines", **slower, package="sbx"),
-        "Stable-Baselines3": Contender(
-            python, "contenders:baselines", **job, steps=steps // 5, package="stable_baselines3"
-        ),
-        "fnrl scan": Contender(ours, "contenders:fnrl", **job, steps=steps, suite="builtin"),
-    }
-    replays = {"Rejax": 131_072, "Rejax, small replay": 10_000}  # it slows down as its buffer grows
-    if algorithm != "ddpg":  # Rejax has none, and its TD3 needs two critics
-        for name, rows in replays.items():
-            contenders[name] = Contender(python, "contenders:rejax", **slower, capacity=rows)
-    if (algorithm, width, jax.default_backend()) == ("sac", 64, "cpu"):
-        # fnrl's command line chooses one thread at this size, so the peers try it too.
-        contenders["SBX, one thread"] = Contender(
-            python, "contenders:baselines", one_thread=True, **slower, package="sbx"
+def _races_rejax(job: Job) -> bool:
+    """It has no DDPG, and no way to make fewer updates than steps."""
+    return job.algorithm == "ppo" or (job.algorithm != "ddpg" and job.copies == 1 and job.env != "pictures")
+
+
+def _multiplications(job: Job) -> float:
+    """In the matrix products of one off-policy update, without the narrow first and last layers."""
+    hidden = PRODUCTS[job.algorithm] * job.width**2
+    if job.env != "pictures":
+        return job.batch * hidden
+    first = 42**2 * 27 * 16
+    others = 21**2 * 144 * 32 + 11**2 * 288 * 32 + 11**2 * 32 * job.width
+    # Eight passes through an encoder. Three have gradients, though none for the picture itself.
+    return job.batch * (hidden + 8 * (first + others) + 3 * (first + 2 * others))
+
+
+def _ours(name: str) -> dict[str, Callable[[], Contender]]:
+    """fnrl's forms of the job, and its limit."""
+    job = JOBS[name]
+    limit = partial(Contender, sys.executable, "contenders:bare_envs", name=name)
+    starts = {"fnrl": fnrl(job.config(), job.steps)}
+    if job.env == "slow":
+        starts["fnrl, two workers"] = fnrl(job.config(workers=2), job.steps)
+    elif job.algorithm == "ppo":
+        starts["fnrl, vector env"] = fnrl(job.as_vector_env(), 4 * job.steps)
+        starts["fnrl, JAX env"] = fnrl(job.in_jax(), 4 * job.steps)
+        starts["the bare vector env"] = partial(limit, vector=True)
+    elif job.copies == 1 and job.env != "pictures":
+        starts["fnrl, JAX env"] = fnrl(job.in_jax(), job.steps)
+    if job.copies == 1:
+        return starts | {
+            "matrix products alone": partial(Contender, sys.executable, "contenders:matrix_products")
+        }
+    return starts | {"the bare envs": limit}
+
+
+def _theirs(python: str, name: str) -> dict[str, Contender]:
+    job = JOBS[name]
+    if job.env == "slow":
+        return {}
+    baselines = partial(at_its_best, python=python, target="contenders:baselines", name=name)
+    torch = partial(baselines, tunings=TORCH_TUNINGS, package="stable_baselines3")
+    steps = max(job.steps // 4, ROLLOUT * job.copies if job.algorithm == "ppo" else 1)
+    found = torch(
+        "Stable-Baselines3", steps=steps // 2 if job.copies == 1 and job.env != "pictures" else steps
+    )
+    if job.env == "pictures":  # SBX has no CNN for SAC
+        return found | torch("Stable-Baselines3 with fnrl's CNN", steps=steps, same_cnn=True)
+    found |= baselines("SBX", tunings=JAX_TUNINGS, package="sbx", steps=steps)
+    if _races_rejax(job):
+        steps = 4 * job.steps if job.algorithm == "ppo" else job.steps // 2
+        found |= at_its_best("Rejax", python, "contenders:rejax", JAX_TUNINGS, name=name, steps=steps)
+    return found
+
+
+def race_job(python: str | None, name: str, rounds: int) -> None:
+    """Each ratio is the median over rounds. Rejax is set against fnrl on a JAX env."""
+    job = JOBS[name]
+    theirs = _theirs(python, name) if python else {}
+    results = race(start_together(_ours(name)) | theirs, rounds)
+    if products := results.get("matrix products alone"):
+        print(f"Large matrix products run at {products['rate'] / 1e9:.0f} GFLOP/s.")
+        products["rates"] = [rate / (2 * _multiplications(job)) for rate in products["rates"]]
+    rows = []
+    for who, own in results.items():
+        rival = {"Rejax": "fnrl, JAX env", "the bare vector env": "fnrl, vector env"}.get(
+            who.partition(" (")[0]
         )
-        for name, rows in replays.items():
-            contenders[f"{name}, one thread"] = Contender(
-                python, "contenders:rejax", one_thread=True, **slower, capacity=rows
-            )
-    results = race(contenders | {"limit": Contender(ours, "contenders:matrix_products")})
-    limit = results["limit"]["rate"] / (PRODUCTS[algorithm] * 2 * batch * width**2)
-    print(f"{algorithm}, {width}x{width}, batch {batch}; {results['limit']['rate'] / 1e9:.0f} GFLOP/s")
+        pairs = zip(results[rival or "fnrl"]["rates"], own["rates"], strict=True)
+        ratio = statistics.median(ours / rate for ours, rate in pairs)
+        rows.append((who, f"{statistics.median(own['rates']):,.1f}", f"{ratio:.2f}x", own["peak_mib"]))
+    print_table((name, "steps/s", "fnrl is", "peak MiB"), rows)
+
+
+def launch(python: str | None, rounds: int) -> None:
+    times = []
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as cache:
+            times.append([seconds_to_first_update(cache), seconds_to_first_update(cache)])
+        if python:
+            sbx = Contender(python, "contenders:baselines", package="sbx", name="sac-256", steps=1)
+            times[-1].append(sbx.finish()["launch_seconds"])
+    names = ("fnrl, first launch", "fnrl, second launch", "SBX")
     rows = [
-        (
-            name,
-            f"{own['rate']:,.0f}",
-            f"{results[rival]['rate'] / own['rate']:.2f}x"
-            if (rival := RIVALS.get(name.split(",")[0]))
-            else "",
-            f"{own['compile_seconds']:.1f}",
-            own["peak_mib"],
-            f"{own['rate'] / limit:.0%}",
-        )
-        for name, own in results.items()
-        if name != "limit"
+        (name, f"{statistics.median(own):.1f}", f"{statistics.median(t[i] / t[0] for t in times):.2f}")
+        for i, (name, own) in enumerate(zip(names, zip(*times, strict=True), strict=False))
     ]
-    print_table(("", "steps/s", "fnrl is", "compile s", "peak MiB", "of the product rate"), rows)
+    print_table(("To the first update", "seconds", "of fnrl's first launch"), rows)
 
 
-def launch(python: str) -> None:
-    job, times = {"algorithm": "sac", "width": 256, "batch": 256}, []
-    for _ in range(3):
-        with tempfile.TemporaryDirectory() as out:
-            ours = Contender(sys.executable, "contenders:fnrl_launch", **job, out=out)
-            ours.process.communicate()
-        theirs = Contender(python, "contenders:baselines", **job, steps=1, package="sbx").finish()
-        times.append((ours.facts["launch_seconds"], theirs["launch_seconds"]))
-    fnrl, sbx = map(statistics.median, zip(*times, strict=True))
-    print(f"Launch to first update: fnrl {fnrl:.1f} s, SBX {sbx:.1f} s, ratio {fnrl / sbx:.2f}\n")
-
-
-def capacity(suite: str) -> None:
+def capacity(in_jax: bool) -> None:
     """The scan driver fills the large ring first. Stepping Gymnasium that often would take minutes."""
-    job = {"algorithm": "sac", "width": 64, "batch": 128, "steps": 500, "suite": suite}
-    warmups = {10**4: 10**4, 10**6: 10**6 if suite == "builtin" else 10**4}
-    racers = {
-        str(n): Contender(sys.executable, "contenders:fnrl", **job, capacity=n, warmup=w)
-        for n, w in warmups.items()
+    job = JOBS["sac-64"]
+    config = job.in_jax() if in_jax else job.config()
+    warmups = {10**4: 10**4, 10**6: 10**6 if in_jax else 10**4}
+    starts = {
+        str(rows): fnrl(
+            config | {"replay": {"batch_size": job.batch, "capacity": rows}, "train": {"warmup": warmup}}, 500
+        )
+        for rows, warmup in warmups.items()
     }
-    small, large = (own["rates"] for own in race(racers, rounds=15).values())
+    small, large = (own["rates"] for own in race(start_together(starts), rounds=15).values())
     cost = statistics.median(a / b for a, b in zip(small, large, strict=True)) - 1
-    print(f"A replay of 1,000,000 against 10,000, {suite} Pendulum: {cost:+.1%} time per step", flush=True)
+    driver = "scan" if in_jax else "host"
+    print(f"A replay of 1,000,000 against 10,000, {driver} driver: {cost:+.1%} time per step", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--algorithms", nargs="*", default=list(PRODUCTS), choices=list(PRODUCTS))
-    parser.add_argument("--peers", type=Path, default=ROOT / ".venv-peers", help="where to install the peers")
-    parser.add_argument("--widths", nargs="*", type=int, default=list(SIZES), choices=list(SIZES))
     parser.add_argument("--parts", nargs="*", default=PARTS, choices=PARTS)
+    parser.add_argument("--jobs", nargs="*", default=list(JOBS), choices=list(JOBS))
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--peers", type=Path, default=ROOT / ".venv-peers", help="where to install the peers")
+    parser.add_argument("--alone", action="store_true", help="time fnrl and its limits, without the peers")
     arguments = parser.parse_args()
-    python = peers(arguments.peers)
-    print(f"{machine()}. Medians of three.\n")
+    python = None if arguments.alone else peers(arguments.peers)
+    print(f"{machine()}. Medians of {arguments.rounds}.\n", flush=True)
     if "launch" in arguments.parts:
-        launch(python)
-    for algorithm in arguments.algorithms if "steady" in arguments.parts else ():
-        for width in arguments.widths:
-            batch, steps = SIZES[width]
-            steady(python, algorithm, width, batch, steps if jax.default_backend() == "cpu" else 2000)
-    for suite in ("gymnasium", "builtin") if "replay" in arguments.parts else ():
-        capacity(suite)
+        launch(python, arguments.rounds)
+    for name in arguments.jobs if "jobs" in arguments.parts else ():
+        race_job(python, name, arguments.rounds)
+    for in_jax in (False, True) if "replay" in arguments.parts else ():
+        capacity(in_jax)
 
 
 if __name__ == "__main__":

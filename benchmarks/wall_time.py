@@ -55,7 +55,7 @@ def sbx_halfcheetah(settings: dict[str, Any]) -> None:
 
 
 def main() -> None:
-    from benchmarks.speed import peers
+    from benchmarks.peers import peers
     from fnrl.config.sources import load_config
 
     parser = argparse.ArgumentParser(description=__doc__)

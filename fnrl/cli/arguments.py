@@ -46,9 +46,13 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         )
 
     def compiles(subcommand: argparse.ArgumentParser) -> None:
-        subcommand.add_argument(
-            "--compilation-cache", metavar="DIR", help="keep compiled programs for later commands"
+        cache = subcommand.add_mutually_exclusive_group()
+        cache.add_argument(
+            "--compilation-cache",
+            metavar="DIR",
+            help="where compiled programs are kept for later commands (default: your cache folder)",
         )
+        cache.add_argument("--no-compilation-cache", action="store_true", help="keep and reuse none")
 
     train = command("train", "Train. The same command again resumes.", "config", "overrides")
     train.add_argument(

@@ -11,6 +11,7 @@ from fnrl.envs.host import HostEnv
 from fnrl.envs.inspection import TRIAL_STEPS, as_config_error, inspect_env
 from fnrl.envs.make import make_env
 from fnrl.envs.sharing import share_a_simulator
+from fnrl.envs.vector import GymnasiumVector
 from fnrl.errors import ConfigError
 from fnrl.runs.api import load_for_training
 from fnrl.runs.cautions import SHARED_SIMULATOR, cautions
@@ -34,7 +35,7 @@ def _second_copy_warnings(plan: Plan) -> list[str]:
     config = plan.config
     first = plan.envs.first
     evaluation = plan.envs.evaluation
-    if not isinstance(first, HostEnv):
+    if not isinstance(first, HostEnv) or isinstance(first, GymnasiumVector):
         return []
     alone_in_a_process = config.seeds * config.env.count <= max(config.env.workers, 1)
     if alone_in_a_process and (config.env.workers or evaluation is None):

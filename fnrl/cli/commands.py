@@ -8,7 +8,8 @@ import numpy as np
 
 from fnrl.cli.check import check_command as check_command
 from fnrl.cli.cluster import join_job
-from fnrl.cli.devices import arrange_cpu, keep_compilations
+from fnrl.cli.compilation_cache import keeping_compilations
+from fnrl.cli.devices import arrange_cpu
 from fnrl.cli.sweep_table import sweep_table, was_stopped_by_an_error
 from fnrl.config.sources import load_config, parse_overrides, presets, split_overrides
 from fnrl.config.yaml_text import parse_yaml
@@ -25,8 +26,8 @@ from fnrl.storage.files import to_json
 def train_command(arguments: Namespace) -> str:
     overrides = parse_overrides(arguments.overrides)
     envs = RunEnvs(load_for_training(arguments.config, overrides))
-    keep_compilations(arguments.compilation_cache)
-    with contextlib.closing(envs):
+    cache = keeping_compilations(arguments.compilation_cache, arguments.no_compilation_cache)
+    with contextlib.closing(envs), cache:
         if not join_job(arguments):
             arrange_cpu([envs.config], envs)
         result = train_with(envs, run_path(arguments.config, overrides, arguments.out))
@@ -45,10 +46,10 @@ def sweep_command(arguments: Namespace) -> str:
     grid = {key: parse_yaml(f"[{text}]", f"the values of `{key}`") for key, text in texts.items()}
     if not (shard := re.fullmatch(r"([0-9]+)/([0-9]+)", arguments.shard)):
         raise ConfigError(f"`--shard` should be I/N, such as 0/4, but is {arguments.shard}")
-    keep_compilations(arguments.compilation_cache)
     configs = [load_config(arguments.config, point) for point in grid_points(grid).values()]
-    arrange_cpu(configs)
-    results = sweep(arguments.config, grid, out=arguments.out, shard=(int(shard[1]), int(shard[2])))
+    with keeping_compilations(arguments.compilation_cache, arguments.no_compilation_cache):
+        arrange_cpu(configs)
+        results = sweep(arguments.config, grid, out=arguments.out, shard=(int(shard[1]), int(shard[2])))
     if results and all(run["failed"] for result in results for run in result.summary["runs"]):
         raise TrainingError(f"every run in {arguments.out} failed; each summary.json says how")
     table = sweep_table(results, configs[0].eval.best_by)

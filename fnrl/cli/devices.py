@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Sequence
 from itertools import pairwise
-from pathlib import Path
 
 import jax
 
@@ -42,9 +41,3 @@ def arrange_cpu(configs: Sequence[Config], envs: RunEnvs | None = None) -> None:
     kinds = {repr((c.env, c.network, c.replay, c.agent.name)): c for c in configs}.values()
     if cpu_threads.may_choose_threads() and all(_is_small(config, envs) for config in kinds):
         cpu_threads.use_one_thread()
-
-
-def keep_compilations(folder: str | None) -> None:
-    if folder is not None:
-        jax.config.update("jax_compilation_cache_dir", str(Path(folder).expanduser().resolve()))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

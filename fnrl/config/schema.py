@@ -77,6 +77,11 @@ class Config(Settings):
         return EnvConfig.parse({**dict(self.env), "workers": 0, **changes}, "eval.env.")
 
     @property
+    def evaluation_copies(self) -> int:
+        """How many episodes of a host env are played at once: no more copies than this process trains on."""
+        return 1 if self.env.workers or self.eval.env or self.eval.on_training_env else self.env.count
+
+    @property
     def evaluates_on_training_env(self) -> bool:
         """A JAX env holds nothing between episodes, so there every copy is as good as the training one."""
         return self.eval.on_training_env and self.env.on_host and self.eval.episodes > 0
@@ -177,7 +182,7 @@ def parse_config(data: Mapping[str, Any]) -> Config:
 def _check_evaluation(config: Config) -> None:
     for key in ("count", "workers"):
         if key in config.eval.env:
-            raise ConfigError(f"`eval.env.{key}` does not apply: evaluation plays on one copy of its own")
+            raise ConfigError(f"`eval.env.{key}` does not apply: evaluation plays on one copy of it")
     config.eval_env  # noqa: B018  # validates its keys
     if not config.evaluates_on_training_env:
         return

@@ -2,7 +2,7 @@
 
 import contextlib
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -21,6 +21,7 @@ class Outcome(NamedTuple):
 
     `info` is `[1 + len(info_keys)]`: success, then each key, with NaN for what the env did not give. It
     only has a meaning when `over`. `diverged` says that the episode ended because its simulation met NaN.
+    `valid` is false for a step that a vector env spent on a reset, and `None` for an env that has none.
     """
 
     next_observation: Tree
@@ -31,6 +32,7 @@ class Outcome(NamedTuple):
     observation: Tree
     info: Tree
     diverged: Tree
+    valid: Tree = None
 
 
 class SteppedEnv(Protocol):
@@ -40,6 +42,21 @@ class SteppedEnv(Protocol):
     def task(self) -> Task: ...
     def reset(self, seed: int) -> Tree: ...
     def step(self, action: Tree) -> Outcome: ...
+
+
+class Copies(Protocol):
+    """Several copies that evaluation plays at once. Every array has a leading axis of `count`."""
+
+    @property
+    def task(self) -> Task: ...
+    @property
+    def count(self) -> int: ...
+
+    def reset_all(self, seeds: Sequence[int]) -> Tree:
+        """Starts an episode in at least the first `len(seeds)` copies."""
+
+    def step_all(self, actions: Tree, playing: np.ndarray) -> Outcome:
+        """Only the rows of the copies that are `playing` have a meaning."""
 
 
 def example_outcome(task: Task, info_count: int) -> Outcome:

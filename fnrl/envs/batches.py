@@ -8,7 +8,7 @@ import numpy as np
 
 from fnrl.core.trees import take
 from fnrl.core.types import Tree
-from fnrl.envs.base import Outcome, example_outcome
+from fnrl.envs.base import Outcome, SteppedEnv, example_outcome
 from fnrl.envs.calling import call_env
 from fnrl.envs.host import GymnasiumEnv, HostEnv
 from fnrl.spaces.tasks import Task
@@ -31,12 +31,32 @@ def _show_one_array(envs: Sequence[HostEnv]) -> TypeGuard[Sequence[GymnasiumEnv]
     return isinstance(envs[0], GymnasiumEnv) and isinstance(envs[0].task.example_observation, np.ndarray)
 
 
-class BatchStepper:
-    """Its result is overwritten by the next `step`."""
+class SeparateCopies:
+    """`Copies` made of envs that each play one episode."""
 
-    def __init__(self, envs: Sequence[HostEnv]) -> None:
+    def __init__(self, envs: Sequence[SteppedEnv], info_count: int) -> None:
+        self.task = envs[0].task
+        self.count = len(envs)
         self._envs = envs
-        self._outcomes = blank_outcomes(envs[0].task, len(envs[0].info_keys), len(envs))
+        self._outcomes = blank_outcomes(self.task, info_count, self.count)
+
+    def reset_all(self, seeds: Sequence[int]) -> Tree:
+        for copy, seed in enumerate(seeds):
+            write_rows(self._outcomes.observation, copy, self._envs[copy].reset(seed))
+        return self._outcomes.observation
+
+    def step_all(self, actions: Tree, playing: np.ndarray) -> Outcome:
+        for copy in playing.nonzero()[0].tolist():
+            write_rows(self._outcomes, copy, self._envs[copy].step(take(actions, copy)))
+        return self._outcomes
+
+
+class BatchStepper:
+    """Each `step` overwrites one batch of outcomes, which is `into` if that is given, and returns it."""
+
+    def __init__(self, envs: Sequence[HostEnv], into: Outcome | None = None) -> None:
+        self._envs = envs
+        self._outcomes = into or blank_outcomes(envs[0].task, len(envs[0].info_keys), len(envs))
         self._plain_envs = envs if _show_one_array(envs) else None
 
     def step(self, actions: Tree) -> Outcome:

@@ -2,9 +2,10 @@
 
 import contextlib
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+from fnrl.core.types import Tree
 from fnrl.errors import ConfigError, EnvError
 
 Result = TypeVar("Result")
@@ -50,6 +51,12 @@ def call_env(method: Callable[..., Result], *arguments: object, **keywords: obje
         if _shows_old_api(error):
             raise ConfigError(f"{OLD_API} ({error})") from error
         raise _env_error(error) from error
+
+
+def returned_values(result: object, count: int) -> Sequence[Tree]:
+    if not isinstance(result, tuple | list) or len(result) != count:
+        raise ConfigError(OLD_API)
+    return result
 
 
 @contextlib.contextmanager

@@ -23,7 +23,8 @@ class EnvConfig(Settings):
     id: str | None = setting(None, "A registered id of that suite.")
     factory: Reference | None = setting(
         None,
-        "`module:callable` that returns one env, also found in the working directory. It wins over `id`.",
+        "`module:callable` that returns one env or a Gymnasium `VectorEnv`, also found in the working "
+        "directory. It wins over `id`.",
     )
     kwargs: Keywords = setting({}, "Passed to the env's constructor.")
     wrappers: tuple[WrapperConfig, ...] = setting(

@@ -113,7 +113,7 @@ def returns_note(env: Env) -> str | None:
     """One sentence, if a wrapper changes the rewards that the reported returns add up."""
     for wrapper in _wrappers(env):
         normalises = _normalises_rewards(wrapper)
-        if normalises or isinstance(wrapper, gymnasium.RewardWrapper):
+        if normalises or isinstance(wrapper, gymnasium.RewardWrapper | gymnasium.vector.VectorRewardWrapper):
             return (
                 f"The returns are not the env's own, because the wrapper `{type(wrapper).__name__}` "
                 f"{'normalises' if normalises else 'changes'} its rewards."

@@ -84,6 +84,9 @@ class Episodes:
         self.consistent = True
         return outcomes
 
+    def close(self) -> None:
+        self.pool.close()
+
     def _actions_of(self, copy: int) -> list[Tree]:
         """Those of its current episode, in order."""
         # A signal's exception may have come between noting an action and counting it.

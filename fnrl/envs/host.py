@@ -11,7 +11,7 @@ from gymnasium import spaces, wrappers
 
 from fnrl.core.types import Tree
 from fnrl.envs.base import Bounds, Outcome, bounded
-from fnrl.envs.calling import OLD_API, call_env, exit_as_error
+from fnrl.envs.calling import OLD_API, call_env, exit_as_error, returned_values
 from fnrl.envs.info import as_mapping, no_info, read_info, team_info
 from fnrl.errors import ConfigError
 from fnrl.spaces.agent_ids import AgentId, check_ids
@@ -35,14 +35,8 @@ class ParallelEnv(Protocol):
     def close(self) -> None: ...
 
 
-Inner = TypeVar("Inner", bound=gymnasium.Env | ParallelEnv)
+Inner = TypeVar("Inner", bound=gymnasium.Env | gymnasium.vector.VectorEnv | ParallelEnv)
 Scalar = TypeVar("Scalar", bool, float)
-
-
-def _values(result: object, count: int) -> Sequence[Tree]:
-    if not isinstance(result, tuple | list) or len(result) != count:
-        raise ConfigError(OLD_API)
-    return result
 
 
 def _scalar(kind: type[Scalar], value: Tree, name: str) -> Scalar:
@@ -138,7 +132,7 @@ class GymnasiumEnv(HostEnv[gymnasium.Env]):
         self.task = Solo(env.observation_space, actions)
 
     def reset(self, seed: int) -> Tree:
-        raw, info = _values(call_env(self.env.reset, seed=seed), 2)
+        raw, info = returned_values(call_env(self.env.reset, seed=seed), 2)
         if not isinstance(info, dict):
             raise ConfigError(OLD_API)
         return self.task.pack(raw)
@@ -148,7 +142,7 @@ class GymnasiumEnv(HostEnv[gymnasium.Env]):
 
     def outcome_of(self, result: object) -> Outcome:
         """Checks and casts what the env's `step` returned."""
-        raw, reward, terminated, truncated, info = _values(result, 5)
+        raw, reward, terminated, truncated, info = returned_values(result, 5)
         observation = self.task.pack(raw)
         terminated = _scalar(bool, terminated, "`terminated`")
         truncated = _scalar(bool, truncated, "`truncated`")
@@ -168,7 +162,7 @@ class PettingZooEnv(HostEnv[ParallelEnv]):
         names = env.possible_agents
         state_space = getattr(env, "state_space", None) if with_state else None
         if with_state and state_space is None:
-            _values(call_env(env.reset, seed=0), 2)
+            returned_values(call_env(env.reset, seed=0), 2)
             try:
                 state_space = spaces.Box(-np.inf, np.inf, np.shape(env.state()))
             except (NotImplementedError, AttributeError):
@@ -184,7 +178,7 @@ class PettingZooEnv(HostEnv[ParallelEnv]):
         self._reported = np.tile(self._no_info, (len(self.task.names), 1))
 
     def reset(self, seed: int) -> TeamObservation:
-        raw, _ = _values(call_env(self.env.reset, seed=seed), 2)
+        raw, _ = returned_values(call_env(self.env.reset, seed=seed), 2)
         self._reported[:] = np.nan
         self.current = self._observe(raw, self.env.agents)
         return self.current
@@ -192,7 +186,7 @@ class PettingZooEnv(HostEnv[ParallelEnv]):
     def step(self, action: Tree) -> Outcome:
         names = self.task.names
         actions = self.task.unpack(action, self.current)
-        raw, rewards, terminations, truncations, info = _values(call_env(self.env.step, actions), 5)
+        raw, rewards, terminations, truncations, info = returned_values(call_env(self.env.step, actions), 5)
         reward = self._column(float, rewards, "reward", actions)
         terminated = self._column(bool, terminations, "flag", actions)
         truncated = self._column(bool, truncations, "flag", actions)

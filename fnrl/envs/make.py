@@ -17,6 +17,7 @@ from fnrl.envs.jax_env import JaxEnv, PackedJaxEnv
 from fnrl.envs.suites.gymnax import Gymnax
 from fnrl.envs.suites.jaxmarl import JaxMARL
 from fnrl.envs.suites.playground import Playground
+from fnrl.envs.vector import GymnasiumVector
 from fnrl.errors import ConfigError, describe, missing_extra, require_extra
 from fnrl.settings.base import suggestion
 from fnrl.settings.user_code import import_module, reference_name, resolve
@@ -107,8 +108,8 @@ def _unwrapped(config: EnvConfig) -> Any:
 
 
 def _adapt(env: Any, config: EnvConfig, with_state: bool, info_keys: Sequence[str]) -> Env:
-    if isinstance(env, gymnasium.vector.VectorEnv):
-        raise ConfigError("the env is a VectorEnv. Return one copy, and set `env.count` and `env.workers`.")
+    if isinstance(env, gymnasium.vector.VectorEnv) and config.on_host:
+        return GymnasiumVector(env, config.action_bounds, info_keys)
     if hasattr(env, "agent_iter"):
         raise ConfigError(
             "the env is a PettingZoo AEC env, whose agents take turns. fnrl needs a parallel one: use its "

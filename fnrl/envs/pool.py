@@ -10,21 +10,22 @@ from multiprocessing.connection import Connection
 from typing import NamedTuple
 
 import jax
-import numpy as np
 
 from fnrl.core.trees import take
 from fnrl.core.types import Tree, float_dtype
 from fnrl.envs.base import Outcome
-from fnrl.envs.batches import BatchStepper
+from fnrl.envs.batches import BatchStepper, blank_outcomes
 from fnrl.envs.config import EnvConfig
 from fnrl.envs.host import HostEnv
 from fnrl.envs.make import Env, make_env
+from fnrl.envs.shared_outcomes import map_outcomes, nameless_file
 from fnrl.envs.supervisor import GRACE
 from fnrl.envs.worker import Worker
 from fnrl.errors import ConfigError, EnvError
 
 Request = tuple[int, tuple[object, ...]]  # a copy, and the arguments for it
 _STEP_ALL = "step every copy"
+_SHARE = "share the outcomes"
 _NOT_IMPORTABLE = "`env.workers` needs an env that a new process can import"
 
 
@@ -53,9 +54,20 @@ class LocalPool:
         """Every copy's step, in arrays that the next call may overwrite."""
         return self._stepper.step(actions)
 
+    def share_outcomes(self, descriptor: int, copies: int, own: slice) -> Outcome:
+        """From now on `step` writes rows `own` of a batch in shared memory. Returns an example row."""
+        env = self._host_envs[0]
+        example = take(blank_outcomes(env.task, len(env.info_keys), 1), 0)
+        self._stepper = BatchStepper(self._host_envs, take(map_outcomes(descriptor, example, copies), own))
+        return example
+
     @cached_property
     def _stepper(self) -> BatchStepper:
-        return BatchStepper([env for env in self.envs.values() if isinstance(env, HostEnv)])
+        return BatchStepper(self._host_envs)
+
+    @property
+    def _host_envs(self) -> list[HostEnv]:
+        return [env for env in self.envs.values() if isinstance(env, HostEnv)]
 
     def close(self) -> None:
         """Closes every copy, also after one that raises."""
@@ -93,10 +105,15 @@ class _Job(NamedTuple):
         with contextlib.suppress(EOFError, OSError):
             while True:
                 method, requests = connection.recv()
-                reply: list[Tree] | Outcome | Exception
+                reply: list[Tree] | Outcome | Exception | None = None
                 try:
                     pool = pool or self.make_pool()
-                    reply = pool.step(requests) if method == _STEP_ALL else pool.call(method, requests)
+                    if method == _STEP_ALL:
+                        pool.step(requests)
+                    elif method == _SHARE:
+                        reply = pool.share_outcomes(*requests)
+                    else:
+                        reply = pool.call(method, requests)
                 except (ConfigError, EnvError) as error:
                     reply = type(error)(str(error))
                 except (Exception, SystemExit):
@@ -119,10 +136,13 @@ class WorkerPool:
         count = min(config.workers, len(copies))
         x64 = float_dtype().itemsize == 8
         self.workers: list[Worker] = []
+        self._copies = len(copies)
+        self._shares = [slice(index, None, count) for index in range(count)]
+        self._memory = nameless_file()
         try:
             for index in range(count):
                 job = _Job(pickled, with_state, copies[index::count], tuple(info_keys), x64)
-                self.workers.append(Worker(job.serve))
+                self.workers.append(Worker(job.serve, self._memory.fileno()))
         except BaseException:
             self.close()
             raise
@@ -136,17 +156,16 @@ class WorkerPool:
         return [next(results[copy % len(self.workers)]) for copy, _ in requests]
 
     def step(self, actions: Tree) -> Outcome:
-        """Every copy's step. Each worker gets one batch of actions, and returns one batch."""
-        shares = [slice(index, None, len(self.workers)) for index in range(len(self.workers))]
-        replies = self._ask({index: (_STEP_ALL, take(actions, share)) for index, share in enumerate(shares)})
+        """Every copy's step, in shared arrays that the next call overwrites."""
+        outcomes = self._outcomes
+        self._ask({index: (_STEP_ALL, take(actions, share)) for index, share in enumerate(self._shares)})
+        return outcomes
 
-        def interleave(*parts: np.ndarray) -> np.ndarray:
-            joined = np.empty((sum(map(len, parts)), *parts[0].shape[1:]), parts[0].dtype)
-            for share, part in zip(shares, parts, strict=True):
-                joined[share] = part
-            return joined
-
-        return jax.tree.map(interleave, *replies.values())
+    @cached_property
+    def _outcomes(self) -> Outcome:
+        memory = (self._memory.fileno(), self._copies)
+        examples = self._ask({index: (_SHARE, (*memory, share)) for index, share in enumerate(self._shares)})
+        return map_outcomes(self._memory.fileno(), examples[0], self._copies)
 
     def _ask(self, messages: Mapping[int, tuple[str, Tree]]) -> dict[int, Tree]:
         """Every worker's reply is taken before an error is raised, so that none is left in a pipe."""
@@ -165,6 +184,8 @@ class WorkerPool:
         deadline = time.monotonic() + GRACE + 2
         for worker in self.workers:
             worker.wait_until(deadline)
+        self._memory.close()
+        vars(self).pop("_outcomes", None)  # the map holds a descriptor of its own
 
 
 def make_pool(

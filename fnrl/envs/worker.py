@@ -23,10 +23,10 @@ class Worker:
     """Runs `job(connection)` in a new interpreter: a fork would copy JAX's threads in any state.
 
     The worker has a session of its own. So a signal to the trainer's process group reaches neither it nor
-    its simulators, which the trainer needs in order to save.
+    its simulators, which the trainer needs in order to save. It gets the descriptor `inherited`.
     """
 
-    def __init__(self, job: Callable[[Connection], None]) -> None:
+    def __init__(self, job: Callable[[Connection], None], inherited: int) -> None:
         # What multiprocessing gives a spawned process: the import path, the main script and so on.
         preparation = spawn.get_preparation_data("fnrl-worker")
         preparation["authkey"] = bytes(preparation["authkey"])
@@ -40,7 +40,7 @@ class Worker:
                 [sys.executable, "-P", supervisor.__file__, *map(str, (os.getpid(), *descriptors))],
                 stdin=subprocess.DEVNULL,
                 env=os.environ | {"JAX_PLATFORMS": "cpu"},
-                pass_fds=descriptors,
+                pass_fds=(*descriptors, inherited),
                 start_new_session=True,
             )
         self._connection = Connection(os.dup(self._socket.fileno()))

@@ -1,7 +1,9 @@
 """What `check` and `train` say about a set-up that runs, but may not do what its user expects."""
 
+from fnrl.agents.config import CustomConfig
 from fnrl.agents.parts.optimizer import OptimizerConfig
 from fnrl.envs.detection import space_warnings, wrapper_warnings
+from fnrl.envs.vector import GymnasiumVector
 from fnrl.runs.plan import Plan
 
 SHARED_SIMULATOR = (
@@ -17,6 +19,16 @@ def cautions(plan: Plan) -> list[str]:
     has_twin = plan.envs.evaluation is not None and config.eval_env.wrappers == config.env.wrappers
     found = wrapper_warnings(plan.envs.first, has_twin)
     found += space_warnings(plan.task)
+    if isinstance(plan.envs.first, GymnasiumVector):
+        found.append(
+            "A VectorEnv starts its own episodes, so a resume is not exact: it keeps all that was learnt, "
+            "and starts a new episode in every copy."
+        )
+    if plan.envs.spends_steps_on_resets and isinstance(config.agent, CustomConfig):
+        found.append(
+            "This VectorEnv spends a step on each reset. Your agent's update should give no weight to the "
+            "rows whose `valid` is false."
+        )
     if not plan.updates:
         key = "`agent.rollout_length`" if config.on_policy else "`train.warmup`"
         found.append(

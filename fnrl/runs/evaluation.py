@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from fnrl.agents.base import Agent
-from fnrl.core.trees import all_finite
+from fnrl.core.trees import all_finite, take
 from fnrl.core.types import Array, Tree, float_dtype
-from fnrl.envs.base import EVALUATION, SteppedEnv, episode_seed, global_generators_kept
+from fnrl.envs.base import EVALUATION, Copies, episode_seed, global_generators_kept
 from fnrl.envs.info import info_names
 from fnrl.envs.jax_env import PackedJaxEnv, episode_key
 from fnrl.spaces.tasks import Task
@@ -91,8 +91,14 @@ def metric_names(task: Task, info_keys: Sequence[str]) -> list[str]:
     return [f"eval_{name}" for name in ("return", "length", *of_agents, *info_names(info_keys))]
 
 
-def _is_finite(tree: Tree) -> bool:
-    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
+def _stop_where_not_finite(values: Tree, fault: int, episodes: Episode, playing: np.ndarray) -> None:
+    for leaf in jax.tree.leaves(values):
+        finite = np.isfinite(leaf)
+        if not finite.all():
+            faulty = playing & ~finite.reshape(len(playing), -1).all(1)
+            episodes.fault[faulty] = fault
+            playing[faulty] = False
+            leaf[~finite] = 0  # a vector env steps the copies that have stopped too
 
 
 class Evaluator:
@@ -110,12 +116,12 @@ class Evaluator:
         self._info_keys = info_keys
         self._each_step = each_step
         self._act = jax.jit(self._choose)
-        self._first_carry = jax.jit(lambda: agent.initial_carry())
+        self._first_carry = jax.jit(agent.initial_carry, static_argnums=0)
         self._play_all = jax.jit(jax.vmap(self._play_in_jax, (None, None, 0)), static_argnums=0)
 
     def score(
         self,
-        env: PackedJaxEnv | SteppedEnv,
+        env: PackedJaxEnv | Copies,
         params: Tree,
         seed: int,
         episodes: int,
@@ -127,8 +133,9 @@ class Evaluator:
         else:
             params = jax.device_put(params)
             with global_generators_kept():
-                each = [self._play_on_host(env, params, seed) for seed in seeds]
-            played = jax.tree.map(lambda *values: np.array(values), *each)
+                starts = range(0, episodes, env.count)
+                rounds = [self._play_on_host(env, params, seeds[i : i + env.count]) for i in starts]
+            played = jax.tree.map(lambda *values: np.concatenate(values), *rounds)
         returns = played.total.reshape(episodes, -1).astype(float)
         return Score(played._replace(total=returns), env.task.names, self._info_keys)
 
@@ -137,30 +144,36 @@ class Evaluator:
             return self._agent.act(params, observation, carry, None, reward=reward)
 
     def _unplayed(self, task: Task) -> Episode:
-        info = np.full(1 + len(self._info_keys), np.nan, float_dtype())
+        info = np.full(1 + len(self._info_keys), np.nan)
         return Episode(np.zeros(task.reward_shape), 0, False, info, False, 0)
 
-    def _play_on_host(self, env: SteppedEnv, params: Tree, seed: int) -> Episode:
-        episode = self._unplayed(env.task)
-        observation = env.reset(seed)
-        carry = self._first_carry()
-        reward = np.zeros(env.task.reward_shape, float_dtype())
-        while not episode.over and episode.length < self._max_steps:
+    def _play_on_host(self, env: Copies, params: Tree, seeds: Sequence[int]) -> Episode:
+        """One episode for each seed, side by side. A copy whose episode is over waits for the others."""
+        episodes = Episode(*(np.stack([field] * env.count) for field in self._unplayed(env.task)))
+        playing = np.arange(env.count) < len(seeds)
+        observation = env.reset_all(seeds)
+        carry = self._first_carry(env.count)
+        reward = np.zeros(episodes.total.shape, float_dtype())
+        for _ in range(self._max_steps):
             self._each_step()
-            if not _is_finite(observation):
-                return episode._replace(fault=OBSERVATION_FAULT)
+            _stop_where_not_finite(observation, OBSERVATION_FAULT, episodes, playing)
             action, carry = self._act(params, observation, carry, reward)
-            action = jax.tree.map(np.asarray, action)
-            if not _is_finite(action):
-                return episode._replace(fault=ACTION_FAULT)
-            outcome = env.step(action)
-            if not _is_finite(outcome.reward):
-                return episode._replace(fault=REWARD_FAULT)
-            total = episode.total + outcome.reward
-            episode = Episode(total, episode.length + 1, outcome.over, outcome.info, outcome.diverged, 0)
+            action = jax.tree.map(np.array, action)
+            _stop_where_not_finite(action, ACTION_FAULT, episodes, playing)
+            outcome = env.step_all(action, playing)
+            _stop_where_not_finite(outcome.reward, REWARD_FAULT, episodes, playing)
+            episodes.total[playing] += outcome.reward[playing]
+            episodes.length[playing] += 1
+            for copy in (playing & outcome.over).nonzero()[0]:
+                episodes.over[copy] = True
+                episodes.info[copy] = outcome.info[copy]
+                episodes.diverged[copy] = outcome.diverged[copy]
+                playing[copy] = False
+            if not playing.any():
+                break
             observation = outcome.observation
-            reward = np.asarray(outcome.reward, reward.dtype)
-        return episode
+            reward = outcome.reward.astype(reward.dtype)
+        return take(episodes, slice(len(seeds)))
 
     def _play_in_jax(self, env: PackedJaxEnv, params: Tree, seed: Array) -> Episode:
         limit = min(self._max_steps, 2**31 - 1)
@@ -182,7 +195,8 @@ class Evaluator:
 
         state, observation = env.reset(episode_key(seed, 0))
         zero = jnp.zeros(env.task.reward_shape, float_dtype())
-        first = self._unplayed(env.task)._replace(total=zero)
+        unplayed = self._unplayed(env.task)
+        first = unplayed._replace(total=zero, info=unplayed.info.astype(float_dtype()))
         return jax.lax.while_loop(
             goes_on, step, (first, (state, observation, self._agent.initial_carry(), zero))
         )[0]

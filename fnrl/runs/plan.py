@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
 import jax
+import numpy as np
 
 from fnrl.agents.base import Agent
 from fnrl.agents.build import build_agent
 from fnrl.config.schema import Config
 from fnrl.core.trees import byte_size
 from fnrl.envs.detection import returns_note
-from fnrl.envs.episodes import Episodes
 from fnrl.envs.jax_env import PackedJaxEnv
 from fnrl.errors import ConfigError, describe
 from fnrl.replay.ring import ReplayBuffer, UniformReplay, example_transition
@@ -87,8 +87,9 @@ def _as_user_mistake(config: Config) -> Iterator[None]:
         raise ConfigError(f"tracing {', '.join(_user_code(config))} failed: {describe(error)}") from error
 
 
-def make_store(config: Config, task: Task, agent: Agent) -> Store:
-    example = example_transition(task)
+def make_store(config: Config, task: Task, agent: Agent, with_valid: bool = False) -> Store:
+    """`with_valid` is for an env some of whose steps are no transitions."""
+    example = example_transition(task)._replace(valid=np.zeros((), bool) if with_valid else None)
     copies = config.env.count
     window = agent.window or 1
     if config.on_policy:
@@ -137,7 +138,7 @@ class Plan:
         self.iteration = Iteration(
             self.task,
             self.agent,
-            make_store(config, self.task, self.agent),
+            make_store(config, self.task, self.agent, self.envs.spends_steps_on_resets),
             config.env.count,
             config.agent.numbers(),
             config.train.data_parallel,
@@ -161,12 +162,11 @@ class Plan:
     def make_driver(self, runs: Sequence[RunSpec]) -> Driver:
         if isinstance(self.envs.first, PackedJaxEnv):
             return ScanDriver(self.iteration, self.schedule, runs, self.envs.first)
-        pool = self.envs.make_pool(len(runs))
-        episodes = Episodes(pool, self.task, [run.seed for run in runs], self.config.env.count)
+        episodes = self.envs.make_episodes([run.seed for run in runs])
         try:
             return HostDriver(self.iteration, self.schedule, runs, episodes)
         except BaseException:
-            pool.close()  # workers ignore SIGTERM, so Python would wait for them at exit
+            episodes.close()  # workers ignore SIGTERM, so Python would wait for them at exit
             raise
 
     def _check_counters(self) -> None:

@@ -12,7 +12,7 @@ from fnrl.agents.config import AgentSettings
 from fnrl.agents.parts.optimizer import OptimizerConfig, lr_factor
 from fnrl.core.trees import take
 from fnrl.core.types import Tree, float_dtype
-from fnrl.envs.base import SteppedEnv
+from fnrl.envs.base import Copies
 from fnrl.envs.jax_env import PackedJaxEnv
 from fnrl.errors import Diverged
 from fnrl.runs.callbacks import Callback, Report, call_back
@@ -52,7 +52,7 @@ class Reporter:
         self.recent_return: float | None = None  # of training episodes, for the progress bar
         self.stop_requested = False  # by a callback
 
-    def report(self, evaluate_on: PackedJaxEnv | SteppedEnv | None) -> None:
+    def report(self, evaluate_on: PackedJaxEnv | Copies | None) -> None:
         """One row for each run that has not failed, with an evaluation if there is an env for it."""
         evaluate = evaluate_on is not None
         step = self._group.progress.step
@@ -72,7 +72,7 @@ class Reporter:
         self._last_step = step
         self._last_time = time.perf_counter()
 
-    def _evaluate(self, env: PackedJaxEnv | SteppedEnv, policies: Sequence[Tree]) -> dict[int, Score]:
+    def _evaluate(self, env: PackedJaxEnv | Copies, policies: Sequence[Tree]) -> dict[int, Score]:
         settings = self._plan.config.eval
         scores = {
             run.slot: self._evaluator.score(env, policies[run.slot], run.progress.seed, settings.episodes)

@@ -40,7 +40,7 @@ def _begin_episodes(plan: Plan, driver: Driver, begin: Callable[[], None]) -> No
     spare = plan.envs.spare
     if spare is None or not isinstance(driver, HostDriver):
         begin()
-    elif starting_disturbs(spare, PooledCopy(driver.episodes.pool, plan.task, 0), begin):
+    elif starting_disturbs(spare, PooledCopy(driver.own_episodes.pool, plan.task, 0), begin):
         log.warning("%s", SHARED_SIMULATOR)
 
 

@@ -1,14 +1,21 @@
 """The envs of a run. Each is built when it is first needed, and never more of them than the run uses."""
 
 import contextlib
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from fnrl.config.schema import Config
+from fnrl.envs.base import Copies
+from fnrl.envs.batches import SeparateCopies
 from fnrl.envs.config import EnvConfig
+from fnrl.envs.episodes import Episodes
 from fnrl.envs.host import HostEnv
 from fnrl.envs.inspection import as_config_error, try_one_step
+from fnrl.envs.jax_env import PackedJaxEnv
 from fnrl.envs.make import Env, make_env
 from fnrl.envs.pool import LocalPool, WorkerPool, make_pool
+from fnrl.envs.vector import GymnasiumVector
+from fnrl.envs.vector_episodes import VectorEpisodes
 from fnrl.errors import ConfigError
 from fnrl.runs.memory import check_sizes
 from fnrl.runs.policy import check_same_spaces
@@ -23,6 +30,26 @@ class SecondCopyRefused(ConfigError):
     """One copy of the env could be made, but not another beside it."""
 
 
+def _check_vector(config: Config, env: GymnasiumVector) -> None:
+    if env.count != config.env.count:
+        raise ConfigError(
+            f"the env is a VectorEnv of {env.count} copies, so `env.count` should be {env.count}, "
+            f"but is {config.env.count}"
+        )
+    if config.env.workers:
+        raise ConfigError("the env is a VectorEnv, which steps its own copies, so `env.workers` should be 0")
+    if config.evaluates_on_training_env:
+        raise ConfigError("`eval.on_training_env` needs one env that fnrl resets itself, not a VectorEnv")
+
+
+def copies_to_evaluate(env: Env, count: int, make_another: Callable[[], Env]) -> PackedJaxEnv | Copies:
+    """`count` copies that include `env`, unless it plays many episodes at once already."""
+    if isinstance(env, PackedJaxEnv | GymnasiumVector):
+        return env
+    envs = [env, *(make_another() for _ in range(count - 1))]
+    return SeparateCopies([each for each in envs if isinstance(each, HostEnv)], len(env.info_keys))
+
+
 class RunEnvs:
     """`first` shows the spaces. Afterwards it serves evaluation, or else becomes the one training copy."""
 
@@ -34,7 +61,14 @@ class RunEnvs:
 
     @cached_property
     def first(self) -> Env:
-        return self._make(self.config.env)
+        env = self._make(self.config.env)
+        if isinstance(env, GymnasiumVector):
+            _check_vector(self.config, env)
+        return env
+
+    @property
+    def spends_steps_on_resets(self) -> bool:
+        return isinstance(self.first, GymnasiumVector) and self.first.spends_steps_on_resets
 
     @cached_property
     def evaluation(self) -> Env | None:
@@ -48,9 +82,17 @@ class RunEnvs:
         check_same_spaces(self.first.task, env.task, "`eval.env`")
         return env
 
+    @cached_property
+    def evaluation_copies(self) -> PackedJaxEnv | Copies:
+        assert self.evaluation is not None
+        count = min(self.config.evaluation_copies, self.config.eval.episodes)
+        return copies_to_evaluate(self.evaluation, count, lambda: self._make(self.config.eval_env))
+
     @property
     def spare(self) -> HostEnv | None:
         """A live host env that is no training copy, so that a trial of it changes nothing that is learnt."""
+        if isinstance(self.first, GymnasiumVector):
+            return None
         first_is_free = not self._first_is_used and not self._trains_first(self.config.seeds)
         env = self.first if first_is_free else self.evaluation
         return env if isinstance(env, HostEnv) else None
@@ -65,6 +107,14 @@ class RunEnvs:
                 if env is not None:
                     try_one_step(env)
 
+    def make_episodes(self, seeds: Sequence[int]) -> Episodes | VectorEpisodes:
+        """The training copies of the runs with these seeds. Close them when done."""
+        if not isinstance(self.first, GymnasiumVector):
+            return Episodes(self.make_pool(len(seeds)), self.first.task, seeds, self.config.env.count)
+        pool = self.make_pool(len(seeds))
+        assert isinstance(pool, LocalPool)
+        return VectorEpisodes([env for env in pool.envs.values() if isinstance(env, GymnasiumVector)], seeds)
+
     def make_pool(self, runs: int) -> LocalPool | WorkerPool:
         config = self.config
         first = self.first
@@ -74,7 +124,7 @@ class RunEnvs:
             first.close()  # a worker may need the one live copy
         self._first_is_used |= adopts or bool(config.env.workers)
         try:
-            count = runs * config.env.count
+            count = runs * self._envs_per_run
             return make_pool(
                 config.env, config.needs_env_state, count, config.log.info, first=first if adopts else None
             )
@@ -84,9 +134,13 @@ class RunEnvs:
     def close(self) -> None:
         self._open.close()
 
+    @property
+    def _envs_per_run(self) -> int:
+        return 1 if isinstance(self.first, GymnasiumVector) else self.config.env.count
+
     def _trains_first(self, runs: int) -> bool:
         env = self.config.env
-        alone = env.on_host and not env.workers and runs * env.count == 1
+        alone = env.on_host and not env.workers and runs * self._envs_per_run == 1
         return alone and self.first is not self.evaluation
 
     def _make(self, settings: EnvConfig) -> Env:

@@ -13,11 +13,12 @@ from fnrl.config.schema import Config
 from fnrl.config.sources import load_config
 from fnrl.envs.base import EVALUATION, HELD_OUT
 from fnrl.envs.detection import returns_note, wrapper_warnings
-from fnrl.envs.make import make_env
+from fnrl.envs.make import Env, make_env
 from fnrl.errors import ConfigError, TrainingError
 from fnrl.runs.evaluation import Episode, Evaluator, Score
 from fnrl.runs.memory import check_episodes
 from fnrl.runs.policy import check_same_spaces, load_policy
+from fnrl.runs.run_envs import copies_to_evaluate
 from fnrl.runs.trust import announce_code, named_code, not_typed, refuse_code
 from fnrl.runs.video import record_episode
 from fnrl.settings.user_code import working_directory_importable
@@ -37,7 +38,10 @@ def _evaluation_config(folder: Path, overrides: Mapping[str, Any]) -> Config:
     of_env = {key: value for key, value in overrides.items() if key.startswith("env.")}
     others = {key: value for key, value in overrides.items() if key not in of_env}
     run = load_config(folder / "config.yaml", {"eval.on_training_env": False, **others})
-    settled = {"env": dict(run.eval_env), "eval.env": {}, "eval.on_training_env": False}
+    # An env other than training's may allow only one live copy.
+    copies = 1 if of_env else run.evaluation_copies
+    env = dict(run.eval_env) | {"count": copies, "workers": 0}
+    settled = {"env": env, "eval.env": {}, "eval.on_training_env": False}
     return load_config(folder / "config.yaml", {**others, **settled, **of_env})
 
 
@@ -82,13 +86,20 @@ def evaluate(
 
     if video is not None:  # with an env of its own, closed before the next: there may be only one live copy
         record_episode(config, example, example_seed, purpose, Path(video))
-    with contextlib.closing(make_env(config.env, config.needs_env_state, config.log.info)) as env:
+    with contextlib.ExitStack() as closing:
+
+        def make() -> Env:
+            made = make_env(config.env, config.needs_env_state, config.log.info)
+            return closing.enter_context(contextlib.closing(made))
+
+        env = make()
         check_same_spaces(example._task, env.task)
         for caution in filter(None, (*wrapper_warnings(env, has_twin=False), returns_note(env))):
             log.warning("%s", caution)
+        copies = copies_to_evaluate(env, min(config.evaluation_copies, episodes), make)
         evaluator = Evaluator(example._agent, config.eval.max_steps, config.log.info)
         scores = {
-            each: evaluator.score(env, policy.params, each, episodes, purpose)
+            each: evaluator.score(copies, policy.params, each, episodes, purpose)
             for each, policy in policies.items()
         }
 

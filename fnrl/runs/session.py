@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import jax
 
+from fnrl.envs.batches import SeparateCopies
 from fnrl.errors import Diverged, TrainingError
 from fnrl.runs import restoring
 from fnrl.runs.callbacks import Callback
@@ -195,9 +196,10 @@ class Session:
         if not evaluate:
             self._reporter.report(None)
         elif self._lender is None:
-            self._reporter.report(self._plan.envs.evaluation)
+            self._reporter.report(self._plan.envs.evaluation_copies)
         else:
-            self._reporter.report(self._lender.episodes.lend())
+            lent = self._lender.own_episodes.lend()
+            self._reporter.report(SeparateCopies([lent], len(self._config.log.info)))
             if not final:
                 self._lender.take_env_back()
 

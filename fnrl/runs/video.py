@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from fnrl.config.schema import Config
+from fnrl.envs.batches import SeparateCopies
 from fnrl.envs.host import HostEnv
 from fnrl.envs.jax_env import PackedJaxEnv, SteppedJaxEnv
 from fnrl.envs.make import make_env
@@ -107,5 +108,5 @@ def record_episode(config: Config, policy: Policy, seed: int, purpose: int, path
         fps = getattr(env.env, "metadata", {}).get("render_fps") or 20
         with _writer(path.expanduser(), fps) as append:
             evaluator = Evaluator(policy._agent, config.eval.max_steps, each_step=lambda: append(_frame(env)))
-            evaluator.score(env, policy.params, seed, 1, purpose)
+            evaluator.score(SeparateCopies([env], 0), policy.params, seed, 1, purpose)
             append(_frame(env))

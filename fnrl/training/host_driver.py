@@ -14,6 +14,7 @@ from fnrl.core.trees import named_leaves, take
 from fnrl.core.types import Tree
 from fnrl.envs.base import example_outcome
 from fnrl.envs.episodes import Episodes
+from fnrl.envs.vector_episodes import VectorEpisodes
 from fnrl.training.driver import Driver, RunSpec, given_fields
 from fnrl.training.iteration import Iteration, RunState, purpose_keys
 from fnrl.training.schedule import Schedule
@@ -51,7 +52,11 @@ class HostDriver(Driver):
     """The state stays packed between calls, and each call returns only the arrays that it changes."""
 
     def __init__(
-        self, iteration: Iteration, schedule: Schedule, runs: Sequence[RunSpec], episodes: Episodes
+        self,
+        iteration: Iteration,
+        schedule: Schedule,
+        runs: Sequence[RunSpec],
+        episodes: Episodes | VectorEpisodes,
     ) -> None:
         super().__init__(iteration, schedule, runs)
         self.episodes = episodes
@@ -63,9 +68,11 @@ class HostDriver(Driver):
         self._packed: dict[str, Tree] = {}
 
         # What the host hands over at each step: every copy's outcome, and whether to act at random.
+        example = example_outcome(iteration.task, len(iteration.info_keys))
+        if isinstance(episodes, VectorEpisodes) and episodes.spends_steps_on_resets:
+            example = example._replace(valid=np.zeros((), bool))
         outcomes = jax.tree.map(
-            lambda x: np.broadcast_to(x, (placement.slots, iteration.copies, *x.shape)),
-            example_outcome(iteration.task, len(iteration.info_keys)),
+            lambda x: np.broadcast_to(x, (placement.slots, iteration.copies, *x.shape)), example
         )
         step_inputs = (outcomes, np.zeros(placement.slots, bool))
         step_packer = Packer(step_inputs)
@@ -201,18 +208,24 @@ class HostDriver(Driver):
         return [self._copies[index][0] for index in starts]
 
     @property
+    def own_episodes(self) -> Episodes:
+        """For what a vector env is refused or spared, since it needs one copy to be reset by itself."""
+        assert isinstance(self.episodes, Episodes)
+        return self.episodes
+
+    @property
     def between_episodes(self) -> bool:
-        return not any(self.episodes.steps)
+        return not any(self.own_episodes.steps)
 
     def take_env_back(self) -> None:
         """After `episodes.lend`, between two episodes. Training is unchanged if the env repeats its start."""
-        observation = self._stack([self.episodes.take_back()])
+        observation = self._stack([self.own_episodes.take_back()])
         expected = self.read(lambda state: state.observation)
         if not jax.tree.all(jax.tree.map(np.array_equal, observation, expected)):
             self.restart(np.ones((1, 1), bool), observation)
 
     def close(self) -> None:
-        self.episodes.pool.close()
+        self.episodes.close()
 
     def _pack(self, state: RunState) -> Tree:
         return self._packer.pack(state)

@@ -130,10 +130,12 @@ class Iteration:
             outcome.next_observation,
             outcome.terminated,
             outcome.truncated,
+            outcome.valid,
         )
-        ones = jnp.ones((self.copies, 1), state.episode.dtype)
+        counted = jnp.ones(self.copies) if outcome.valid is None else outcome.valid
+        steps = counted[:, None].astype(state.episode.dtype)
         episode = state.episode + jnp.concatenate(
-            [0 * ones, ones, outcome.reward.reshape(self.copies, -1)], 1
+            [0 * steps, steps, outcome.reward.reshape(self.copies, -1)], 1
         )
         finished = jnp.where(outcome.over[:, None], episode.at[:, 0].set(1), 0).sum(0)
         reported = outcome.over[:, None] & ~jnp.isnan(outcome.info)

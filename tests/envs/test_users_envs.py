@@ -130,16 +130,6 @@ def test_a_mistake_in_the_env_is_named_and_leaves_no_folder(env, message, tmp_pa
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("mode", gymnasium.vector.AutoresetMode)
-def test_no_vector_envs_autoreset_mode_can_reach_replay(mode):
-    with pytest.raises(fnrl.ConfigError, match=r"VectorEnv.*env\.count"):
-        train(
-            tiny(
-                {"factory": lambda: gymnasium.vector.SyncVectorEnv([toy_envs.Counting], autoreset_mode=mode)}
-            )
-        )
-
-
 def test_a_missing_extra_comes_with_its_install_command(monkeypatch):
     def missing(*_, **__):
         raise gymnasium.error.DependencyNotInstalled("MuJoCo is not installed")

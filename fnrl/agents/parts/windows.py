@@ -59,10 +59,8 @@ class Windows(NamedTuple):
         shape = jnp.shape(batch.reward)
         leading = shape[: len(shape) - len(reward_shape)]
         if self.rollout_length:
-            if len(leading) != 2 or batch.valid is not None:
-                raise ConfigError(
-                    "ppo needs a whole rollout: [time, env] rows in order, with no `valid` mask"
-                )
+            if len(leading) != 2:
+                raise ConfigError("ppo needs a whole rollout: [time, env] rows in order")
         elif not leading or leading[:-1] != (() if self.size is None else (self.size,)):
             wanted = "[B]" if self.size is None else f"[{self.size}, B]: sample with `agent.window`"
             raise ConfigError(f"rewards have leading axes {list(leading)}, but this agent needs {wanted}")

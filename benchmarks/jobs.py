@@ -1,0 +1,57 @@
+"""The jobs on which `benchmarks.speed` races every trainer, and each one as an fnrl config."""
+
+from typing import Any, NamedTuple
+
+WARMUP = 100  # steps of each env copy
+LEARNING_RATE = 3e-4
+ROLLOUT = 128
+EPOCHS = 4
+
+
+class Job(NamedTuple):
+    """Float32, with two hidden layers. An off-policy job makes one update for each step of all its copies."""
+
+    algorithm: str
+    width: int
+    batch: int
+    steps: int  # in one of fnrl's turns on a CPU
+    env: str = "Pendulum-v1"
+    copies: int = 1
+
+    @property
+    def capacity(self) -> int:
+        return 2_000 if self.env == "pictures" else 10**6
+
+    def config(self, **env: Any) -> dict[str, Any]:
+        """`env` replaces keys of that section."""
+        config: dict[str, Any] = {
+            "env": {"factory": "benchmarks.envs:make", "kwargs": {"name": self.env}, "count": self.copies}
+            | env,
+            "agent": {"name": self.algorithm},
+            "network": {"hidden": [self.width, self.width]},
+        }
+        if self.algorithm == "ppo":
+            config["agent"] |= {"rollout_length": ROLLOUT, "epochs": EPOCHS, "minibatch_size": self.batch}
+            config["network"]["activation"] = "tanh"
+            return config
+        return config | {
+            "replay": {"batch_size": self.batch, "capacity": self.capacity},
+            "train": {"warmup": WARMUP * self.copies, "updates_per_step": 1 / self.copies},
+        }
+
+    def in_jax(self) -> dict[str, Any]:
+        suite = "builtin" if self.env == "Pendulum-v1" else "gymnax"
+        return self.config(suite=suite, id=self.env, factory=None, kwargs={})
+
+    def as_vector_env(self) -> dict[str, Any]:
+        return self.config(factory="gymnasium:make_vec", kwargs={"id": self.env, "num_envs": self.copies})
+
+
+JOBS = {
+    **{f"{name}-256": Job(name, 256, 256, 400) for name in ("sac", "td3", "ddpg")},
+    **{f"{name}-64": Job(name, 64, 128, 2_000) for name in ("sac", "td3", "ddpg")},
+    "ppo-copies": Job("ppo", 64, 2_048, 65_536, "CartPole-v1", 64),
+    "sac-copies": Job("sac", 64, 256, 65_536, copies=256),
+    "sac-pictures": Job("sac", 256, 64, 16, "pictures"),
+    "sac-workers": Job("sac", 64, 256, 1_600, "slow", 16),
+}

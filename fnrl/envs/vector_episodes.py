@@ -1,0 +1,52 @@
+"""`Episodes` for vector envs, which start their own episodes and so cannot play one again."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+
+import jax
+import numpy as np
+
+from fnrl.core.trees import take
+from fnrl.core.types import Tree
+from fnrl.envs.base import TRAINING, Outcome, episode_seed
+from fnrl.envs.vector import GymnasiumVector
+
+
+class VectorEpisodes:
+    """`envs[run]` holds all the copies of the run with `seeds[run]`."""
+
+    def __init__(self, envs: Sequence[GymnasiumVector], seeds: Sequence[int]) -> None:
+        self._envs = envs
+        self._seeds = seeds
+        self._count = envs[0].count
+        self._steps = 0
+        self.spends_steps_on_resets = envs[0].spends_steps_on_resets
+
+    def start(self) -> list[Tree]:
+        return [row for run in range(len(self._envs)) for row in self._reset(run)]
+
+    def step(self, actions: Tree) -> Outcome:
+        """`actions` and the result have a leading axis over the copies of all runs."""
+        shares = actions.reshape(len(self._envs), self._count, *actions.shape[1:])
+        each = [env.step_all(share) for env, share in zip(self._envs, shares, strict=True)]
+        self._steps += 1
+        return each[0] if len(each) == 1 else jax.tree.map(lambda *parts: np.concatenate(parts), *each)
+
+    def record(self, copies: range) -> dict[str, np.ndarray]:
+        return {"vector_steps": np.array([self._steps])}
+
+    def restore(self, copies: range, record: Mapping[str, np.ndarray], observations: Tree) -> dict[int, Tree]:
+        """Returns a new episode's start for each of `copies`. Its seed depends on the step."""
+        self._steps = int(record["vector_steps"][0])
+        runs = range(copies.start // self._count, copies.stop // self._count)
+        return dict(zip(copies, [row for run in runs for row in self._reset(run)], strict=True))
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as stack:
+            for env in self._envs:
+                stack.callback(env.close)
+
+    def _reset(self, run: int) -> list[Tree]:
+        seed = episode_seed(self._seeds[run], TRAINING, 0, self._steps)
+        observations = self._envs[run].reset_all([seed])
+        return [take(observations, copy) for copy in range(self._count)]
