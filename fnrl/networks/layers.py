@@ -5,10 +5,11 @@ from collections.abc import Callable
 
 import flax.linen as nn
 import jax
+import optax
 from jax.typing import DTypeLike
 
 from fnrl.core.types import Array, Key, float_dtype
-from fnrl.tuning import cpu_kernels
+from fnrl.tuning import cpu_convolutions, cpu_kernels
 
 Initializer = Callable[..., Array]
 
@@ -68,22 +69,21 @@ def layer_norm() -> nn.Module:
 
 
 class ImageEncoder(nn.Module):
+    """3x3 convolutions of stride 2, each followed by a ReLU."""
+
     channels: tuple[int, ...]
     dtype: DTypeLike | None = None
 
     @nn.compact
     def __call__(self, image: Array) -> Array:
-        kernel = cpu_kernels.convolve_by_patches if cpu_kernels.patches_are_faster(image) else None
-        for index, width in enumerate(self.channels):
+        names = [f"conv_{index}" for index in range(len(self.channels))]
+        if cpu_convolutions.are_faster(image) and not self.is_initializing():
+            layers = [self.get_variable("params", name) for name in names]
+            layers, image = optax.tree.cast((layers, image), self.dtype)
+            return cpu_convolutions.encode(layers, image).astype(float_dtype())
+        for name, width in zip(names, self.channels, strict=True):
             convolve = nn.Conv(
-                width,
-                (3, 3),
-                2,
-                padding=1,
-                dtype=self.dtype,
-                param_dtype=float_dtype(),
-                conv_general_dilated=kernel,
-                name=f"conv_{index}",
+                width, (3, 3), 2, padding=1, dtype=self.dtype, param_dtype=float_dtype(), name=name
             )
             image = nn.relu(convolve(image))
         return image.reshape(*image.shape[:-3], -1).astype(float_dtype())

@@ -1,7 +1,5 @@
 """Forms of a layer's operations that equal the plain ones, and that XLA runs faster on a CPU."""
 
-from collections.abc import Sequence
-
 import jax
 import jax.numpy as jnp
 from jax.lax import dot_general, optimization_barrier
@@ -55,34 +53,3 @@ def relu(x: Array) -> Array:
 
 
 relu.defjvps(lambda tangent, result, _: jnp.where(result > 0, tangent, 0))
-
-
-def patches_are_faster(images: Array) -> bool:
-    """For a batch. One picture keeps the convolution, which is what exports hold."""
-    return images.ndim > 3 and jax.default_backend() == "cpu"
-
-
-def convolve_by_patches(
-    images: Array, kernel: Array, strides: Sequence[int], padding: Tree, **unused: object
-) -> Array:
-    """`lax.conv_general_dilated` for `[B, H, W, C]` and a plain kernel, as one matrix product.
-
-    Inside a loop or under `vmap`, XLA's own gradient of a convolution is many times slower on CPU.
-    """
-    padded = jnp.pad(images, ((0, 0), *padding, (0, 0)))
-    batch, height, width, channels = padded.shape
-    rows, columns, _, outputs = kernel.shape
-    shifted = [
-        jax.lax.slice(
-            padded,
-            (0, row, column, 0),
-            (batch, height - rows + 1 + row, width - columns + 1 + column, channels),
-            (1, *strides, 1),
-        )
-        for row in range(rows)
-        for column in range(columns)
-    ]
-    patches = jnp.concatenate(shifted, -1)
-    # Joining the leading axes would undo a sharding of the batch.
-    flat = patches.reshape(-1, patches.shape[-1]) if jax.sharding.get_abstract_mesh().empty else patches
-    return (flat @ kernel.reshape(-1, outputs)).reshape(*patches.shape[:-1], outputs)

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fnrl.networks.layers import ImageEncoder
-from fnrl.tuning import cpu_kernels
+from fnrl.tuning import cpu_convolutions, cpu_kernels
 
 
 @pytest.mark.usefixtures("float64")
@@ -30,8 +30,11 @@ def test_relu_passes_nan_on_and_is_flat_at_zero():
     assert jax.grad(cpu_kernels.relu)(0.0) == 0
 
 
-@pytest.mark.parametrize("shape", [(2, 9, 8, 3), (2, 3, 8, 11, 1)], ids=["rows", "sequences"])
-def test_a_batch_of_pictures_gets_the_convolutions_own_values_and_gradients(shape, float64):
+@pytest.mark.parametrize(
+    "shape", [(2, 9, 8, 3), (3, 3, 8, 11, 1)], ids=["rows at once", "sequences in pieces"]
+)
+def test_a_batch_of_pictures_gets_the_convolutions_own_values_and_gradients(shape, float64, monkeypatch):
+    monkeypatch.setattr(cpu_convolutions, "_PIECE", 200)  # two pictures, so the last of five pieces is padded
     encoder = ImageEncoder((4, 2))
     images = jax.random.normal(jax.random.key(0), shape)
     one_by_one = images.reshape(-1, *shape[-3:])
@@ -44,6 +47,7 @@ def test_a_batch_of_pictures_gets_the_convolutions_own_values_and_gradients(shap
         return sum(jnp.sin(encoder.apply(params, image)).sum() for image in one_by_one)
 
     assert "conv_general" not in str(jax.make_jaxpr(by_patches)(params))
+    assert ("scan" in str(jax.make_jaxpr(by_patches)(params))) == (len(shape) == 5)
     assert "conv_general" in str(jax.make_jaxpr(by_convolution)(params))
     found, expected = (jax.jit(jax.value_and_grad(loss))(params) for loss in (by_patches, by_convolution))
     chex.assert_trees_all_close(found, expected, rtol=1e-12, atol=1e-14)
