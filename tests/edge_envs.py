@@ -54,6 +54,23 @@ class JaxReach:
         return time, time[None], self.pay * action[0], False, time == 7, {"success": time == 7, "time": time}
 
 
+class Licensed(Reach):
+    """At most `licences` copies may be live."""
+
+    live = 0
+    most_live = 0
+
+    def __init__(self, licences=99):
+        if Licensed.live == licences:
+            raise RuntimeError("no licence is left")
+        Licensed.live += 1
+        Licensed.most_live = max(Licensed.most_live, Licensed.live)
+        super().__init__()
+
+    def close(self):
+        Licensed.live -= 1
+
+
 class OnlyOne(Reach):
     """As a robot: a second live copy is an error. `calls` lists what happened to all of them."""
 

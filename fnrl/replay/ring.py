@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from types import ModuleType
 from typing import NamedTuple
 
 import jax
@@ -54,11 +55,25 @@ class ReplayBuffer:
     @cached_property
     def _packer(self) -> Packer:
         """A row's small fields lie side by side, so that drawing it is one cache miss."""
-        return Packer(jax.tree.map(lambda leaf: np.asarray(leaf)[None], self.example), _SMALL_FIELD)
+        return Packer(jax.tree.map(lambda leaf: np.ravel(leaf)[None], self.example), _SMALL_FIELD)
+
+    def _pack(self, transitions: Transition, xp: ModuleType = jnp) -> Tree:
+        """Every field becomes one axis. A TPU pads a last axis, such as a picture's colours, to 128."""
+
+        def flat(like: Array, leaf: Array) -> Array:
+            return leaf.reshape(*leaf.shape[: leaf.ndim - np.ndim(like)], np.size(like))
+
+        return self._packer.pack(jax.tree.map(flat, self.example, transitions), xp)
+
+    def _unpack(self, rows: Tree) -> Transition:
+        flat = self._packer.unpack(rows)
+        return jax.tree.map(
+            lambda like, leaf: leaf.reshape(leaf.shape[:-1] + np.shape(like)), self.example, flat
+        )
 
     def init(self) -> RingState:
         shape = (self.env_count or 1, self.length)
-        row = self._packer.pack(jax.tree.map(np.asarray, self.example), np)
+        row = self._pack(jax.tree.map(np.asarray, self.example), np)
         rows = jax.tree.map(lambda leaf: jnp.zeros(shape + leaf.shape, leaf.dtype), row)
         return RingState(rows, jnp.zeros((), jnp.int32), jnp.zeros((), jnp.int32))
 
@@ -114,7 +129,7 @@ class ReplayBuffer:
             places = (index.reshape(*index.shape[:-1], self.shards, -1) for index in (env, time))
             return jax.vmap(gather, (0, 0, axis), axis)(rings, *places).reshape(time.shape + ring.shape[2:])
 
-        batch = self._packer.unpack(jax.tree.map(read, state.rows))
+        batch = self._unpack(jax.tree.map(read, state.rows))
         if window is None:
             return batch
         written = age < state.size.astype(jnp.uint32)
@@ -130,13 +145,13 @@ class ReplayBuffer:
     def _read(self, state: RingState, start: Array, length: int) -> Transition:
         """`[env, length]` transitions, from index `start` of the ring."""
         columns = jax.tree.map(lambda ring: jax.lax.dynamic_slice_in_dim(ring, start, length, 1), state.rows)
-        return self._packer.unpack(columns)
+        return self._unpack(columns)
 
     def _write(self, state: RingState, start: Array, transitions: Transition) -> RingState:
         rows = jax.tree.map(
             lambda ring, columns: jax.lax.dynamic_update_slice_in_dim(ring, columns, start, 1),
             state.rows,
-            self._packer.pack(transitions),
+            self._pack(transitions),
         )
         return state._replace(rows=rows)
 

@@ -43,10 +43,14 @@ def _check_vector(config: Config, env: GymnasiumVector) -> None:
 
 
 def copies_to_evaluate(env: Env, count: int, make_another: Callable[[], Env]) -> PackedJaxEnv | Copies:
-    """`count` copies that include `env`, unless it plays many episodes at once already."""
+    """Up to `count` copies that include `env`, unless it plays many episodes at once already."""
     if isinstance(env, PackedJaxEnv | GymnasiumVector):
         return env
-    envs = [env, *(make_another() for _ in range(count - 1))]
+    envs: list[Env] = [env]
+    # Further copies only save time, so an env that limits its live copies plays on those it allows.
+    with contextlib.suppress(ConfigError):
+        while len(envs) < count:
+            envs.append(make_another())
     return SeparateCopies([each for each in envs if isinstance(each, HostEnv)], len(env.info_keys))
 
 

@@ -137,7 +137,8 @@ class Iteration:
         episode = state.episode + jnp.concatenate(
             [0 * steps, steps, outcome.reward.reshape(self.copies, -1)], 1
         )
-        finished = jnp.where(outcome.over[:, None], episode.at[:, 0].set(1), 0).sum(0)
+        counted_once = jnp.concatenate([jnp.ones_like(steps), episode[:, 1:]], 1)
+        finished = jnp.where(outcome.over[:, None], counted_once, 0).sum(0)
         reported = outcome.over[:, None] & ~jnp.isnan(outcome.info)
         info = jnp.stack([jnp.where(reported, outcome.info, 0), reported], -1).sum(0)
         tally = state.tally._replace(

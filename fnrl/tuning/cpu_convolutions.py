@@ -22,7 +22,7 @@ def are_faster(images: Array) -> bool:
 
 
 def encode(layers: Layers, images: Array) -> Array:
-    """`[..., H, W, C]` to `[..., features]`, a few pictures at a time, so that their patches stay in the cache.
+    """`[..., H, W, C]` to `[..., features]`, a few pictures at a time, so that patches stay in the cache.
 
     The gradient cuts each piece's patches again, which costs less than fetching them from memory.
     """

@@ -14,7 +14,7 @@ from fnrl.cli import main
 from fnrl.config.yaml_text import dump_yaml
 from fnrl.envs.base import EVALUATION, episode_seed
 from fnrl.storage.policy_file import read_description
-from tests.edge_envs import OnlyOne, Reach
+from tests.edge_envs import Licensed, OnlyOne, Reach
 from tests.running import ROOT, assert_same_state, replay, rows, tiny, train
 
 ON_TRAINING_ENV = {"eval.on_training_env": True, "eval.every": 20}
@@ -51,6 +51,18 @@ def test_a_second_copy_that_cannot_open_is_named_with_the_way_out(robot, capsys)
     assert main(["check", as_file(robot)]) == 2
     assert "eval.on_training_env" in capsys.readouterr().err
     assert not OnlyOne.live
+
+
+def test_evaluation_plays_side_by_side_on_the_copies_that_the_env_allows_and_scores_the_same():
+    scores = {}
+    for licences, most_live in ((4, 4), (99, 6)):
+        Licensed.most_live = 0
+        overrides = {"env.count": 3, "eval.episodes": 5, "log.info": ["drift"]}
+        train(edge("Licensed", licences=licences), overrides, out=str(licences))
+        assert (Licensed.most_live, Licensed.live) == (most_live, 0)
+        scores[licences] = rows(str(licences))[-1]
+    for key in ("eval_return", "eval_length", "eval_success", "eval_info/drift"):
+        assert scores[99][key] == pytest.approx(scores[4][key], rel=1e-5)
 
 
 def test_evaluation_on_the_training_copy_waits_for_an_episodes_end_and_changes_nothing_learnt(robot):

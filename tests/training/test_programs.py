@@ -1,5 +1,6 @@
 """Properties of the compiled programs."""
 
+import re
 from unittest import mock
 
 import chex
@@ -72,6 +73,30 @@ def test_programs_lower_for_cuda_and_tpu_and_hold_no_callback(config, monkeypatc
         exported = jax.export.export(function, platforms=["cuda", "tpu"])(*shapes)
         assert exported.platforms == ("cuda", "tpu")
         assert "_callback" not in str(function.trace(*shapes).jaxpr)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        tiny(PENDULUM, "sac", network={"memory": "lstm"}),
+        tiny(PENDULUM, "ppo"),
+        tiny(SPREAD, "matd3"),
+        tiny("Picture", "ddpg"),
+    ],
+    ids=["recurrent", "ppo", "team", "pictures"],
+)
+def test_programs_for_a_tpu_hold_no_scatter_no_64_bit_number_and_no_picture_by_colour(config, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    driver = driver_for(config)
+    for function, shapes in driver.programs:
+        text = function.trace(*shapes).lower(lowering_platforms=("tpu",)).as_text()
+        assert "stablehlo.scatter" not in text
+        # JAX's generator counts in `ui64`, whatever the program.
+        assert not re.search(r"tensor<(\d+x)*[fi]64>", re.sub(r"dense<.*?> : tensor<\S*>", "", text))
+    if not driver.iteration.on_policy:
+        assert {leaf.ndim for leaf in jax.tree.leaves(driver.shapes.replay.rows)} == {
+            4
+        }  # run, env, time, row
 
 
 @pytest.mark.usefixtures("float64")

@@ -41,7 +41,7 @@ def central(critic: Network, own_entry: np.ndarray, lists_actions: bool) -> Netw
 
     def joint(inputs: CentralInputs, action: Array | None, others: Array | None) -> Array:
         assert others is not None
-        fresh = 0 if action is None or lists_actions else action[..., own_entry]
+        fresh = 0 if action is None or lists_actions else _entries(action, own_entry)
         # This line is MADDPG. Agent i's entries come from `action`, and only they carry gradient. The rest
         # come from `others`: the replayed actions in the actor's loss, and the target actions in y.
         return jnp.where(inputs.own_mask, fresh, others)
@@ -61,6 +61,11 @@ def central(critic: Network, own_entry: np.ndarray, lists_actions: bool) -> Netw
         return critic.next(params, stored(inputs), joint(inputs, action, inputs.next_actions))
 
     return critic._replace(train=train, now=now, next=following)
+
+
+def _entries(action: Array, index: np.ndarray) -> Array:
+    """`action[..., index]` as a product. The gradient of indexing is a scatter, which is slow on a TPU."""
+    return jnp.matmul(action, np.eye(action.shape[-1], dtype=action.dtype)[:, index], precision="highest")
 
 
 class JointActionLayout(NamedTuple):
