@@ -78,7 +78,7 @@ class ImageEncoder(nn.Module):
     def __call__(self, image: Array) -> Array:
         names = [f"conv_{index}" for index in range(len(self.channels))]
         if cpu_convolutions.are_faster(image) and not self.is_initializing():
-            layers = [self.get_variable("params", name) for name in names]
+            layers: cpu_convolutions.Layers = [self.get_variable("params", name) for name in names]
             layers, image = optax.tree.cast((layers, image), self.dtype)
             return cpu_convolutions.encode(layers, image).astype(float_dtype())
         for name, width in zip(names, self.channels, strict=True):

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from fnrl.core.types import Array
+from fnrl.tuning import cpu_kernels
 
 Layers = Sequence[Mapping[str, Array]]  # each has a `kernel` of `[3, 3, in, out]`, and a `bias`
 _PIECE = 2**15  # pixels. That is four pictures of 84x84
@@ -26,7 +27,8 @@ def encode(layers: Layers, images: Array) -> Array:
 
     The gradient cuts each piece's patches again, which costs less than fetching them from memory.
     """
-    size = max(_PIECE // math.prod(images.shape[-3:-1]), 1)
+    fitting = max(_PIECE // math.prod(images.shape[-3:-1]), 1)
+    size = 2 ** int(math.log2(fitting))  # so that it divides the usual batches
     count = math.prod(images.shape[:-3])
     if count <= 2 * size or _is_sharded():
         return _encode_at_once(layers, images)
@@ -43,23 +45,38 @@ def _is_sharded() -> bool:
 
 
 def _encode_at_once(layers: Layers, images: Array) -> Array:
-    for layer in layers:
+    for index, layer in enumerate(layers):
         patches = _patches(images)
+        if index == 0:
+            patches = _for_each_member(patches, layer["bias"])
         rows = patches if _is_sharded() else patches.reshape(-1, patches.shape[-1])
         outputs = _add_bias(rows @ layer["kernel"].reshape(patches.shape[-1], -1), layer["bias"])
-        images = jax.nn.relu(outputs).reshape(*patches.shape[:-1], -1)
+        images = cpu_kernels.relu(outputs).reshape(*patches.shape[:-1], -1)
     return images.reshape(*images.shape[:-3], -1)
 
 
+def _for_each_member(patches: Array, bias: Array) -> Array:
+    """Adds a zero that comes from a parameter, so that under an ensemble's `vmap` each member has a copy.
+
+    With shared patches, `vmap` joins the members' layers into one, whose gradient costs more to transpose.
+    """
+    return patches + 0 * jax.lax.stop_gradient(bias[0])
+
+
 def _patches(images: Array) -> Array:
-    """The 3x3 pixels around every second pixel, side by side in the last axis."""
-    height, width, _ = images.shape[-3:]
-    padded = jnp.pad(images, [(0, 0)] * (images.ndim - 3) + [(1, 1), (1, 1), (0, 0)])
-    rows = [jax.lax.slice_in_dim(padded, row, row + height, 2, axis=-3) for row in range(3)]
-    shifted = [
-        jax.lax.slice_in_dim(row, start, start + width, 2, axis=-2) for row in rows for start in range(3)
-    ]
-    return jnp.concatenate(shifted, -1)
+    """The 3x3 pixels around every second pixel, side by side in the last axis.
+
+    Rows and columns are paired by a reshape, because a strided slice, and its gradient, copy pixel by pixel.
+    """
+    *batch, height, width, channels = images.shape
+    rows = (height + 1) // 2
+    columns = (width + 1) // 2
+    margins = [(1, 2 * rows + 1 - height), (1, 2 * columns + 1 - width), (0, 0)]
+    padded = jnp.pad(images, [(0, 0)] * len(batch) + margins)
+    pairs = padded.reshape(*batch, rows + 1, 2, columns + 1, 2 * channels)
+    above_at_below = (pairs[..., :-1, 0, :, :], pairs[..., :-1, 1, :, :], pairs[..., 1:, 0, :, :])
+    parts = [part for row in above_at_below for part in (row[..., :-1, :], row[..., 1:, :channels])]
+    return jnp.concatenate(parts, -1)
 
 
 @jax.custom_jvp

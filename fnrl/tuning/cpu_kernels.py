@@ -32,13 +32,14 @@ def product(x: Array, kernel: Array) -> Array:
 
 @product.defjvp
 def _product_tangent(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    """The usual rule, but its gradient for the kernel first transposes the narrower operand.
+    """The usual rule, but its gradient for the kernel first transposes the smaller operand.
 
     XLA's fast product cannot read a transposed left operand, and the barriers stop XLA from folding
     the transposition back into a slow one. Unlike a custom VJP, this keeps forward mode.
     """
     (x, kernel), (x_dot, kernel_dot) = primals, tangents
-    if kernel.shape[1] < kernel.shape[0]:
+    inputs, outputs = kernel.shape
+    if (len(x) + inputs) * outputs < len(x) * inputs:  # entries to transpose, either way
         flipped = dot_general(optimization_barrier(kernel_dot.T), x, (((1,), (1,)), ((), ())))
         from_kernel = optimization_barrier(flipped).T
     else:

@@ -68,7 +68,9 @@ def test_only_a_networks_own_loss_is_in_training_mode(module):
 
     # DDPG has no other noise, so only dropout can tell two keys apart.
     assert update(state, batch, jax.random.key(1))[1]["critic_loss"] != metrics["critic_loss"]
-    chex.assert_trees_all_equal(update(state, batch, noise=agent.draw_noise(KEY, batch))[0], after)
+    # Given the noise, it is another program, which may round differently.
+    given_noise, _ = update(state, batch, noise=agent.draw_noise(KEY, batch))
+    chex.assert_trees_all_close(given_noise, after, rtol=1e-5, atol=1e-7)
 
     # An action depends on no other row of its batch.
     together = agent.act(after, batch.observation, {})[0]
