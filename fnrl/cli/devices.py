@@ -16,7 +16,7 @@ def _multiplications(config: Config, inputs: int, agents: int) -> int:
     """Roughly, in one network's pass over a batch."""
     batch = config.agent.minibatch_size if isinstance(config.agent, PPOConfig) else config.replay.batch_size
     layers = max(config.network.hidden, config.network.for_critic().hidden, key=sum)
-    return agents * (batch + config.env.count) * sum(a * b for a, b in pairwise((inputs, *layers)))
+    return agents * max(batch, config.env.count) * sum(a * b for a, b in pairwise((inputs, *layers)))
 
 
 def _is_small(config: Config, envs: RunEnvs | None) -> bool:

@@ -1,6 +1,7 @@
 """Steps many copies of a host env into one `Outcome`, whose arrays have a leading axis of copies."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import TypeGuard
 
 import jax
@@ -9,11 +10,14 @@ import numpy as np
 from fnrl.core.trees import take
 from fnrl.core.types import Tree
 from fnrl.envs.base import Outcome, SteppedEnv, example_outcome
-from fnrl.envs.calling import call_env
+from fnrl.envs.calling import as_the_envs_fault
 from fnrl.envs.host import GymnasiumEnv, HostEnv
 from fnrl.spaces.tasks import Task
 
 _NUMBERS = frozenset({float, int, np.float64, np.float32})
+# Looking these up in NumPy at every copy's step would show in the rate.
+_ARRAY = np.ndarray
+_FALSE = np.False_
 
 
 def blank_outcomes(task: Task, info_count: int, copies: int) -> Outcome:
@@ -72,26 +76,44 @@ class BatchStepper:
         """Most steps give an array that fits, a number and two false flags. Those need no other check."""
         outcomes = self._outcomes
         observations = outcomes.next_observation
-        rewards = outcomes.reward
+        dtype = observations.dtype
         shape = observations.shape[1:]
-        dtypes = (
-            (observations.dtype, np.dtype(float)) if observations.dtype.kind == "f" else (observations.dtype,)
-        )
+        other_dtype = np.dtype(float) if dtype.kind == "f" else dtype
         for flags in (outcomes.terminated, outcomes.truncated, outcomes.over):
             flags.fill(False)
-        converted = envs[0].task.actions.to_env(actions)
-        keeps_its_axes = () if envs[0].task.actions.discrete else (...,)  # a Box of shape () takes an array
-        for index, env in enumerate(envs):
-            result = call_env(env.env.step, converted[index, *keeps_its_axes])
+        rewards = []
+        for env, action, row in zip(envs, _each_action(envs[0], actions), self._rows, strict=True):
+            try:
+                result = env.env.step(action)
+            except (Exception, SystemExit) as error:
+                raise as_the_envs_fault(error) from error
             if type(result) is tuple and len(result) == 5:
                 raw, reward, terminated, truncated, _ = result
-                goes_on = (terminated is False or terminated is np.False_) and (
-                    truncated is False or truncated is np.False_
-                )
-                fits = type(raw) is np.ndarray and raw.shape == shape and raw.dtype in dtypes
-                if goes_on and fits and type(reward) in _NUMBERS:
-                    observations[index] = raw
-                    rewards[index] = reward
+                if (
+                    (terminated is False or terminated is _FALSE)
+                    and (truncated is False or truncated is _FALSE)
+                    and type(reward) in _NUMBERS
+                    and type(raw) is _ARRAY
+                    and raw.shape == shape
+                    and (raw.dtype is dtype or raw.dtype is other_dtype)
+                ):
+                    row[...] = raw
+                    rewards.append(reward)
                     continue
-            write_rows(outcomes, index, env.outcome_of(result))
+            outcome = env.outcome_of(result)
+            write_rows(outcomes, len(rewards), outcome)
+            rewards.append(outcome.reward)
+        outcomes.reward[:] = rewards
         outcomes.observation[:] = observations
+
+    @cached_property
+    def _rows(self) -> list[np.ndarray]:
+        """A view of each copy's next observation."""
+        return [self._outcomes.next_observation[index, ...] for index in range(len(self._envs))]
+
+
+def _each_action(env: GymnasiumEnv, actions: np.ndarray) -> Iterable[Tree]:
+    converted = env.task.actions.to_env(actions)
+    if converted.ndim > 1 or env.task.actions.discrete:
+        return converted
+    return [converted[index, ...] for index in range(len(converted))]  # a Box of shape () takes an array

@@ -43,14 +43,17 @@ def _env_error(error: BaseException) -> EnvError:
     return EnvError(f"the env {what}:\n" + "".join(lines).rstrip())
 
 
+def as_the_envs_fault(error: BaseException) -> ConfigError | EnvError:
+    """For what a call of the env's own method has just raised."""
+    return ConfigError(f"{OLD_API} ({error})") if _shows_old_api(error) else _env_error(error)
+
+
 def call_env(method: Callable[..., Result], *arguments: object, **keywords: object) -> Result:
     """Any other `BaseException` passes: it is the trainer's way to leave an env that hangs."""
     try:
         return method(*arguments, **keywords)
     except (Exception, SystemExit) as error:
-        if _shows_old_api(error):
-            raise ConfigError(f"{OLD_API} ({error})") from error
-        raise _env_error(error) from error
+        raise as_the_envs_fault(error) from error
 
 
 def returned_values(result: object, count: int) -> Sequence[Tree]:

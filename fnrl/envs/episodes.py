@@ -12,13 +12,12 @@ import numpy as np
 
 from fnrl.core.trees import take
 from fnrl.core.types import Tree
+from fnrl.envs.action_log import LONGEST_REPLAY, ActionLog
 from fnrl.envs.base import TRAINING, Outcome, episode_seed
 from fnrl.envs.batches import write_rows
 from fnrl.envs.pool import LocalPool, Request, WorkerPool
 from fnrl.errors import EnvError
 from fnrl.spaces.tasks import Task, Team
-
-LONGEST_REPLAY = 100_000  # steps of one episode; an endless one must not fill the memory
 
 
 class PooledCopy:
@@ -44,9 +43,8 @@ class Episodes:
         self.task = task
         self.streams = [(seed, copy) for seed in seeds for copy in range(count)]
         self.numbers = [0] * len(self.streams)
-        self.steps = [0] * len(self.streams)
-        # Each action of a copy's episode, as a batch and a row of it. Rows are only cut out for a checkpoint.
-        self.actions: list[list[tuple[Tree, int]]] = [[] for _ in self.streams]
+        self.steps = np.zeros(len(self.streams), int)
+        self._log = ActionLog()
         self.returns = np.zeros((len(self.streams), *task.reward_shape))
         self.consistent = True  # false while some copies may be a step ahead of the record
         self._record_when_lent: dict[str, np.ndarray] | None = None
@@ -74,13 +72,13 @@ class Episodes:
             starts = self.pool.call("reset", [(copy, (self._seed(copy, 1),)) for copy in over])
             for copy, observation in zip(over, starts, strict=True):
                 write_rows(outcomes.observation, copy, observation)
-        for copy, log in enumerate(self.actions):
-            if len(log) < LONGEST_REPLAY:
-                log.append((actions, copy))
-            self.steps[copy] += 1
+        self._log.note(actions)
+        self.steps += 1
         self.returns += outcomes.reward
         for copy in over:
             self._next_episode(copy)
+        if over:
+            self._log.keep_last(self.steps.max())
         self.consistent = True
         return outcomes
 
@@ -88,9 +86,7 @@ class Episodes:
         self.pool.close()
 
     def _actions_of(self, copy: int) -> list[Tree]:
-        """Those of its current episode, in order."""
-        # A signal's exception may have come between noting an action and counting it.
-        return [take(batch, row) for batch, row in self.actions[copy][: self.steps[copy]]]
+        return self._log.of_episode(copy, int(self.steps[copy]))
 
     def record(self, copies: range) -> dict[str, np.ndarray]:
         if self._record_when_lent is not None:
@@ -108,7 +104,7 @@ class Episodes:
         return arrays | {
             "numbers": np.array([self.numbers[copy] for copy in copies]),
             "returns": self.returns[copies].copy(),
-            "steps": np.array([self.steps[copy] for copy in copies]),
+            "steps": self.steps[copies].copy(),
         }
 
     def restore(self, copies: range, record: Mapping[str, np.ndarray], observations: Tree) -> dict[int, Tree]:
@@ -120,10 +116,10 @@ class Episodes:
         offset = 0
         for index, copy in enumerate(copies):
             self.numbers[copy] = int(record["numbers"][index])
-            self.steps[copy] = int(record["steps"][index])
-            length = min(self.steps[copy], LONGEST_REPLAY)
+            steps = self.steps[copy] = int(record["steps"][index])
+            length = min(steps, LONGEST_REPLAY)
             wanted = take(observations, index)
-            self.actions[copy] = [(logged, offset + step) for step in range(length)]
+            self._log.restore(copy, steps, [take(logged, offset + step) for step in range(length)])
             offset += length
             self.returns[copy] = record["returns"][index]
             if not self._try_restore(copy, wanted, record.get(f"snapshot_{index}")):
@@ -135,10 +131,11 @@ class Episodes:
         return lost
 
     def _try_restore(self, copy: int, wanted: Tree, snapshot: np.ndarray | None) -> bool:
+        steps = int(self.steps[copy])
         try:
             if snapshot is None:
-                return self.steps[copy] <= LONGEST_REPLAY and self._replays_to(copy, wanted)
-            self._one(copy, "restore", self._seed(copy), snapshot.tobytes()[:-1], self.steps[copy], wanted)
+                return steps <= LONGEST_REPLAY and self._replays_to(copy, wanted)
+            self._one(copy, "restore", self._seed(copy), snapshot.tobytes()[:-1], steps, wanted)
         except EnvError as error:
             logging.getLogger("fnrl").warning("While restoring it, %s", error)
             return False
@@ -170,7 +167,7 @@ class Episodes:
         self.numbers[copy] += 1
         self.steps[copy] = 0
         self.returns[copy] = 0
-        self.actions[copy] = []
+        self._log.end_episode(copy)
 
     def _seed(self, copy: int, ahead: int = 0) -> int:
         seed, index = self.streams[copy]

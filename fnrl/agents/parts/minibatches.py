@@ -10,11 +10,12 @@ import optax
 from fnrl.core.losses import weighted_mean
 from fnrl.core.trees import take
 from fnrl.core.types import Array, Key, Tree
+from fnrl.tuning import cpu_shuffles
 
 
 def shuffled_orders(key: Key, rows: int, epochs: int) -> Array:
     """`[epochs, rows]`: a permutation for each epoch."""
-    return jax.vmap(lambda key: jax.random.permutation(key, rows))(jax.random.split(key, epochs))
+    return jax.vmap(lambda key: cpu_shuffles.permutation(key, rows))(jax.random.split(key, epochs))
 
 
 def scan_minibatches(
