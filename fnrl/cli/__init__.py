@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from fnrl.cli.arguments import parse_arguments
 from fnrl.errors import ConfigError, FailedWithResult, TrainingError
 from fnrl.settings.user_code import working_directory_importable
-from fnrl.tuning.garbage import gc_paused
+from fnrl.tuning.garbage import lasting_imports
 
 
 class _Notes(logging.Handler):
@@ -73,7 +73,7 @@ def _run(arguments: Namespace) -> int:
     log.propagate = False
     try:
         with _printing_to_stderr(), working_directory_importable():
-            with gc_paused():
+            with lasting_imports():
                 from fnrl.cli import commands
             text = getattr(commands, f"{arguments.command.replace('-', '_')}_command")(arguments)
         print(printable(text.rstrip()), file=results)

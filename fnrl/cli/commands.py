@@ -14,8 +14,6 @@ from fnrl.cli.sweep_table import sweep_table, was_stopped_by_an_error
 from fnrl.config.sources import load_config, parse_overrides, presets, split_overrides
 from fnrl.config.yaml_text import parse_yaml
 from fnrl.errors import ConfigError, FailedWithResult, TrainingError
-from fnrl.interop.export import export
-from fnrl.interop.torch_import import import_torch
 from fnrl.runs.api import load_for_training, run_path, train_with
 from fnrl.runs.run_envs import RunEnvs
 from fnrl.runs.scoring import evaluate
@@ -108,6 +106,8 @@ def eval_command(arguments: Namespace) -> str:
 
 
 def export_command(arguments: Namespace) -> str:
+    from fnrl.interop.export import export  # training starts sooner without it
+
     files = export(
         arguments.folder,
         arguments.format,
@@ -120,6 +120,8 @@ def export_command(arguments: Namespace) -> str:
 
 
 def import_torch_command(arguments: Namespace) -> str:
+    from fnrl.interop.torch_import import import_torch  # training starts sooner without it
+
     overrides = parse_overrides(arguments.overrides)
     out = import_torch(
         arguments.file, arguments.config, overrides, out=arguments.out, layers=arguments.layers

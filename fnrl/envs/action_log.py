@@ -33,7 +33,9 @@ class ActionLog:
             self._batches.popleft()
 
     def of_episode(self, copy: int, steps: int) -> list[Tree]:
-        """In order, for an episode that is `steps` old. Of a very long one, only the last `LONGEST_REPLAY`."""
+        """In order, for an episode that is `steps` old. A very long one has lost its first actions."""
         restored_steps, restored = self._restored.get(copy, (0, ()))
-        newest_first = [take(batch, copy) for batch in islice(reversed(self._batches), steps - restored_steps)]
+        newest_first = [
+            take(batch, copy) for batch in islice(reversed(self._batches), steps - restored_steps)
+        ]
         return [*restored, *reversed(newest_first)][-LONGEST_REPLAY:]

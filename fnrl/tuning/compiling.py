@@ -6,7 +6,7 @@ import logging
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NoReturn, cast
 
 import jax
@@ -77,12 +77,13 @@ def compile_together(
         return start[0] if start else _no_start, [function for function, _ in programs]
     required = {"xla_gpu_deterministic_ops": True} if deterministic else {}
     with gc_paused(), ThreadPoolExecutor() as threads:
-        compiling = [
-            threads.submit(_compile, function.lower(*shapes), required, _tuning(once=False))
-            for function, shapes in programs
-        ]
-        started: Executable = _no_start
-        if start is not None:
-            function, shapes = start
-            started = _compile(function.lower(*shapes), required, _tuning(once=True))
-        return started, [each.result() for each in compiling]
+
+        def begin(program: Program, once: bool = False) -> Future[Executable]:
+            function, shapes = program
+            return threads.submit(_compile, function.lower(*shapes), required, _tuning(once))
+
+        # The first takes longest to compile. Nothing overlaps the last, so that is a small one.
+        first = begin(programs[0])
+        starting = None if start is None else begin(start, once=True)
+        compiling = [first, *map(begin, programs[1:])]
+        return starting.result() if starting else _no_start, [each.result() for each in compiling]

@@ -1,4 +1,4 @@
-"""`jax.random.permutation` from sorts of one array, which a CPU runs several times faster than a sort of pairs."""
+"""`jax.random.permutation` from sorts of single arrays, which a CPU runs faster than sorts of pairs."""
 
 import math
 

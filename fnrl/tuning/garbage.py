@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import sys
 from collections.abc import Iterator
 
 
@@ -14,3 +15,13 @@ def gc_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextlib.contextmanager
+def lasting_imports() -> Iterator[None]:
+    """No later collection looks at what they made either, unless the process has had other work before."""
+    is_fresh = "jax" not in sys.modules
+    with gc_paused():
+        yield
+        if is_fresh:
+            gc.freeze()
