@@ -1,8 +1,10 @@
-"""What a user might plug in."""
+"""What a user might plug in.
+
+NNX is imported where it is used: it reads JAX's internals, and so may not import beside the newest JAX.
+"""
 
 import flax.linen as nn
 import jax.numpy as jnp
-from flax import nnx
 
 
 class Residual(nn.Module):
@@ -19,6 +21,8 @@ def linen(inputs, outputs, key):
 
 
 def with_nnx(inputs, outputs, key):
+    from flax import nnx
+
     rngs = nnx.Rngs(key)
     return nnx.Sequential(nnx.Linear(inputs, 5, rngs=rngs), nnx.gelu, nnx.Linear(5, outputs, rngs=rngs))
 
@@ -28,6 +32,8 @@ def batch_norm(inputs, outputs, key):
 
 
 def nnx_dropout(inputs, outputs, key):
+    from flax import nnx
+
     rngs = nnx.Rngs(key)
     return nnx.Sequential(nnx.Linear(inputs, outputs, rngs=rngs), nnx.Dropout(0.5, rngs=rngs))
 
