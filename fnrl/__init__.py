@@ -8,7 +8,23 @@ from fnrl.tuning.garbage import gc_paused
 
 if TYPE_CHECKING:
     from fnrl.agents.base import Agent, AgentState
-    from fnrl.agents.constructors import ddpg, maddpg, masac, matd3, ppo, sac, td3
+    from fnrl.agents.constructors import (
+        crossq,
+        ddpg,
+        droq,
+        fasttd3,
+        flashsac,
+        maddpg,
+        masac,
+        matd3,
+        ppo,
+        sac,
+        simba,
+        simbav2,
+        td3,
+        tqc,
+        xqc,
+    )
     from fnrl.agents.parts.hooks import LossTerms
     from fnrl.agents.parts.minibatches import fit_value
     from fnrl.analysis.comparison import compare
@@ -37,11 +53,15 @@ __all__ = [
     "TrainingError",
     "Transition",
     "compare",
+    "crossq",
     "ddpg",
+    "droq",
     "early_stopping",
     "evaluate",
     "export",
+    "fasttd3",
     "fit_value",
+    "flashsac",
     "import_torch",
     "load_agent",
     "load_policy",
@@ -54,15 +74,22 @@ __all__ = [
     "replay_buffer",
     "sac",
     "save_policy",
+    "simba",
+    "simbav2",
     "sweep",
     "td3",
+    "tqc",
     "train",
+    "xqc",
 ]
 
 # Names load on first use, so that `fnrl --help` and env workers do not wait for flax.
 _HOMES = {
     "agents.base": ("Agent", "AgentState"),
-    "agents.constructors": ("ddpg", "maddpg", "masac", "matd3", "ppo", "sac", "td3"),
+    "agents.constructors": (
+        *("ddpg", "maddpg", "masac", "matd3", "ppo", "sac", "td3"),
+        *("crossq", "droq", "fasttd3", "flashsac", "simba", "simbav2", "tqc", "xqc"),
+    ),
     "agents.parts.hooks": ("LossTerms",),
     "agents.parts.minibatches": ("fit_value",),
     "analysis.comparison": ("compare",),

@@ -19,6 +19,7 @@ from fnrl.core.trees import named_leaves, take
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError
 from fnrl.interop.torch_layers import LayerMap, as_numpy, links, params_of
+from fnrl.networks.network import weights_of
 
 __all__ = [
     "Comparison",
@@ -104,23 +105,23 @@ def adam_moments(state: AgentState, network: str) -> tuple[Tree, Tree]:
             return tuple(zip(*map(moments, params, optimizer), strict=True))
         if np.ndim(optimizer.count):  # a group's agents
             return jax.vmap(moments)(params, optimizer)
-        unbundle = bundle(params)[1]
+        unbundle = bundle(weights_of(params))[1]
         return unbundle(optimizer.mu), unbundle(optimizer.nu)
 
     return moments(getattr(state, network), getattr(state, f"{network}_optimizer"))
 
 
-def first_gradient(state: AgentState, network: str) -> Tree:
+def first_gradient(state: AgentState, network: str, *, beta1: float = 0.9) -> Tree:
     """The gradient of a network's first step, read back from Adam's moment just after that step.
 
-    It includes any clipping and coupled weight decay.
+    It includes any clipping and coupled weight decay. `beta1` is the agent's `adam_beta1`.
     """
     first_count = jax.tree.leaves(getattr(state, f"{network}_optimizer"))[0]
     if (steps := int(np.max(first_count))) != 1:
         raise ConfigError(
             f"the {network} has made {steps} steps, but its gradient can be read only after one"
         )
-    return jax.tree.map(lambda moment: np.asarray(moment) / (1 - 0.9), adam_moments(state, network)[0])
+    return jax.tree.map(lambda moment: np.asarray(moment) / (1 - beta1), adam_moments(state, network)[0])
 
 
 class Difference(NamedTuple):

@@ -24,7 +24,8 @@ class Algorithm(Generic[ConfigT]):
     init(parts, key, hyper) -> state
         The networks and their optimisers.
     update(parts, state, batch, noise, key) -> (state, metrics)
-        One update, which the caller then counts in `state.updates`. Only dropout draws from `key`.
+        One update, which the caller then counts in `state.updates`. Only dropout and a subset of
+        the critics draw from `key`.
     target_action(parts, state, actor_inputs, noise) -> action
         The action at the next observation, which the other agents of a team need for their targets.
         It is `None` if the critic reads no action.

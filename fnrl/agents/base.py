@@ -96,6 +96,19 @@ class ValueFn(Protocol):
         """PPO's expected return, in the env's reward units."""
 
 
+class ObserveRewardsFn(Protocol):
+    def __call__(
+        self, state: Tree, returns: Tree, reward: Tree, done: Tree, *, valid: Tree = None
+    ) -> tuple[Tree, Tree]:
+        """`returns` is each env copy's running discounted return: zeros like `reward` at first."""
+
+
+def ignore_rewards(
+    state: Tree, returns: Tree, reward: Tree, done: Tree, *, valid: Tree = None
+) -> tuple[Tree, Tree]:
+    return state, returns
+
+
 def _no_q(*arguments: object, **keywords: object) -> NoReturn:
     raise ConfigError("this agent has no Q function. PPO has `agent.value`")
 
@@ -116,6 +129,8 @@ class Agent:
         Starts the carry anew where an episode has ended.
     observe(state, observation) -> state
         Feeds the observation normaliser, if there is one.
+    observe_rewards(state, returns, reward, done) -> (state, returns)
+        Feeds the reward normaliser, if there is one, with one env step.
     draw_noise(key, batch) -> noise
         The random numbers of `update(state, batch, key)`, which equals `update(state, batch, noise=noise)`.
     policy_state(state) -> state
@@ -131,6 +146,7 @@ class Agent:
     initial_carry: InitialCarryFn = lambda *batch, critics=False: {}
     reset_carry: Callable[[Tree, Tree], Tree] = zero_where
     observe: Callable[[Tree, Tree], Tree] = lambda state, observation: state
+    observe_rewards: ObserveRewardsFn = ignore_rewards
     draw_noise: Callable[[Key, Transition], Tree] = lambda key, batch: None
     policy_state: Callable[[Tree], Tree] = lambda state: state
     window: int | None = None
@@ -149,6 +165,7 @@ class Agent:
             initial_carry: Callable[..., Tree] = ...,
             reset_carry: Callable[[Tree, Tree], Tree] = ...,
             observe: Callable[[Tree, Tree], Tree] = ...,
+            observe_rewards: Callable[..., tuple[Tree, Tree]] = ...,
             draw_noise: Callable[[Key, Transition], Tree] = ...,
             policy_state: Callable[[Tree], Tree] = ...,
             window: int | None = None,

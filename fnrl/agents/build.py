@@ -8,9 +8,18 @@ import jax
 from fnrl.agents import discrete_sac, ppo, sac, td3
 from fnrl.agents.algorithm import Algorithm
 from fnrl.agents.base import Agent, AgentState
-from fnrl.agents.config import AgentSettings, CustomConfig, PPOConfig, SACConfig, TD3Config, TeamConfig
+from fnrl.agents.config import (
+    AgentConfig,
+    AgentSettings,
+    CustomConfig,
+    PPOConfig,
+    SACConfig,
+    TD3Config,
+    TeamConfig,
+)
 from fnrl.agents.origin import Origin
 from fnrl.agents.parts.assembly import InputShapes
+from fnrl.agents.reward_scaling import with_reward_scaling
 from fnrl.agents.solo import solo_agent
 from fnrl.agents.teams.by_name import by_name
 from fnrl.agents.teams.team import team_agent
@@ -64,7 +73,10 @@ def _build(task: Task, config: AgentSettings, network: NetworkConfig) -> Agent:
         if isinstance(config, TeamConfig):
             raise ConfigError(f"{config.name} trains a team, but this env has one agent: check `env.suite`")
         agent = solo_agent(task, algorithm)
-    return _observing_after_updates(agent) if isinstance(config, PPOConfig) else agent
+    if isinstance(config, PPOConfig):
+        agent = _observing_after_updates(agent)
+    assert isinstance(config, AgentConfig)
+    return with_reward_scaling(agent) if config.normalize_rewards else agent
 
 
 def _observing_after_updates(agent: Agent) -> Agent:

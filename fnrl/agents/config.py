@@ -1,10 +1,11 @@
-"""Each algorithm's settings. A name picks the paper's method, but not its learning rates, gamma or tau."""
+"""Each algorithm's settings. The named methods of methods.py change only their defaults."""
 
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fnrl.agents.parts.optimizer import OptimizerConfig
+from fnrl.agents.methods import METHODS
+from fnrl.agents.parts.optimizer import OptimizerConfig, Role
 from fnrl.settings.base import (
     TRACED,
     Count,
@@ -61,6 +62,12 @@ class AgentConfig(OptimizerConfig, AgentSettings):
     normalize_observations: bool = setting(
         False, "Standardise Box observations by their running mean and variance, clipped to ±10."
     )
+    normalize_rewards: bool = setting(
+        False, "In the update, divide rewards by the running standard deviation of the discounted return."
+    )
+    return_bound: Annotated[Positive | None, TRACED] = setting(
+        None, "With `normalize_rewards`: divide by more if a discounted return so far would exceed this size."
+    )
     critic_loss: Reference | None = setting(None, "A function from `fnrl.LossTerms` to your own critic loss.")
     actor_loss: Reference | None = setting(None, "The same, for the actor.")
 
@@ -71,16 +78,49 @@ class AgentConfig(OptimizerConfig, AgentSettings):
         return self
 
 
+_CRITICS = "How many critics."
+_ACTOR_Q = "Which of the critics' values the actor climbs."
+_DELAY = "Updates between steps of the actor, and of SAC's temperature."
+_NOISE = "Exploration's draws: independent, held for some steps, or pink. `ou` is Ornstein-Uhlenbeck."
+
+
 class OffPolicyConfig(AgentConfig):
-    critics: Count = setting(2, "How many critics. Targets take their minimum.")
+    critics: Count = setting(2, _CRITICS)
+    critic_head: Literal["scalar", "quantile", "categorical"] = setting(
+        "scalar", "What a critic predicts: the expected return, or its whole distribution."
+    )
+    quantiles: Count = setting(25, "For the quantile head: how many each critic predicts.")
+    dropped_quantiles: Natural = setting(
+        2, "For the quantile head: the target drops this many of the pool's largest for each critic."
+    )
+    atoms: Annotated[Count, Field(ge=2)] = setting(
+        101, "For the categorical head: how many returns it tells apart."
+    )
+    value_min: Real = setting(-5.0, "For the categorical head: the lowest of them, after any reward scaling.")
+    value_max: Real = setting(5.0, "The highest.")
+    target_q: Literal["min", "mean", "subset"] = setting(
+        "min", "How the target combines the critics. `subset` is the minimum of a few, drawn at each update."
+    )
+    subset_size: Count = setting(2, "With `target_q=subset`: how many critics are drawn.")
+    actor_q: Literal["min", "mean", "first"] = setting("min", _ACTOR_Q)
+    target_critics: bool = setting(
+        True, "Bootstrap from Polyak-averaged copies, and not from the critics themselves."
+    )
+    policy_delay: Count = setting(1, _DELAY)
+    actor_first: bool = setting(False, "In an update, step the actor before the critics.")
+    lr_schedule_counts: Literal["updates", "own_steps"] = setting(
+        "updates",
+        "With `own_steps`, the schedules of a delayed actor and temperature move only when they step.",
+    )
+    noise: Literal["gaussian", "held", "pink", "ou"] = setting("gaussian", _NOISE)
     critic_loss_weight: Annotated[Positive, TRACED] = setting(
-        1.0, "Multiplies the sum of the critics' mean squared errors."
+        1.0, "Multiplies the sum of the critics' mean losses."
     )
     tau: Annotated[Real, Field(gt=0, le=1), TRACED] = setting(
         0.005, "How far targets move towards their networks. 1 makes hard copies."
     )
     target_every: Count | None = setting(
-        None, "Updates between moves of the targets. By default, whenever the actor is stepped."
+        None, "Updates between moves of the targets. By default 1 in SAC, and `policy_delay` in TD3."
     )
     n_step: Count = setting(1, "Rewards summed before the bootstrap.")
     sequence_length: Count = setting(16, "With memory: steps of each sequence that are trained on.")
@@ -91,16 +131,38 @@ class OffPolicyConfig(AgentConfig):
         "With memory, the DDPG family's default is 0.001.",
     )
 
+    @model_validator(mode="after")
+    def _critics_combine(self) -> Self:
+        if self.critic_head == "quantile" and self.dropped_quantiles >= self.quantiles:
+            raise ValueError(f"`agent.dropped_quantiles` should be below `agent.quantiles`, {self.quantiles}")
+        if self.critic_head == "quantile" and self.target_q == "mean":
+            raise ValueError(
+                "`agent.target_q=mean` does not apply to the quantile head, which pools its critics. "
+                "For a target without pessimism, set `agent.dropped_quantiles=0`."
+            )
+        if self.value_min >= self.value_max:
+            raise ValueError(f"`agent.value_min` should be below `agent.value_max`, {self.value_max}")
+        if self.target_q == "subset" and self.subset_size > self.critics:
+            raise ValueError(f"`agent.subset_size` should be at most `agent.critics`, {self.critics}")
+        return self
+
+    def updates_per_tick(self, role: Role) -> int:
+        return self.policy_delay if self.lr_schedule_counts == "own_steps" and role != "critic" else 1
+
 
 class TD3Config(OffPolicyConfig):
-    policy_delay: Count = setting(2, "Updates between steps of the actor.")
+    actor_q: Literal["min", "mean", "first"] = setting("first", _ACTOR_Q)
+    policy_delay: Count = setting(2, _DELAY)
+    target_actor: bool = setting(True, "Take target actions from a Polyak-averaged copy of the actor.")
     target_noise: Annotated[NonNegative, TRACED] = setting(
         0.2, "Standard deviation of the noise on target actions, in normalised units."
     )
     target_noise_clip: Annotated[NonNegative, TRACED] = setting(0.5, "The bound on that noise.")
-    noise: Literal["gaussian", "ou"] = setting("gaussian", "Exploration: Gaussian or Ornstein-Uhlenbeck.")
     noise_scale: Annotated[NonNegative, TRACED] = setting(
         0.1, "Sigma of the exploration noise, in normalised units."
+    )
+    noise_scale_min: Annotated[NonNegative | None, TRACED] = setting(
+        None, "If set, each env copy draws its sigma for each episode, between this and `noise_scale`."
     )
     ou_theta: Annotated[Fraction, TRACED] = setting(0.15, "How fast Ornstein-Uhlenbeck noise returns to 0.")
     action_output: Literal["tanh", "softmax"] = setting(
@@ -110,10 +172,18 @@ class TD3Config(OffPolicyConfig):
         1.0, "For Discrete actions: the temperature of the Gumbel-softmax gradient."
     )
 
+    @model_validator(mode="after")
+    def _noises_combine(self) -> Self:
+        if self.noise_scale_min is not None and self.noise == "ou":
+            raise ValueError(
+                "`agent.noise=ou` has one sigma for all copies: set `agent.noise_scale_min=null`"
+            )
+        return self
+
 
 class DDPGConfig(TD3Config):
-    critics: Count = setting(1, "How many critics. Targets take their minimum.")
-    policy_delay: Count = setting(1, "Updates between steps of the actor.")
+    critics: Count = setting(1, _CRITICS)
+    policy_delay: Count = setting(1, _DELAY)
     target_noise: Annotated[NonNegative, TRACED] = setting(
         0.0, "Standard deviation of the noise on target actions, in normalised units."
     )
@@ -126,6 +196,15 @@ class SACConfig(OffPolicyConfig):
     target_entropy: Annotated[Real | None, TRACED] = setting(
         None, "In normalised units. By default -1 for each action dimension, or 0.5 log n for n choices."
     )
+    target_entropy_per_dimension: Annotated[Real | None, TRACED] = setting(
+        None, "For Box actions: replaces that -1, unless `target_entropy` is set."
+    )
+    temperature_loss: Literal["log_alpha", "alpha"] = setting(
+        "log_alpha", "What multiplies `entropy - target` in the temperature's loss. Adam steps log alpha."
+    )
+    log_std_min: Real = setting(-20.0, "For Box actions: the policy's lowest log standard deviation.")
+    log_std_max: Real = setting(2.0, "The highest.")
+    soft_log_std: bool = setting(False, "Keep it between those with tanh, and not by clamping.")
     tanh_epsilon: NonNegative = setting(
         0.0, "If above 0, use `log(1 - tanh² + epsilon)` in place of the exact correction."
     )
@@ -137,6 +216,14 @@ class SACConfig(OffPolicyConfig):
     def _tuning_starts_above_zero(self) -> Self:
         if self.tune_alpha and self.alpha == 0 and not self.deterministic:
             raise ValueError("`agent.alpha` should be above 0 while `agent.tune_alpha` is true")
+        return self
+
+    @model_validator(mode="after")
+    def _policy_is_possible(self) -> Self:
+        if self.log_std_min >= self.log_std_max:
+            raise ValueError(f"`agent.log_std_min` should be below `agent.log_std_max`, {self.log_std_max}")
+        if self.noise == "ou":
+            raise ValueError(f"`agent.noise=ou` does not apply to {self.name}: use `held` or `pink`")
         return self
 
 
@@ -182,7 +269,7 @@ class PPOConfig(AgentConfig):
     )
 
 
-AGENT_CONFIGS: dict[str, type[AgentSettings]] = {
+ALGORITHM_CONFIGS: dict[str, type[AgentSettings]] = {
     "ddpg": DDPGConfig,
     "td3": TD3Config,
     "sac": SACConfig,
@@ -192,3 +279,4 @@ AGENT_CONFIGS: dict[str, type[AgentSettings]] = {
     "ppo": PPOConfig,
     "custom": CustomConfig,
 }
+AGENT_CONFIGS = ALGORITHM_CONFIGS | {name: ALGORITHM_CONFIGS[own.family] for name, own in METHODS.items()}

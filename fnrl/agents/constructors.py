@@ -83,3 +83,51 @@ def masac(
 ) -> Agent:
     """SAC for a team, in which each agent counts only its own entropy; see `maddpg`."""
     return _from_keywords("masac", Team(observation_spaces, action_spaces, state_space), settings)
+
+
+@with_settings
+def tqc(observation_space: Space, action_space: Space, **settings: object) -> Agent:
+    """TQC (Kuznetsov et al., 2020): SAC with truncated quantile critics."""
+    return _from_keywords("tqc", Solo(observation_space, action_space), settings)
+
+
+@with_settings
+def crossq(observation_space: Space, action_space: Space, **settings: object) -> Agent:
+    """CrossQ (Bhatt et al., 2024): SAC with batch renormalisation, and no target networks."""
+    return _from_keywords("crossq", Solo(observation_space, action_space), settings)
+
+
+@with_settings
+def droq(observation_space: Space, action_space: Space, **settings: object) -> Agent:
+    """DroQ (Hiraoka et al., 2022): SAC with dropout in its critics, for 20 updates at each env step."""
+    return _from_keywords("droq", Solo(observation_space, action_space), settings)
+
+
+@with_settings
+def simba(observation_space: Space, action_space: Space, **settings: object) -> Agent:
+    """Simba (Lee et al., 2024): SAC with residual networks. Feed `observe` while collecting."""
+    return _from_keywords("simba", Solo(observation_space, action_space), settings)
+
+
+@with_settings
+def simbav2(observation_space: Space, action_space: Space, **settings: object) -> Agent:
+    """SimbaV2 (Lee et al., 2025): SAC on a hypersphere. Feed `observe` and `observe_rewards`."""
+    return _from_keywords("simbav2", Solo(observation_space, action_space), settings)
+
+
+@with_settings
+def xqc(observation_space: Space, action_space: Space, **settings: object) -> Agent:
+    """XQC (Palenicek et al., 2025): SAC with batch norm and categorical critics. Feed `observe_rewards`."""
+    return _from_keywords("xqc", Solo(observation_space, action_space), settings)
+
+
+@with_settings
+def flashsac(observation_space: Space, action_space: Space, **settings: object) -> Agent:
+    """FlashSAC (Kim et al., 2026): SAC with residual, categorical critics. Feed `observe_rewards`."""
+    return _from_keywords("flashsac", Solo(observation_space, action_space), settings)
+
+
+@with_settings
+def fasttd3(observation_space: Space, action_space: Space, **settings: object) -> Agent:
+    """FastTD3 (Seo et al., 2025): TD3 with categorical critics, for many env copies. Feed `observe`."""
+    return _from_keywords("fasttd3", Solo(observation_space, action_space), settings)

@@ -2,12 +2,27 @@
 
 from collections.abc import Mapping
 
-from fnrl.agents.config import AGENT_CONFIGS, AgentSettings, CustomConfig, PPOConfig, TD3Config
+from fnrl.agents.config import (
+    AGENT_CONFIGS,
+    ALGORITHM_CONFIGS,
+    AgentSettings,
+    CustomConfig,
+    PPOConfig,
+    TD3Config,
+)
+from fnrl.agents.methods import METHODS, Defaults
 from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
 from fnrl.settings.base import suggestion
 
-PPO_NETWORK = {"hidden": (64, 64), "activation": "tanh", "init": "orthogonal"}
+_PPO_NETWORK = {"hidden": (64, 64), "activation": "tanh", "init": "orthogonal"}
+
+
+def defaults_of(name: str) -> tuple[Defaults, Defaults]:
+    """Where an agent's `agent` and `network` defaults differ from those of their classes."""
+    if name in METHODS:
+        return METHODS[name].agent, METHODS[name].network
+    return {}, _PPO_NETWORK if issubclass(AGENT_CONFIGS[name], PPOConfig) else {}
 
 
 def parse_settings(
@@ -21,22 +36,35 @@ def parse_settings(
             f"`agent.name` should be one of {', '.join(AGENT_CONFIGS)}, but {problem}."
             + suggestion(name, AGENT_CONFIGS)
         )
-    for key in agent:
-        users = [other for other, kind in AGENT_CONFIGS.items() if key in kind.model_fields]
-        if users and name not in users:
-            raise ConfigError(f"`agent.{key}` does not apply to {name}, only to {', '.join(users)}")
     kind = AGENT_CONFIGS[name]
+    for key in agent:
+        users = [other for other, own in ALGORITHM_CONFIGS.items() if key in own.model_fields]
+        if users and key not in kind.model_fields:
+            raise ConfigError(f"`agent.{key}` does not apply to {name}, only to {', '.join(users)}")
     if kind is CustomConfig and network:
         raise ConfigError(
             f"`network.{next(iter(network))}` does not apply to a custom agent: use `agent.kwargs`"
         )
-    on_policy = issubclass(kind, PPOConfig)
-    layers = NetworkConfig.parse({**(PPO_NETWORK if on_policy else {}), **network}, "network.")
-    # Until its memory has formed, an actor follows the critic's noise, and can saturate for good.
-    defaults = {"pre_tanh_penalty": 1e-3} if layers.recurrent and issubclass(kind, TD3Config) else {}
+    defaults, network_defaults = map(dict, defaults_of(name))
+    if "hidden" in network:  # it sizes the critics of a named method too, as it does SAC's
+        network_defaults.pop("critic_hidden", None)
+    layers = NetworkConfig.parse({**network_defaults, **network}, "network.")
+    if layers.recurrent and issubclass(kind, TD3Config):
+        # Until its memory has formed, an actor follows the critic's noise, and can saturate for good.
+        defaults["pre_tanh_penalty"] = 1e-3
     config = kind.parse({**defaults, **agent, "name": name}, "agent.")
-    if on_policy and layers.recurrent:
-        raise ConfigError("ppo does not support `network.memory`. Every off-policy agent does.")
-    if on_policy and layers.action_layer is not None:
-        raise ConfigError("`network.action_layer` does not apply to ppo, whose critic sees no action")
+    if isinstance(config, PPOConfig):
+        _check_ppo_network(layers)
     return config, layers
+
+
+def _check_ppo_network(network: NetworkConfig) -> None:
+    if network.recurrent:
+        raise ConfigError("ppo does not support `network.memory`. Every off-policy agent does.")
+    if network.action_layer is not None:
+        raise ConfigError("`network.action_layer` does not apply to ppo, whose critic sees no action")
+    if network.has_batch_norm or network.for_critic().has_batch_norm or network.critic_dropout:
+        raise ConfigError(
+            "ppo does not support a `network.torso` with batch norm, or `network.critic_dropout`: "
+            "its networks have to give the same output in an update as in the rollout"
+        )

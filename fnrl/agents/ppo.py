@@ -27,9 +27,10 @@ from fnrl.agents.parts.windows import Windows
 from fnrl.core.losses import clipped_surrogate, weighted_mean
 from fnrl.core.returns import advantages
 from fnrl.core.types import Array, Hyper, Key, Metrics, Tree
+from fnrl.networks.build import make_network
 from fnrl.networks.config import NetworkConfig
 from fnrl.networks.inputs import Step
-from fnrl.networks.network import LOG_STD, make_network, with_log_std
+from fnrl.networks.network import LOG_STD, with_log_std
 from fnrl.spaces.actions import Actions, BoxActions
 
 
@@ -77,7 +78,7 @@ def critic_loss(
     critic: Tree, parts: Parts[PPOConfig], state: AgentState, batch: Batch, old: Estimates, key: Key | None
 ) -> tuple[Array, LossInfo]:
     """`loss = mean (V(s) - value target)^2`, unclipped."""
-    output, statistics = parts.critic.train(critic, batch.critic_inputs, key)
+    output, statistics = parts.critic.train(critic, batch.critic_inputs, batch.mask, key)
     value = parts.head.value(output)  # [M]
     loss = value_loss(value, old.value_target, batch.mask)
     metrics = {"value": weighted_mean(value, batch.mask)}
@@ -92,7 +93,7 @@ def actor_loss(
     ratio = pi(a | s) / pi_old(a | s)
     loss = -mean (min(ratio * A, clip(ratio, 1 - epsilon, 1 + epsilon) * A) + entropy_weight * entropy)
     """
-    output, statistics = parts.actor.train(actor, batch.actor_inputs, key)
+    output, statistics = parts.actor.train(actor, batch.actor_inputs, batch.mask, key)
     log_prob = parts.policy.log_prob(output, batch.executed)  # [M]
     entropy = parts.policy.entropy(output)  # [M]
     log_ratio = log_prob - old.log_prob

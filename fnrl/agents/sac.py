@@ -2,13 +2,15 @@
 
 Shapes: `K` counts critics and `A` action dimensions. `...` is `[B]`, or time and batch, `[T, B]`,
 when the networks are recurrent.
-Parts: the policy is `squashed_gaussian` (parts/distributions.py), and the critics' head is `scalar_head`
-(parts/critic_heads.py).
-Networks (networks/network.py): `.now` reads s, and `.next` reads s'. `.train` reads the stored s and a, takes
-no step, and also returns batch norm's `statistics`, if there are any.
+Parts: the policy is `squashed_gaussian` (parts/distributions.py). The equations here are those of the default
+parts. Others replace the squared error (parts/critic_heads.py) or the minimum (parts/critics.py).
+Networks (networks/network.py): `.next` reads s'. `.train` reads the stored s, takes no step, and also returns
+batch norm's `statistics`, if there are any.
 Batch (parts/batch.py): `discount` is `gamma * (1 - d)`. `mask` leaves padding out of a mean, and `weight` is
 the mask times any importance weights.
 """
+
+from functools import partial
 
 from fnrl.agents.algorithm import Algorithm
 from fnrl.agents.base import AgentState
@@ -16,18 +18,26 @@ from fnrl.agents.config import SACConfig
 from fnrl.agents.parts.assembly import (
     InputShapes,
     Parts,
-    copy_of,
     init_networks,
     initial_state,
     off_policy_parts,
+    target_of,
 )
 from fnrl.agents.parts.batch import Batch
+from fnrl.agents.parts.critics import actor_q, critic_outputs
 from fnrl.agents.parts.distributions import jittered, squashed_gaussian
-from fnrl.agents.parts.exploration import sampling
+from fnrl.agents.parts.exploration import correlated, sampling
 from fnrl.agents.parts.noise import Noise
-from fnrl.agents.parts.steps import LossInfo, move_targets, regression_info, step_actor, step_critic
+from fnrl.agents.parts.steps import (
+    LossInfo,
+    move_targets,
+    regression_info,
+    step_actor,
+    step_critic,
+    step_in_turn,
+)
 from fnrl.agents.parts.temperature import init_temperature, step_temperature, temperature
-from fnrl.core.losses import lowest, mean_of_each, weighted_mean
+from fnrl.core.losses import mean_of_each, weighted_mean
 from fnrl.core.types import Array, Hyper, Key, Metrics, Tree
 from fnrl.networks.config import NetworkConfig
 from fnrl.networks.inputs import NetworkInputs
@@ -48,15 +58,15 @@ def critic_loss(
     alpha = temperature(parts.config, state)
     next_output = parts.actor.next(state.actor, batch.actor_inputs)
     next_action, next_log_prob = parts.policy.sample(next_output, noise.target, state.hyper)
-    next_q = parts.critic.next(state.target_critic, batch.critic_inputs, next_action)  # [K, ..., 1]
+    # Q(s, a) at the stored action, and Q'(s', a'): each [K, ..., 1]
+    q, next_q, statistics = critic_outputs(parts, critic, state, batch, next_action, key)
     bonus = -alpha * next_log_prob
     # y = reward + discount * (min_k Q'_k + bonus), with no gradient: [...]
     target = parts.head.target(next_q, batch.reward, batch.discount, bonus)
 
-    q, statistics = parts.critic.train(critic, batch.critic_inputs, key)  # at the stored action: [K, ..., 1]
     each_loss = mean_of_each(parts.head.loss(q, target), batch.weight)  # [K]
     loss = state.hyper["critic_loss_weight"] * each_loss.sum()
-    return loss, regression_info(batch, parts.head.value(q), target, each_loss, statistics)
+    return loss, regression_info(parts.head, batch, q, target, each_loss, statistics)
 
 
 def actor_loss(
@@ -70,46 +80,53 @@ def actor_loss(
     The paper has no penalty on the actor's output, and its weight is 0 by default.
     """
     alpha = temperature(parts.config, state)
-    output, statistics = parts.actor.train(actor, batch.actor_inputs, key)
+    output, statistics = parts.actor.train(actor, batch.actor_inputs, batch.mask, key)
     action, log_prob = parts.policy.sample(output, noise.actor, state.hyper)  # [..., A], [...]
-    q = parts.head.value(parts.critic.now(state.critic, batch.critic_inputs, action))  # [K, ...]
+    q, each_q = actor_q(parts, state, batch, action, key)  # min_k Q_k(s, a): [...]
 
     penalty = state.hyper["pre_tanh_penalty"] * parts.policy.penalty(output)
-    loss = weighted_mean(alpha * log_prob - lowest(q) + penalty, batch.mask)
+    loss = weighted_mean(alpha * log_prob - q + penalty, batch.mask)
     metrics = {"entropy": weighted_mean(-log_prob, batch.mask)}
-    return loss, LossInfo(metrics, statistics, q=q, action=action, log_prob=log_prob)
+    return loss, LossInfo(metrics, statistics, q=each_q, action=action, log_prob=log_prob)
 
 
 def update(
     parts: Parts[SACConfig], state: AgentState, batch: Batch, noise: Noise, key: Key | None = None
 ) -> tuple[AgentState, Metrics]:
-    """One gradient step of Algorithm 1. Each line sees the parameters that the lines before it left.
+    """One gradient step of Algorithm 1: the critics, the actor, the temperature, and then the targets.
 
     The temperature minimises `log(alpha) * (entropy - target entropy)`, with the entropy of the actor's
     sample before its step. That is equation 18 with `log(alpha)` in place of `alpha`: the fixed point is the
     same, and the gradient loses a factor of alpha. The targets move by `Q' <- tau * Q + (1 - tau) * Q'`, at
     every update unless `agent.target_every` is set.
     """
-    state, critic_metrics = step_critic(critic_loss, parts, state, batch, noise, key)
-    state, actor_metrics = step_actor(actor_loss, parts, state, batch, noise, key)
-    target_entropy = state.hyper.get("target_entropy", default_target_entropy(parts))
-    state, alpha_metrics = step_temperature(
-        parts.config, state, batch, actor_metrics["entropy"], target_entropy
-    )
+
+    def step_policy(state: AgentState) -> tuple[AgentState, Metrics]:
+        state, metrics = step_actor(actor_loss, parts, state, batch, noise, key)
+        state, alpha_metrics = step_temperature(
+            parts.config, state, batch, metrics["entropy"], target_entropy(parts, state.hyper)
+        )
+        return state, metrics | alpha_metrics
+
+    alpha = temperature(parts.config, state)
+    step_critics = partial(step_critic, critic_loss, parts, batch=batch, noise=noise, key=key)
+    state, metrics = step_in_turn(parts.config, state, step_critics, step_policy)
     state = move_targets(state, every=parts.config.target_every or 1)
-    return state, critic_metrics | actor_metrics | alpha_metrics
+    return state, metrics | {"alpha": alpha}
 
 
-def default_target_entropy(parts: Parts[SACConfig]) -> float:
-    """-1 for each action dimension whose bounds differ."""
+def target_entropy(parts: Parts[SACConfig], hyper: Hyper) -> Array | float:
+    """By default, -1 for each action dimension whose bounds differ."""
     assert isinstance(parts.actions, BoxActions)
-    return -float(parts.actions.free.sum())
+    dimensions = float(parts.actions.free.sum())
+    return hyper.get("target_entropy", hyper.get("target_entropy_per_dimension", -1.0) * dimensions)
 
 
 def init(parts: Parts[SACConfig], key: Key, hyper: Hyper) -> AgentState:
-    """The critics have targets, and the actor has none."""
+    """The critics have targets, unless `agent.target_critics` is false. The actor has none."""
     actor, critic = init_networks(parts, key)
-    state = initial_state(parts, actor, critic)._replace(target_critic=copy_of(critic))
+    state = initial_state(parts, actor, critic)
+    state = state._replace(target_critic=target_of(critic, parts.config.target_critics))
     return init_temperature(parts.config, state, hyper)
 
 
@@ -122,7 +139,11 @@ def target_action(parts: Parts[SACConfig], state: AgentState, inputs: NetworkInp
 def algorithm(
     config: SACConfig, network: NetworkConfig, actions: BoxActions, shapes: InputShapes
 ) -> Algorithm[SACConfig]:
-    # `agent.deterministic` is the ablation that has no entropy term.
-    policy = jittered(actions) if config.deterministic else squashed_gaussian(actions, config.tanh_epsilon)
-    parts = off_policy_parts(config, network, actions, shapes, policy, sampling(policy))
+    if config.deterministic:  # the ablation that has no entropy term
+        policy = jittered(actions)
+    else:
+        log_std_range = (config.log_std_min, config.log_std_max)
+        policy = squashed_gaussian(actions, config.tanh_epsilon, log_std_range, config.soft_log_std)
+    exploration = correlated(sampling(policy), config.noise, actions)
+    parts = off_policy_parts(config, network, actions, shapes, policy, exploration)
     return Algorithm(parts, init, update, target_action)

@@ -12,8 +12,8 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from fnrl.agents.config import AGENT_CONFIGS, PPOConfig
-from fnrl.agents.parsing import PPO_NETWORK
+from fnrl.agents.config import AGENT_CONFIGS
+from fnrl.agents.parsing import defaults_of
 from fnrl.networks.config import NetworkConfig
 
 Constructor = TypeVar("Constructor", bound=Callable[..., object])
@@ -57,7 +57,8 @@ def _type_name(annotation: object) -> str:
 
 def _settings(name: str) -> list[tuple[inspect.Parameter, FieldInfo]]:
     kind = AGENT_CONFIGS[name]
-    defaults = PPO_NETWORK if issubclass(kind, PPOConfig) else {}
+    of_agent, of_network = defaults_of(name)
+    defaults = {**of_agent, **of_network}
     fields = {
         key: field for key, field in kind.model_fields.items() if key != "name"
     } | NetworkConfig.model_fields

@@ -51,8 +51,8 @@ def solo_agent(task: Solo, make_algorithm: MakeAlgorithm) -> Agent:
         random: ArrayLike = False,
     ) -> tuple[Array, Carry]:
         features = preprocessor.features(state.normalizer, observation)
-        noise = None if key is None else parts.policy.noise(key, features.vector.shape[:-1])
-        return acting.act(parts, state, features, carry, noise, reward, random)
+        drawn = acting.draw(parts, key, features.vector.shape[:-1])
+        return acting.act(parts, state, features, carry, drawn, reward, random)
 
     def observe(state: AgentState, observation: Tree) -> AgentState:
         return state._replace(normalizer=preprocessor.observe(state.normalizer, observation))
@@ -135,6 +135,7 @@ def solo_agent(task: Solo, make_algorithm: MakeAlgorithm) -> Agent:
         act,
         update,
         initial_carry=initial_carry,
+        reset_carry=acting.reset_carry,
         observe=observe,
         draw_noise=draw_noise,
         policy_state=acting_part,

@@ -3,12 +3,15 @@
 Shapes: `K` counts critics and `A` action dimensions. `...` is `[B]`, or time and batch, `[T, B]`,
 when the networks are recurrent.
 Parts: the policy is `deterministic`, whose sample is `tanh(output)`, or `gumbel_softmax` for Discrete
-actions (parts/distributions.py). The critics' head is `scalar_head` (parts/critic_heads.py).
-Networks (networks/network.py): `.now` reads s, and `.next` reads s'. `.train` reads the stored s and a, takes
-no step, and also returns batch norm's `statistics`, if there are any.
+actions (parts/distributions.py). The equations here are those of the default parts. Others replace the
+squared error (parts/critic_heads.py), or how the critics are combined (parts/critics.py).
+Networks (networks/network.py): `.next` reads s'. `.train` reads the stored s, takes no step, and also returns
+batch norm's `statistics`, if there are any.
 Batch (parts/batch.py): `discount` is `gamma * (1 - d)`. `mask` leaves padding out of a mean, and `weight` is
 the mask times any importance weights.
 """
+
+from functools import partial
 
 import jax.numpy as jnp
 
@@ -18,18 +21,31 @@ from fnrl.agents.config import TD3Config
 from fnrl.agents.parts.assembly import (
     InputShapes,
     Parts,
-    copy_of,
     init_networks,
     initial_state,
     off_policy_parts,
+    target_of,
 )
 from fnrl.agents.parts.batch import Batch
+from fnrl.agents.parts.critics import actor_q, critic_outputs
 from fnrl.agents.parts.distributions import deterministic, gumbel_softmax
-from fnrl.agents.parts.exploration import gaussian_noise, ornstein_uhlenbeck_noise, sampling
+from fnrl.agents.parts.exploration import (
+    correlated,
+    gaussian_noise,
+    ornstein_uhlenbeck_noise,
+    per_copy_noise,
+    sampling,
+)
 from fnrl.agents.parts.noise import Noise
-from fnrl.agents.parts.steps import LossInfo, move_targets, regression_info, step_actor_every, step_critic
+from fnrl.agents.parts.steps import (
+    LossInfo,
+    move_targets,
+    regression_info,
+    step_actor,
+    step_critic,
+    step_in_turn,
+)
 from fnrl.core.losses import mean_of_each, weighted_mean
-from fnrl.core.trees import take
 from fnrl.core.types import Array, Hyper, Key, Metrics, Tree
 from fnrl.networks.config import NetworkConfig
 from fnrl.networks.inputs import NetworkInputs
@@ -41,7 +57,8 @@ def target_action(parts: Parts[TD3Config], state: AgentState, inputs: NetworkInp
 
     For Discrete actions a' is a one-hot sample of the target actor, and nothing is added to it.
     """
-    action, _ = parts.policy.sample(parts.actor.next(state.target_actor, inputs), noise, state.hyper)
+    actor = state.target_actor if parts.config.target_actor else state.actor
+    action, _ = parts.policy.sample(parts.actor.next(actor, inputs), noise, state.hyper)
     bound = state.hyper["target_noise_clip"]
     smoothing = jnp.clip(state.hyper["target_noise"] * noise, -bound, bound)
     return parts.policy.perturb(action, smoothing)
@@ -56,15 +73,15 @@ def critic_loss(
     loss = sum_k mean (Q_k(s, a) - y)^2
     """
     next_action = target_action(parts, state, batch.actor_inputs, noise.target)
-    next_q = parts.critic.next(state.target_critic, batch.critic_inputs, next_action)  # [K, ..., 1]
+    # Q(s, a) at the stored action, and Q'(s', a'): each [K, ..., 1]
+    q, next_q, statistics = critic_outputs(parts, critic, state, batch, next_action, key)
     no_entropy_bonus = 0.0
     # y = reward + discount * min_k Q'_k, with no gradient: [...]
     target = parts.head.target(next_q, batch.reward, batch.discount, no_entropy_bonus)
 
-    q, statistics = parts.critic.train(critic, batch.critic_inputs, key)  # at the stored action: [K, ..., 1]
     each_loss = mean_of_each(parts.head.loss(q, target), batch.weight)  # [K]
     loss = state.hyper["critic_loss_weight"] * each_loss.sum()
-    return loss, regression_info(batch, parts.head.value(q), target, each_loss, statistics)
+    return loss, regression_info(parts.head, batch, q, target, each_loss, statistics)
 
 
 def actor_loss(
@@ -74,36 +91,37 @@ def actor_loss(
 
     The paper has no penalty on the actor's output. Its weight is 0 by default, unless there is memory.
     """
-    output, statistics = parts.actor.train(actor, batch.actor_inputs, key)
+    output, statistics = parts.actor.train(actor, batch.actor_inputs, batch.mask, key)
     action, _ = parts.policy.sample(output, noise.actor, state.hyper)  # [..., A]
-    first_critic = take(state.critic, slice(1))
-    q = parts.head.value(parts.critic.now(first_critic, batch.critic_inputs, action))  # [1, ...]
+    q, each_q = actor_q(parts, state, batch, action, key)  # Q_1(s, a): [...]
 
     penalty = state.hyper["pre_tanh_penalty"] * parts.policy.penalty(output)
-    loss = weighted_mean(penalty - q[0], batch.mask)
-    return loss, LossInfo({}, statistics, q=q, action=action)
+    loss = weighted_mean(penalty - q, batch.mask)
+    return loss, LossInfo({}, statistics, q=each_q, action=action)
 
 
 def update(
     parts: Parts[TD3Config], state: AgentState, batch: Batch, noise: Noise, key: Key | None = None
 ) -> tuple[AgentState, Metrics]:
-    """One step of Algorithm 1. Each line sees the parameters that the lines before it left.
+    """One step of Algorithm 1: the critics, the actor, and then the targets.
 
     The critics step every time. On every `policy_delay`-th update the actor steps too, and both targets
     move by `target <- tau * online + (1 - tau) * target`. `agent.target_every` gives them their own period.
     """
-    delay = parts.config.policy_delay
-    state, critic_metrics = step_critic(critic_loss, parts, state, batch, noise, key)
-    state, actor_metrics = step_actor_every(delay, actor_loss, parts, state, batch, noise, key)
-    state = move_targets(state, every=parts.config.target_every or delay)
-    return state, critic_metrics | actor_metrics
+    step_critics = partial(step_critic, critic_loss, parts, batch=batch, noise=noise, key=key)
+    step_policy = partial(step_actor, actor_loss, parts, batch=batch, noise=noise, key=key)
+    state, metrics = step_in_turn(parts.config, state, step_critics, step_policy)
+    state = move_targets(state, every=parts.config.target_every or parts.config.policy_delay)
+    return state, metrics
 
 
 def init(parts: Parts[TD3Config], key: Key, hyper: Hyper) -> AgentState:
-    """Both the actor and the critics have targets."""
+    """By default, both the actor and the critics have targets."""
     actor, critic = init_networks(parts, key)
-    state = initial_state(parts, actor, critic)
-    return state._replace(target_actor=copy_of(actor), target_critic=copy_of(critic))
+    return initial_state(parts, actor, critic)._replace(
+        target_actor=target_of(actor, parts.config.target_actor),
+        target_critic=target_of(critic, parts.config.target_critics),
+    )
 
 
 def algorithm(
@@ -114,6 +132,10 @@ def algorithm(
         exploration = sampling(policy)
     else:
         policy = deterministic(actions, config.action_output)
-        exploration = ornstein_uhlenbeck_noise(policy) if config.noise == "ou" else gaussian_noise(policy)
+        if config.noise == "ou":
+            exploration = ornstein_uhlenbeck_noise(policy)
+        else:
+            exploration = gaussian_noise(policy) if config.noise_scale_min is None else per_copy_noise(policy)
+    exploration = correlated(exploration, config.noise, actions)
     parts = off_policy_parts(config, network, actions, shapes, policy, exploration)
     return Algorithm(parts, init, update, target_action)

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import SerializeAsAny
 
 from fnrl.agents.config import AGENT_CONFIGS, AgentSettings, CustomConfig, PPOConfig, TeamConfig
+from fnrl.agents.methods import METHODS
 from fnrl.agents.parsing import parse_settings
 from fnrl.envs.config import EnvConfig
 from fnrl.errors import ConfigError, check_format
@@ -167,6 +168,11 @@ def parse_config(data: Mapping[str, Any]) -> Config:
         sections["env"].setdefault("suite", "pettingzoo")
     if network.recurrent:
         sections["replay"].setdefault("batch_size", 32)
+    if agent.name in METHODS:
+        copies = EnvConfig.parse(sections["env"], "env.").count
+        for key, default in METHODS[agent.name].loop(copies).items():
+            section, _, name = key.partition(".")
+            sections[section].setdefault(name, default)
     if _is_on_policy(agent):
         for key in _OFF_POLICY_ONLY:
             if key.partition(".")[2] in sections[key.partition(".")[0]]:

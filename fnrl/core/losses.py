@@ -58,26 +58,21 @@ def squared_error(q: Array, target: Array) -> Array:
     return jnp.square(q - target)
 
 
-def soft_value(q: Array, log_prob: Array, alpha: Array) -> Array:
-    """`min_k Q_k(s, a) - alpha * log pi(a | s)` for a sampled action (Haarnoja et al., 2018)."""
-    chex.assert_equal_shape([q[0], log_prob])
-    return lowest(q) - alpha * log_prob
-
-
 def zero_if_barred(log_probs: Array) -> Array:
     """Replaces the `-inf` of an action that has no probability, so that `p * log p` is 0 and not NaN."""
     return jnp.where(log_probs == -jnp.inf, 0, log_probs)
 
 
 def expected_soft_value(q: Array, log_probs: Array, alpha: Array) -> Array:
-    """The exact expectation of `soft_value` over a last axis of actions (Christodoulou, 2019)."""
-    return (jnp.exp(log_probs) * soft_value(q, zero_if_barred(log_probs), alpha)).sum(-1)
+    """`sum_a pi(a) * (Q(a) - alpha * log pi(a))`, over a last axis of actions (Christodoulou, 2019)."""
+    chex.assert_equal_shape([q, log_probs])
+    return (jnp.exp(log_probs) * (q - alpha * zero_if_barred(log_probs))).sum(-1)
 
 
-def temperature_loss(log_alpha: Array, entropy: Array, target_entropy: Array | float) -> Array:
-    """`log(alpha) * (entropy - target)`, which raises alpha while the mean entropy is below its target."""
-    chex.assert_rank([log_alpha, entropy], 0)
-    return log_alpha * jax.lax.stop_gradient(entropy - target_entropy)
+def temperature_loss(factor: Array, entropy: Array, target_entropy: Array | float) -> Array:
+    """Alpha, or its log, times `entropy - target`. It raises alpha while the entropy is below its target."""
+    chex.assert_rank([factor, entropy], 0)
+    return factor * jax.lax.stop_gradient(entropy - target_entropy)
 
 
 def clipped_surrogate(log_ratio: Array, advantage: Array, clip_range: Array | None) -> Array:

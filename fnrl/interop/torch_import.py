@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from fnrl.agents.base import AgentState
+from fnrl.agents.config import SACConfig
 from fnrl.config.sources import Source, load_config
 from fnrl.config.yaml_text import read_yaml
 from fnrl.core.trees import named_leaves, take
@@ -124,7 +125,9 @@ def _stack(trees: list[Tree]) -> Tree:
 
 def _with_weights(plan: Plan, layout: Layout, state: AgentState) -> AgentState:
     task = plan.task
-    lists_actions = plan.config.agent.name == "sac" and isinstance(task, Solo) and task.actions.discrete
+    lists_actions = (
+        isinstance(plan.config.agent, SACConfig) and isinstance(task, Solo) and task.actions.discrete
+    )
     takes_actions = not plan.config.on_policy and not lists_actions
 
     def network(maps: dict[str, list[LayerMap]], role: str, fresh: Tree, lead: int) -> Tree:

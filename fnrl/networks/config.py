@@ -1,18 +1,38 @@
 """Settings of the actor's and critics' networks."""
 
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from fnrl.settings.base import Count, Natural, Reference, Settings, Sizes, setting
+from pydantic import Field, model_validator
+
+from fnrl.settings.base import Count, Fraction, Natural, Real, Reference, Settings, Sizes, setting
+
+TorsoName = Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"]
 
 
 class NetworkConfig(Settings):
-    hidden: Sizes = setting((256, 256), "Widths of the hidden layers. With memory, they follow the cell.")
+    hidden: Sizes = setting(
+        (256, 256), "Widths of the hidden layers, or of a torso's blocks. With memory, they follow the cell."
+    )
     critic_hidden: Sizes | None = setting(None, "The critics' own widths, if they differ.")
     activation: Literal["relu", "tanh", "elu", "silu"] = setting("relu", "Follows each layer but the head.")
     layer_norm: bool = setting(False, "LayerNorm before each activation.")
     critic_layer_norm: bool | None = setting(None, "The critics' own `layer_norm`, if it differs.")
-    init: Literal["torch", "xavier", "small_head", "orthogonal"] = setting(
-        "torch", "How weights start; see the algorithms page."
+    torso: TorsoName = setting("mlp", "How the hidden layers are built; see the methods page.")
+    critic_torso: TorsoName | None = setting(None, "The critics' own `torso`, if it differs.")
+    critic_dropout: Annotated[Real, Field(ge=0, lt=1)] = setting(
+        0.0, "The share of an `mlp` critic's hidden units that each pass of an update drops."
+    )
+    batch_norm_momentum: Fraction = setting(
+        0.99, "The share of batch norm's running statistics that a step keeps. torch's is 1 minus this."
+    )
+    renorm_warmup: Annotated[Natural, Field(lt=2**31)] = setting(
+        100_000, "A network's training passes before `batch_renorm` differs from batch norm."
+    )
+    unit_weights: bool = setting(
+        False, "After each step, rescale the incoming weights of each hidden and output unit to length 1."
+    )
+    init: Literal["torch", "xavier", "small_head", "small_actor_head", "orthogonal"] = setting(
+        "torch", "How weights start; see the algorithms page. A `torso` other than `mlp` has its own way."
     )
     action_layer: Natural | None = setting(
         None,
@@ -39,6 +59,33 @@ class NetworkConfig(Settings):
         "Of float32 products. By default GPUs and TPUs round their inputs in training, not in evaluation.",
     )
 
+    @model_validator(mode="after")
+    def _parts_combine(self) -> Self:
+        for role, own in (("actor", self), ("critic", self.for_critic())):
+            torso = f"`network.{'critic_' * (role == 'critic' and bool(self.critic_torso))}torso={own.torso}`"
+            dropout = role == "critic" and self.critic_dropout > 0
+            asked = {
+                torso: own.torso != "mlp",
+                "`network.critic_dropout`": dropout,
+                "`network.unit_weights`": self.unit_weights,
+            }
+            if getattr(self, role) and any(asked.values()):
+                part = next(name for name, used in asked.items() if used)
+                raise ValueError(
+                    f"{part} does not apply to your own `network.{role}`: switch one of them off"
+                )
+            if own.torso != "mlp" and dropout:
+                raise ValueError(f"`network.critic_dropout` needs the `mlp` torso, and not {torso}")
+            if own.torso != "mlp" and own.layer_norm:
+                raise ValueError(
+                    f"{torso} has norms of its own, so the {role}'s `layer_norm` should be false"
+                )
+        return self
+
+    @property
+    def has_batch_norm(self) -> bool:
+        return "batch" in self.torso
+
     @property
     def recurrent(self) -> bool:
         return self.memory != "none"
@@ -56,5 +103,9 @@ class NetworkConfig(Settings):
         return self.encoder_depth if self.action_layer is None else self.action_layer
 
     def for_critic(self) -> "NetworkConfig":
-        changes = {"hidden": self.critic_hidden, "layer_norm": self.critic_layer_norm}
+        changes = {
+            "hidden": self.critic_hidden,
+            "layer_norm": self.critic_layer_norm,
+            "torso": self.critic_torso,
+        }
         return self.model_copy(update={key: value for key, value in changes.items() if value is not None})

@@ -12,6 +12,12 @@ from fnrl.core.types import Array, Key, float_dtype
 from fnrl.tuning import cpu_convolutions, cpu_kernels
 
 Initializer = Callable[..., Array]
+# Schemes that a torso chooses for itself.
+_TORSO_KERNELS: dict[str, Initializer] = {
+    "unit_orthogonal": nn.initializers.orthogonal(),
+    "he": nn.initializers.he_normal(),
+    "lecun": nn.initializers.lecun_normal(),
+}
 
 
 def uniform(bound: float) -> Initializer:
@@ -28,6 +34,10 @@ def _initializers(
         return nn.initializers.xavier_uniform(), nn.initializers.zeros
     if scheme == "orthogonal":
         return nn.initializers.orthogonal(head_gain or math.sqrt(2)), nn.initializers.zeros
+    if scheme in _TORSO_KERNELS:
+        return _TORSO_KERNELS[scheme], nn.initializers.zeros
+    if scheme == "small_actor_head" and head_gain and head_gain < 1:
+        return nn.initializers.normal(head_gain), nn.initializers.zeros
     if scheme == "small_head":
         bounds = (3e-3, 3e-4) if head_gain else (fan_in**-0.5, width**-0.5)
         return uniform(bounds[0]), uniform(bounds[1])
@@ -46,12 +56,13 @@ class Linear(nn.Module):
     scheme: str
     head_gain: float | None = None
     dtype: DTypeLike | None = None
+    use_bias: bool = True
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         kernel_init, bias_init = _initializers(self.scheme, x.shape[-1], self.width, self.head_gain)
         kernel = self.param("kernel", kernel_init, (x.shape[-1], self.width), float_dtype())
-        bias = self.param("bias", bias_init, (self.width,), float_dtype())
+        bias = self.param("bias", bias_init, (self.width,), float_dtype()) if self.use_bias else 0
         if self.dtype is None and cpu_kernels.are_faster(x):
             return cpu_kernels.product(x, kernel) + bias
         # One plain matrix product is the fastest form on CPU, but joining axes would undo their sharding.
@@ -63,9 +74,9 @@ def activate(name: str, x: Array) -> Array:
     return cpu_kernels.relu(x) if name == "relu" and cpu_kernels.are_faster(x) else getattr(nn, name)(x)
 
 
-def layer_norm() -> nn.Module:
+def layer_norm(epsilon: float = 1e-5, name: str | None = None) -> nn.Module:
     # flax's one-pass variance loses three digits on inputs far from zero.
-    return nn.LayerNorm(epsilon=1e-5, use_fast_variance=False, param_dtype=float_dtype())
+    return nn.LayerNorm(epsilon=epsilon, use_fast_variance=False, param_dtype=float_dtype(), name=name)
 
 
 class ImageEncoder(nn.Module):

@@ -1,6 +1,6 @@
 """What `check` and `train` say about a set-up that runs, but may not do what its user expects."""
 
-from fnrl.agents.config import CustomConfig
+from fnrl.agents.config import CustomConfig, OffPolicyConfig
 from fnrl.agents.parts.optimizer import OptimizerConfig
 from fnrl.envs.detection import space_warnings, wrapper_warnings
 from fnrl.envs.vector import GymnasiumVector
@@ -11,6 +11,12 @@ SHARED_SIMULATOR = (
     "scores are wrong. Give each copy a simulator of its own, or a process of its own with as many "
     "`env.workers` as copies. Or train one seed with `env.count=1`, and set `eval.on_training_env=true`."
 )
+
+
+def _support_was_left_unscaled(agent: OffPolicyConfig) -> bool:
+    keys = ("value_min", "value_max", "reward_scale", "normalize_rewards")
+    untouched = all(getattr(agent, key) == OffPolicyConfig.model_fields[key].default for key in keys)
+    return agent.critic_head == "categorical" and untouched
 
 
 def cautions(plan: Plan) -> list[str]:
@@ -36,6 +42,12 @@ def cautions(plan: Plan) -> list[str]:
             f"Raise it, or lower {key}."
         )
     agent = config.agent
+    if isinstance(agent, OffPolicyConfig) and _support_was_left_unscaled(agent):
+        found.append(
+            f"The categorical critics clip every return to [{agent.value_min:g}, {agent.value_max:g}], and "
+            "rewards are not scaled to fit. Set `agent.normalize_rewards=true`, or `agent.value_min` and "
+            "`agent.value_max`."
+        )
     if (
         isinstance(agent, OptimizerConfig)
         and agent.lr_schedule != "constant"

@@ -154,5 +154,7 @@ def _scheduled_rates(agent: AgentSettings, updates: int) -> Row:
     if not isinstance(agent, OptimizerConfig) or agent.lr_schedule == "constant":
         return {}
     hyper = {"lr_final_fraction": jnp.asarray(agent.lr_final_fraction, float_dtype())}
-    factor = float(lr_factor(agent, hyper, jnp.asarray(updates)))
-    return {"actor_lr": factor * agent.actor_lr, "critic_lr": factor * agent.critic_lr}
+    return {
+        "actor_lr": agent.actor_lr * float(lr_factor(agent, "actor", hyper, jnp.asarray(updates))),
+        "critic_lr": agent.critic_lr * float(lr_factor(agent, "critic", hyper, jnp.asarray(updates))),
+    }

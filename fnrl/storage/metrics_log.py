@@ -16,6 +16,7 @@ from fnrl.training.iteration import Iteration, MetricSums
 log = logging.getLogger("fnrl")
 Row = dict[str, Any]
 _TRAINER_KEYS = ("step", "seed", "updates", "seconds", "steps_per_second", "episodes")
+_OF_SACS_ACTOR = ("entropy", "alpha_loss")  # like the metrics named `actor_*`, these exist only when it steps
 
 
 def check_metric_names(names: Sequence[str]) -> None:
@@ -41,7 +42,7 @@ def summarize(tally: MetricSums, iteration: Iteration, incomplete: Collection[st
     sums = dict(zip(iteration.metric_names, tally.metrics.tolist(), strict=True))
     actor_steps = sums.pop("actor_updated", int(tally.updates))
     for name, total in sums.items():
-        steps = actor_steps if name.startswith("actor_") else int(tally.updates)
+        steps = actor_steps if name.startswith("actor_") or name in _OF_SACS_ACTOR else int(tally.updates)
         if steps and name not in incomplete:
             row[name] = total / steps
     return row

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fnrl.agents.base import Agent
+from fnrl.agents.base import Agent, ignore_rewards
 from fnrl.core.trees import all_finite, select, widen, zero_where
 from fnrl.core.types import Array, Hyper, Key, Metrics, Transition, Tree, float_dtype
 from fnrl.envs.base import Outcome
@@ -57,6 +57,7 @@ class RunState(NamedTuple):
     iteration: Array
     updates: Array
     fault: Array
+    returns: Array | None = None  # each copy's running discounted return, if the agent scales its rewards
 
 
 def _wrap(data: Array) -> Key:
@@ -109,6 +110,7 @@ class Iteration:
             iteration=zero,
             updates=zero,
             fault=jnp.zeros(2, jnp.int32),
+            returns=None if self.agent.observe_rewards is ignore_rewards else self._no_reward(),
         )
         return self.choose(state, self._no_reward(), random)
 
@@ -147,6 +149,12 @@ class Iteration:
             diverged=state.tally.diverged + outcome.diverged.sum(dtype=jnp.int32),
         )
         ended = outcome.terminated | outcome.truncated | widen(outcome.over, outcome.reward)
+        if state.returns is not None:
+            valid = state.observation.present if self.task.names else outcome.valid
+            agent, returns = self.agent.observe_rewards(
+                state.agent, state.returns, outcome.reward, ended, valid=valid
+            )
+            state = state._replace(agent=agent, returns=returns)
         state = state._replace(
             agent=self.agent.observe(state.agent, state.observation),
             replay=self.store.add(state.replay, row),

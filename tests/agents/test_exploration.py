@@ -53,3 +53,40 @@ def test_warm_up_actions_are_uniform(space):
         np.histogram(action[:, 0], 4, (-1, 3)) if space is ACTIONS else np.histogram(action, 4, (-1.5, 2.5))
     )
     assert_allclose(bins[0], 1000, atol=100)
+
+
+def noise_over(steps, copies, ends_every=10**6, **settings):
+    """The actions of an actor whose output is 0, as `[steps, copies]`."""
+    agent = fnrl.ddpg(OBSERVATIONS, Box(-1, 1, (1,)), hidden=[], **settings)
+    state = with_zero_actor(start(agent))
+
+    def step(carry, index):
+        action, carry = agent.act(state, ZEROS[:copies], carry, jax.random.fold_in(KEY, index))
+        return agent.reset_carry(carry, ((index + 1) % ends_every == 0).repeat(copies)), action[:, 0]
+
+    return np.asarray(jax.lax.scan(step, agent.initial_carry(copies), np.arange(steps))[1])
+
+
+def test_copies_share_how_long_a_draw_is_held_but_not_the_draw_and_episodes_do_not_cut_it():
+    noise = noise_over(20_000, 2, ends_every=3, noise="held")
+    changes = noise[1:] != noise[:-1]
+    assert (changes[:, 0] == changes[:, 1]).all()
+    assert abs(np.corrcoef(noise.T)[0, 1]) < 0.08
+    lengths = np.diff(np.flatnonzero(changes[:, 0]))
+    assert lengths.max() == 16
+    assert_allclose(np.bincount(lengths)[1:4] / len(lengths), np.array([1, 1 / 4, 1 / 9]) / 1.5843, atol=0.02)
+
+
+def test_pink_noise_has_unit_variance_from_its_first_step_and_power_that_falls_as_one_over_f():
+    noise = noise_over(1024, 1000, noise="pink", noise_scale=0.1) / 0.1
+    assert_allclose(noise[[0, 1, -1]].std(1), 1, atol=0.08)
+    power = (abs(np.fft.rfft(noise, axis=0)) ** 2).mean(1)
+    frequencies = 2 ** np.arange(1, 9)
+    assert np.polyfit(np.log(frequencies), np.log(power[frequencies]), 1)[0] == pytest.approx(-1, abs=0.1)
+
+
+def test_each_copy_keeps_its_own_sigma_for_an_episode():
+    noise = noise_over(1000, 300, ends_every=500, noise_scale_min=0.05, noise_scale=0.2)
+    first, second = noise.reshape(2, 500, -1).std(1)
+    assert_allclose(np.quantile(first, [0.1, 0.5, 0.9]), [0.065, 0.125, 0.185], atol=0.012)
+    assert abs(np.corrcoef(first, second)[0, 1]) < 0.2

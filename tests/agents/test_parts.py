@@ -83,7 +83,7 @@ def test_a_barred_action_is_never_drawn_and_gives_no_nan(make):
     def everything(free):
         logits = jnp.where(np.array([True, False, True, False]), free, -jnp.inf)
         action, log_prob = policy.sample(logits, noise, {"gumbel_temperature": 1.0})
-        value = losses.expected_soft_value(jnp.array([[1.0, 99, 3, 99]]), jax.nn.log_softmax(logits), 1.0)
+        value = losses.expected_soft_value(jnp.array([1.0, 99, 3, 99]), jax.nn.log_softmax(logits), 1.0)
         terms = (policy.entropy(logits), value, policy.log_prob(logits, 1), log_prob.mean())
         return sum(terms) + policy.penalty(logits) + (action * np.arange(4)).mean(), (action, terms)
 

@@ -23,8 +23,10 @@ MEMORY = {"network.memory": "gru"}
 SCHEDULE = {"agent.lr_schedule": "linear", "agent.lr_schedule_updates": 5}
 CHOICES, PICTURE = {"env.id": "CartPole-v1"}, {"env.factory": "tests.toy_envs:Picture"}
 TEAM = {"agent.name": "maddpg", "env": {"suite": "builtin", "id": "simple_spread-v4"}}
+QUANTILE, ATOMS = {"agent.critic_head": "quantile"}, {"agent.critic_head": "categorical"}
+RENORM = {"network.torso": "batch_renorm"}
 SAC, PPO, TD3 = ({"agent.name": name} for name in ("sac", "ppo", "td3"))
-CUSTOM = {"agent": {"name": "custom", "factory": "examples.tqc:tqc"}, "network": None}
+CUSTOM = {"agent": {"name": "custom", "factory": "tests.own_agent:tqc"}, "network": None}
 ROLLOUTS = {"agent": {"name": "custom", "factory": "fnrl:ddpg", "kwargs": {"n_step": 2}}, "network": None}
 
 # key: (another value, the settings under which it matters)
@@ -42,6 +44,26 @@ STATIC = {
     "agent.lr_schedule_updates": (6, SCHEDULE),
     "agent.normalize_observations": (True, {}),
     "agent.critics": (3, {}),
+    "agent.normalize_rewards": (True, {}),
+    "agent.adam_beta1": (0.5, {}),
+    "agent.adam_beta2": (0.5, {}),
+    "agent.lr_schedule_counts": ("own_steps", TD3 | SCHEDULE),
+    "agent.critic_head": ("quantile", {}),
+    "agent.quantiles": (5, QUANTILE),
+    "agent.dropped_quantiles": (5, QUANTILE),
+    "agent.atoms": (5, ATOMS),
+    "agent.value_min": (-1, ATOMS),
+    "agent.value_max": (1, ATOMS),
+    "agent.target_q": ("mean", TD3),
+    "agent.subset_size": (1, TD3 | {"agent.target_q": "subset"}),
+    "agent.actor_q": ("min", TD3),
+    "agent.target_critics": (False, {}),
+    "agent.target_actor": (False, {}),
+    "agent.actor_first": (True, {}),
+    "agent.temperature_loss": ("alpha", SAC),
+    "agent.log_std_min": (-5, SAC),
+    "agent.log_std_max": (1, SAC),
+    "agent.soft_log_std": (True, SAC),
     "agent.target_every": (3, {}),
     "agent.n_step": (2, {}),
     "agent.sequence_length": (3, MEMORY),
@@ -76,6 +98,12 @@ STATIC = {
     "network.activation": ("elu", {}),
     "network.layer_norm": (True, {}),
     "network.critic_layer_norm": (True, {}),
+    "network.torso": ("residual", {}),
+    "network.critic_torso": ("residual", {}),
+    "network.critic_dropout": (0.1, {}),
+    "network.batch_norm_momentum": (0.5, RENORM),
+    "network.renorm_warmup": (5, RENORM),
+    "network.unit_weights": (True, {}),
     "network.init": ("small_head", {}),
     "network.action_layer": (1, {}),
     "network.conv_channels": ([2], PICTURE),
@@ -99,6 +127,8 @@ READERS = [
     CHOICES,
     SAC | {"agent.target_entropy": 0},
     PPO,
+    {"agent.name": "flashsac"},
+    {"agent.name": "fasttd3"},
 ]
 # These concern the outer loop. Each must change what a run does or leaves behind.
 OUTER = {
@@ -134,7 +164,9 @@ def whole_program(plan):
         observation = jax.tree.map(
             lambda x: np.stack([x] * plan.iteration.copies), plan.task.example_observation
         )
-        state = plan.iteration.learn(plan.iteration.start(keys, numbers, {}, observation, False), 1)
+        state = plan.iteration.start(keys, numbers, {}, observation, False)
+        agent, _ = plan.iteration.agent.observe_rewards(state.agent, state.returns, 1.0, False)
+        state = plan.iteration.learn(state._replace(agent=agent), 1)
         return state._replace(agent=state.agent._replace(hyper=None))
 
     return jax.make_jaxpr(program)(np.zeros((6, 2), np.uint32), plan.config.agent.numbers())

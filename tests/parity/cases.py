@@ -116,3 +116,25 @@ CASES = {
     "classic-sac": preset("classic-sac", *PENDULUM),
     "classic-ddpg-rnn": preset("classic-ddpg-rnn", *PENDULUM),
 }
+
+BLOCKS = SMALL | {"hidden": (8, 8)}
+ATOMS = {"atoms": 11, "lr_schedule_updates": 60}
+# The named methods, shrunk, and the parts that none of them uses.
+METHOD_CASES = {
+    "TQC": Case("tqc", SMALL | {"critics": 3, "quantiles": 5, "dropped_quantiles": 1}),
+    "CrossQ": Case("crossq", SMALL | {"renorm_warmup": 20, "batch_norm_momentum": 0.9}),
+    "DroQ": Case("droq", SMALL | {"critic_dropout": 0.2, "policy_delay": 3}),
+    "REDQ": Case("sac", SMALL | {"critics": 5, "target_q": "subset", "actor_q": "mean", "adam_beta2": 0.95}),
+    "Simba": Case("simba", BLOCKS),
+    "SimbaV2": Case("simbav2", BLOCKS | ATOMS | {"return_bound": 2}),
+    "XQC": Case("xqc", SMALL | ATOMS),
+    "FlashSAC": Case("flashsac", BLOCKS | ATOMS | {"n_step": 2}),
+    "FastTD3": Case("fasttd3", SMALL | {"atoms": 11, "value_min": -1, "value_max": 3, "target_noise": 0.1}),
+    "SAC: the critics' mean, no targets": Case("sac", SMALL | {"target_q": "mean", "target_critics": False}),
+    "TD3: a mixture of categorical critics with batch norm, unit weights": Case(
+        "td3",
+        SMALL
+        | {"critic_head": "categorical", "atoms": 7, "target_q": "mean"}
+        | {"critic_torso": "batch_norm", "unit_weights": True},
+    ),
+}

@@ -48,15 +48,21 @@ def networks(learner):
     return {names.get(name, name): list(net) if name in names else net for name, net in found.items()}
 
 
+def agent_and_settings(case):
+    """A reference gets every setting as a plain value."""
+    network = {key: value for key, value in case.settings.items() if key in NetworkConfig.model_fields}
+    agent = {key: value for key, value in case.settings.items() if key not in network}
+    configs = parse_settings(agent | {"name": case.algorithm}, network)
+    settings = SimpleNamespace(**configs[0].plain(), **configs[1].plain())
+    return getattr(fnrl, case.algorithm)(case.observations, case.actions, **case.settings), settings
+
+
 class Pair:
     def __init__(self, case, dtype):
         self.case, self.dtype = case, dtype
-        self.agent = getattr(fnrl, case.algorithm)(case.observations, case.actions, **case.settings)
+        self.agent, self.s = agent_and_settings(case)
         self.state = jax.jit(self.agent.init)(jax.random.key(1))
-        network = {key: value for key, value in case.settings.items() if key in NetworkConfig.model_fields}
-        agent = {key: value for key, value in case.settings.items() if key not in network}
-        configs = parse_settings(agent | {"name": case.algorithm}, network)
-        self.s = s = SimpleNamespace(**configs[0].plain(), **configs[1].plain())
+        s = self.s
         self.team = Team(case.observations, case.actions) if isinstance(case.observations, dict) else None
         if self.team:
             spaces = ([own[name] for name in self.team.names] for own in (case.observations, case.actions))
@@ -143,7 +149,7 @@ class Pair:
         return ours, theirs
 
 
-def first_step(case):
+def first_step(case, kind=Pair):
     """Losses, gradient norms and raw gradients of each network's first step, in float32."""
     # Adam's moment gives the gradient back, and these would be mixed into it.
     plain = {"actor_weight_decay": 0, "critic_weight_decay": 0, "max_grad_norm": None}
@@ -156,7 +162,7 @@ def first_step(case):
         else {}
     )
     with precision("float32"):
-        pair, sides = Pair(case._replace(settings=case.settings | plain | one_minibatch), "float32"), {}
+        pair, sides = kind(case._replace(settings=case.settings | plain | one_minibatch), "float32"), {}
         sides["first metrics"] = pair.update(1)
         sides["critic"] = pair.gradients("critic")
         for number in range(2, getattr(pair.s, "policy_delay", 1) + 1):
@@ -165,9 +171,9 @@ def first_step(case):
         return testing.compare(*({key: both[side] for key, both in sides.items()} for side in (0, 1)), 1e-5)
 
 
-def long_run(case, updates=100):
+def long_run(case, kind=Pair, updates=100):
     with precision("float64"):
-        pair = Pair(case, "float64")
+        pair = kind(case, "float64")
         metrics = [pair.update(number) for number in range(1, updates + 1)]
         ours, theirs = pair.everything()
         return testing.compare(ours | {"metrics": metrics[-1][0]}, theirs | {"metrics": metrics[-1][1]}, 1e-9)

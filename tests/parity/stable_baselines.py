@@ -32,18 +32,28 @@ def _networks(model, algorithm):
     return critics | {"actor": (model.actor.mu, MLP), "target_actor": (model.actor_target.mu, MLP)}
 
 
-def _noise_of(algorithm, seed):
-    """What `train()` will draw after this seed. SAC draws for its actor first."""
+def draws_after(seed):
+    """The two noises that `train()` will draw after this seed."""
     torch.manual_seed(seed)
-    first, second = (torch.empty(BATCH, 1).normal_().numpy() for _ in range(2))
+    return [torch.empty(BATCH, 1).normal_().numpy() for _ in range(2)]
+
+
+def keep_dtype():
+    """Its observations are cast to float32, which is the one thing taken out."""
+    return mock.patch("stable_baselines3.common.policies.preprocess_obs", lambda obs, *_, **__: obs)
+
+
+def train_once(model, batch, seed):
+    rows = tensors(batch)
+    ended, reward = rows.terminated[:, None].double(), rows.reward[:, None]
+    samples = ReplayBufferSamples(rows.observation, rows.action / 2, rows.next_observation, ended, reward)
+    model.replay_buffer.sample = lambda *_, **__: samples
     torch.manual_seed(seed)
-    return Noise(second, first) if algorithm == "sac" else Noise(first, second)
+    model.train(gradient_steps=1, batch_size=BATCH)
 
 
 def against_stable_baselines(algorithm, updates=50, **changes):
-    # Its observations are cast to float32, which is the one thing taken out.
-    keep_dtype = mock.patch("stable_baselines3.common.policies.preprocess_obs", lambda obs, *_, **__: obs)
-    with precision("float64"), keep_dtype:
+    with precision("float64"), keep_dtype():
         model = getattr(stable_baselines3, algorithm.upper())(
             "MlpPolicy", gymnasium.make("Pendulum-v1"), buffer_size=1, seed=0, device="cpu"
         )
@@ -61,19 +71,14 @@ def against_stable_baselines(algorithm, updates=50, **changes):
 
         def ours(step):
             nonlocal state
-            state, _ = update(state, batch(step), noise=_noise_of(algorithm, step))
+            first, second = draws_after(step)  # SAC draws for its actor first
+            noise = Noise(second, first) if algorithm == "sac" else Noise(first, second)
+            state, _ = update(state, batch(step), noise=noise)
             alpha = {"alpha": np.exp(state.log_alpha)} if algorithm == "sac" else {}
             return {role: getattr(state, role) for role in networks} | alpha
 
         def theirs(step):
-            rows = tensors(batch(step))
-            ended, reward = rows.terminated[:, None].double(), rows.reward[:, None]
-            samples = ReplayBufferSamples(
-                rows.observation, rows.action / 2, rows.next_observation, ended, reward
-            )
-            model.replay_buffer.sample = lambda *_, **__: samples
-            _noise_of(algorithm, step)
-            model.train(gradient_steps=1, batch_size=BATCH)
+            train_once(model, batch(step), step)
             alpha = {"alpha": model.log_ent_coef.exp()[0]} if algorithm == "sac" else {}
             return {role: testing.from_torch(*own) for role, own in networks.items()} | alpha
 

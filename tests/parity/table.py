@@ -1,8 +1,10 @@
 """Prints the parity table of docs/porting.md: python -m tests.parity.table"""
 
 import tests.conftest  # noqa: F401 (its XLA flags shorten the compiling)
-from tests.parity.cases import CASES
-from tests.parity.pair import first_step, long_run
+from tests.parity.cases import CASES, METHOD_CASES
+from tests.parity.method_pair import MethodPair
+from tests.parity.pair import Pair, first_step, long_run
+from tests.parity.sb3_contrib_methods import against_sb3_contrib
 from tests.parity.stable_baselines import against_stable_baselines
 
 
@@ -13,8 +15,9 @@ def row(*cells):
 def main():
     row("Algorithm", "Reference", "dtype", "Updates", "Largest error")
     row(*["---"] * 5)
-    for name, case in CASES.items():
-        errors = f"{first_step(case).largest_error:.0e} / {long_run(case).largest_error:.0e}"
+    for name, case in (CASES | METHOD_CASES).items():
+        kind = MethodPair if name in METHOD_CASES else Pair
+        errors = f"{first_step(case, kind).largest_error:.0e} / {long_run(case, kind).largest_error:.0e}"
         row(name, "torch", "float32 / float64", "1 / 100", errors)
     variants = [
         ("ddpg", {}),
@@ -32,6 +35,10 @@ def main():
             50,
             f"{against_stable_baselines(algorithm, **changes).largest_error:.0e}",
         )
+    for name, algorithm in (("TQC", "tqc"), ("CrossQ", "crossq")):
+        row(name, "sb3-contrib", "float64", 50, f"{against_sb3_contrib(algorithm).largest_error:.0e}")
+    unbiased = against_sb3_contrib("crossq", variance=None).largest_error
+    row("CrossQ, against its unbiased variance", "sb3-contrib", "float64", 50, f"{unbiased:.0e}")
 
 
 if __name__ == "__main__":

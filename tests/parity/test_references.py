@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.parity.cases import CASES
+from tests.parity.cases import CASES, METHOD_CASES
+from tests.parity.method_pair import MethodPair
 from tests.parity.pair import first_step, long_run
 
 
@@ -15,6 +16,16 @@ def test_losses_and_raw_gradients_of_one_step_in_float32(name):
 @pytest.mark.parametrize("name", CASES)
 def test_everything_after_100_updates_in_float64(name):
     long_run(CASES[name]).check()
+
+
+@pytest.mark.parametrize("name", METHOD_CASES)
+def test_a_methods_losses_and_raw_gradients_of_one_step_in_float32(name):
+    first_step(METHOD_CASES[name], MethodPair).check()
+
+
+@pytest.mark.parametrize("name", METHOD_CASES)
+def test_everything_of_a_method_after_100_updates_in_float64(name):
+    long_run(METHOD_CASES[name], MethodPair).check()
 
 
 def test_the_references_share_no_code_with_fnrl():

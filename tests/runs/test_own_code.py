@@ -16,13 +16,16 @@ import fnrl
 import fnrl.testing
 from examples.wandb_logging import log_to
 from fnrl.cli import main
-from fnrl.config.sources import load_config
 from tests import own_code
 from tests.running import ROOT, assert_same_state, rows, saved, tiny, train
 
 PENDULUM = {"suite": "builtin", "id": "Pendulum-v1"}
 LOSSES = {"critic_loss": own_code.small_q, "actor_loss": own_code.cloning}
-TQC = {"factory": "examples.tqc:tqc", "kwargs": {"hidden": [8], "atoms": 3, "drop": 1}, "extra": {"lr": 1e-2}}
+TQC = {
+    "factory": "tests.own_agent:tqc",
+    "kwargs": {"hidden": [8], "atoms": 3, "drop": 1},
+    "extra": {"lr": 1e-2},
+}
 SPACES = Box(-1, 1, (3,)), Box(-1, 1, (2,))
 
 
@@ -142,7 +145,7 @@ def test_an_optax_optimiser_gets_the_rate_and_named_parameters():
         ({"agent.critic_loss": lambda terms: terms.q}, "single numbers"),
         ({"agent.critic_loss": own_code.small_q}, "KeyError: 'weight'"),
         ({"agent.extra.gamma": 1}, "already a setting"),
-        ({"agent.factory": "examples.tqc:tqc"}, "only to custom"),
+        ({"agent.factory": "tests.own_agent:tqc"}, "only to custom"),
         ({"agent": {"name": "custom", **TQC}}, "network.hidden"),
     ],
 )
@@ -221,10 +224,8 @@ def test_callbacks_stop_a_run_and_feed_weights_and_biases():
 
 
 @pytest.mark.slow
-def test_the_tqc_example_learns_pendulum():
-    config = ROOT / "examples" / "tqc-pendulum.yaml"
-    assert load_config(config).agent.name == "custom"
-    assert train(config, {"train.steps": 8_000}).returns[0] > -400
+def test_the_example_of_an_outside_part_learns_pendulum():
+    assert train(ROOT / "examples" / "fourier-pendulum.yaml", {"train.steps": 8_000}).returns[0] > -400
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 import fnrl
+from fnrl.agents.methods import METHODS
 from fnrl.cli import main
 from fnrl.cli.devices import arrange_cpu
 from fnrl.config.sources import load_config
@@ -55,7 +56,7 @@ def assert_same_raw_gradients(first, second):
     ours, theirs = saved(first), saved(second)
     assert ours["agent.critic_optimizer.count"] == 1
     names = [name for name in ours if "_optimizer.mu" in name]
-    assert len(names) >= 3
+    assert len(names) >= 2
     for name in names:
         assert np.linalg.norm(ours[name] - theirs[name]) < 1e-5 * np.linalg.norm(theirs[name]), name
 
@@ -67,8 +68,10 @@ def wait_for(path, job):
 
 
 @pytest.mark.slow
-def test_on_two_devices_the_raw_gradients_are_one_devices():
-    Path("c.yaml").write_text(dump_yaml(tiny(PENDULUM, AGENT, train=ONE_UPDATE)))
+@pytest.mark.parametrize("name", ["sac", *METHODS])
+def test_on_two_devices_the_raw_gradients_are_one_devices(name):
+    agent = AGENT | {"name": name, "policy_delay": 1}
+    Path("c.yaml").write_text(dump_yaml(tiny(PENDULUM, agent, train=ONE_UPDATE)))
     on_two_devices("-m", "fnrl", "train", "c.yaml", "--out", "two")
     assert_same_raw_gradients("two", train("c.yaml").out)
 

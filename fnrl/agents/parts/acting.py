@@ -7,7 +7,9 @@ from jax.typing import ArrayLike
 from fnrl.agents.base import AgentState, Carry
 from fnrl.agents.config import AgentConfig
 from fnrl.agents.parts.assembly import Parts
-from fnrl.core.types import Array, Features, float_dtype
+from fnrl.agents.parts.exploration import HELD, Draws
+from fnrl.core.trees import zero_where
+from fnrl.core.types import Array, Features, Key, float_dtype
 from fnrl.errors import ConfigError
 from fnrl.networks.inputs import Step, memory_inputs
 from fnrl.networks.network import initial_memory
@@ -22,9 +24,21 @@ def initial_carry(parts: Parts[AgentConfig], batch: tuple[int, ...]) -> Carry:
         carry["memory"] = initial_memory(parts.network, batch)
         if parts.network.previous_action:
             carry["action"] = jnp.zeros(shape, float_dtype())
-    if parts.exploration.correlated:
-        carry["noise"] = jnp.zeros(shape, float_dtype())
+    if (noise := parts.exploration.initial(batch)) is not None:
+        carry["noise"] = noise
     return carry
+
+
+def reset_carry(carry: Carry, done: Array) -> Carry:
+    fresh = zero_where(carry, done)
+    if isinstance(carry.get("noise"), dict) and HELD in carry["noise"]:
+        fresh["noise"][HELD] = carry["noise"][HELD]
+    return fresh
+
+
+def draw(parts: Parts[AgentConfig], key: Key | None, batch: tuple[int, ...]) -> tuple[Array, Draws] | None:
+    """The random numbers of one step: the policy's noise, and whatever else exploration needs."""
+    return None if key is None else (parts.policy.noise(key, batch), parts.exploration.draw(key, batch))
 
 
 def current_step(
@@ -53,18 +67,21 @@ def act(
     state: AgentState,
     features: Features,
     carry: Carry,
-    noise: Array | None,
+    drawn: tuple[Array, Draws] | None,
     reward: ArrayLike | None,
     random: ArrayLike,
 ) -> tuple[Array, Carry]:
-    """The env's action and the new carry. The action is deterministic when `noise` is `None`."""
+    """The env's action and the new carry. The action is deterministic when nothing was `drawn`."""
     step = current_step(parts, state, features, carry, reward)
     memory, output = parts.actor.step(state.actor, carry.get("memory"), step)
     changes = {"memory": memory}
-    if noise is None:
+    if drawn is None:
         action = parts.policy.mode(output)
     else:
-        action, changes["noise"] = parts.exploration.explore(output, noise, carry.get("noise"), state.hyper)
+        noise, draws = drawn
+        action, changes["noise"] = parts.exploration.explore(
+            output, noise, draws, carry.get("noise"), state.hyper
+        )
         action = jnp.where(random, parts.policy.uniform(noise), action)
     executed = parts.actions.decode(action)
     # Memory reads the action that the env gets, after clipping, because that is what replay holds.

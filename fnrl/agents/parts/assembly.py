@@ -8,15 +8,16 @@ import jax.numpy as jnp
 
 from fnrl.agents.base import AgentState
 from fnrl.agents.config import AgentConfig, OffPolicyConfig
-from fnrl.agents.parts.critic_heads import CriticHead, scalar_head
+from fnrl.agents.parts.critic_heads import CriticHead, make_head
 from fnrl.agents.parts.distributions import Distribution
 from fnrl.agents.parts.exploration import Exploration
 from fnrl.agents.parts.optimizer import Optimizer, make_optimizer
 from fnrl.agents.parts.windows import Windows
 from fnrl.core.types import Array, Features, Key, Tree
+from fnrl.networks.build import make_network
 from fnrl.networks.config import NetworkConfig
 from fnrl.networks.inputs import step_shapes
-from fnrl.networks.network import Network, ensemble, make_network, weights_of
+from fnrl.networks.network import Network, ensemble, weights_of
 from fnrl.spaces.actions import Actions
 
 ConfigT = TypeVar("ConfigT", bound=AgentConfig, covariant=True)
@@ -50,11 +51,22 @@ class Parts(Generic[ConfigT]):
 
     @property
     def needs_key(self) -> bool:
-        return self.actor.needs_key or self.critic.needs_key
+        draws_critics = isinstance(self.config, OffPolicyConfig) and self.config.target_q == "subset"
+        return self.actor.needs_key or self.critic.needs_key or draws_critics
+
+    def by_action(self, output: Array) -> Array:
+        """The output of critics that list every action, as `[K, ..., A, head's outputs]`."""
+        return output.reshape(*output.shape[:-1], self.actions.size, self.head.outputs)
+
+    def at_action(self, output: Array, action: Array) -> Array:
+        """The critics' output for `action`, `[K, ..., head's outputs]`. A listed action is one-hot."""
+        return (self.by_action(output) * action[..., None]).sum(-2) if self.critic_lists_actions else output
 
     def q_values(self, output: Array, action: Array) -> Array:
         """`[K, ...]`, from the critics' output for `action`."""
-        return (output * action).sum(-1) if self.critic_lists_actions else self.head.value(output)
+        if self.critic_lists_actions:
+            return (self.head.value(self.by_action(output)) * action).sum(-1)
+        return self.head.value(output)
 
 
 def off_policy_parts(
@@ -68,7 +80,7 @@ def off_policy_parts(
     critic_lists_actions: bool = False,
 ) -> Parts[OffPolicyConfigT]:
     windows = Windows.of_replay(config, network)
-    head = scalar_head()
+    head = make_head(config)
     actor_shapes = step_shapes(network, shapes.actor, actions.size)
     stored_action_size = shapes.joint_action_size or actions.size
     reads_no_action = critic_lists_actions and shapes.joint_action_size is None
@@ -76,16 +88,18 @@ def off_policy_parts(
         network,
         "critic",
         step_shapes(network, shapes.critic, stored_action_size),
-        actions.size if critic_lists_actions else head.outputs,
+        head.outputs * (actions.size if critic_lists_actions else 1),
         action_size=0 if reads_no_action else stored_action_size,
         burn_in=windows.burn_in,
     )
+    heads = policy.outputs // actions.size
+    actor = make_network(network, "actor", actor_shapes, policy.outputs, heads=heads, burn_in=windows.burn_in)
     return Parts(
         config=config,
         network=network,
         actions=actions,
         windows=windows,
-        actor=make_network(network, "actor", actor_shapes, policy.outputs, burn_in=windows.burn_in),
+        actor=actor,
         policy=policy,
         exploration=exploration,
         critic=ensemble(critic, config.critics),
@@ -111,6 +125,6 @@ def initial_state(parts: Parts[AgentConfig], actor: Tree, critic: Tree) -> Agent
     )
 
 
-def copy_of(params: Tree) -> Tree:
+def target_of(params: Tree, wanted: bool) -> Tree:
     """A target starts in buffers of its own, because the drivers donate the state."""
-    return jax.tree.map(jnp.copy, params)
+    return jax.tree.map(jnp.copy, params) if wanted else None

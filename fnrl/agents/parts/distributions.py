@@ -16,7 +16,6 @@ from fnrl.core.losses import clamp, zero_if_barred
 from fnrl.core.types import Array, Hyper, Key, Tree, float_dtype
 from fnrl.spaces.actions import BoxActions, DiscreteActions
 
-LOG_STD_RANGE = (-20.0, 2.0)
 _LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 
 Sample = Callable[[Array, Array, Hyper], tuple[Array, Array]]
@@ -49,7 +48,6 @@ def sample_squashed_gaussian(
     mean: Array, log_std: Array, noise: Array, tanh_epsilon: float = 0.0
 ) -> tuple[Array, Array]:
     """`a = tanh(mean + std * noise)`, and the log-density of each of its dimensions."""
-    log_std = clamp(log_std, *LOG_STD_RANGE)
     pre_tanh = mean + jnp.exp(log_std) * noise
     action = jnp.tanh(pre_tanh)
     slope = jnp.log(1 - jnp.square(action) + tanh_epsilon) if tanh_epsilon else log_tanh_slope(pre_tanh)
@@ -87,11 +85,23 @@ def _over_a_box(
     )
 
 
-def squashed_gaussian(actions: BoxActions, tanh_epsilon: float = 0.0) -> Distribution:
+def soft_clamp(values: Array, low: float, high: float) -> Array:
+    """Unlike a clamp, it has a gradient everywhere, and an input of 0 gives the middle of the range."""
+    return low + (high - low) * (1 + jnp.tanh(values)) / 2
+
+
+def squashed_gaussian(
+    actions: BoxActions,
+    tanh_epsilon: float = 0.0,
+    log_std_range: tuple[float, float] = (-20.0, 2.0),
+    soft: bool = False,
+) -> Distribution:
     """SAC's policy. The output is the mean and then the log standard deviation, before tanh."""
+    bound = soft_clamp if soft else clamp
 
     def sample(output: Array, noise: Array, hyper: Hyper) -> tuple[Array, Array]:
         mean, log_std = jnp.split(output, 2, -1)
+        log_std = bound(log_std, *log_std_range)
         action, log_density = sample_squashed_gaussian(mean, log_std, noise, tanh_epsilon)
         return actions.mask_fixed(action), actions.mask_fixed(log_density).sum(-1)
 

@@ -1,49 +1,146 @@
-"""How an agent that is training strays from its deterministic action."""
+"""How an agent that is training strays from its deterministic action. Updates always draw fresh noise."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
+import numpy as np
+
 from fnrl.agents.parts.distributions import Distribution
-from fnrl.core.types import Array, Hyper
+from fnrl.core.types import Array, Hyper, Key, Tree, float_dtype
+from fnrl.errors import ConfigError
+from fnrl.spaces.actions import Actions, DiscreteActions
+
+HELD = "held"  # the one entry of an exploration's state that outlasts an episode
+_LONGEST_HOLD = 16
+# Steps over which each of pink noise's processes forgets. They cover periods of 2 to about 1,000 steps.
+_PINK_TIMES = 0.25 * 2.0 ** np.arange(10)
+
+Draws = dict[str, Array]
 
 
 class Exploration(NamedTuple):
-    """`explore(output, noise, previous, hyper)` gives an action and the `previous` of the next step.
-
-    Only noise that is `correlated` in time has a `previous`. It starts each episode at zero.
+    """explore(output, noise, draws, state, hyper) -> (action, state)
+        `noise` is the policy's own draw. `state` is `None` for a loaded policy, whose carry holds none.
+    draw(key, batch) -> draws
+        Any further random numbers, each with the leading axes `batch`.
+    initial(batch) -> state
+        Zeros, as at an episode's start. It is `None` if no step depends on the one before.
     """
 
-    explore: Callable[[Array, Array, Array | None, Hyper], tuple[Array, Array | None]]
-    correlated: bool = False
+    explore: Callable[[Array, Array, Draws, Tree, Hyper], tuple[Array, Tree]]
+    draw: Callable[[Key, tuple[int, ...]], Draws] = lambda key, batch: {}
+    initial: Callable[[tuple[int, ...]], Tree] = lambda batch: None
 
 
 def sampling(policy: Distribution) -> Exploration:
     """A stochastic policy explores by itself."""
 
-    def explore(output: Array, noise: Array, previous: Array | None, hyper: Hyper) -> tuple[Array, None]:
+    def explore(output: Array, noise: Array, draws: Draws, state: Tree, hyper: Hyper) -> tuple[Array, Tree]:
         action, _ = policy.sample(output, noise, hyper)
-        return action, None
+        return action, state
 
     return Exploration(explore)
 
 
 def gaussian_noise(policy: Distribution) -> Exploration:
-    def explore(output: Array, noise: Array, previous: Array | None, hyper: Hyper) -> tuple[Array, None]:
-        return policy.mode(output) + hyper["noise_scale"] * noise, None
+    def explore(output: Array, noise: Array, draws: Draws, state: Tree, hyper: Hyper) -> tuple[Array, Tree]:
+        return policy.mode(output) + hyper["noise_scale"] * noise, state
 
     return Exploration(explore)
+
+
+def per_copy_noise(policy: Distribution) -> Exploration:
+    """FastTD3's: each env copy draws its sigma anew for each episode, uniformly between two bounds."""
+
+    def explore(output: Array, noise: Array, draws: Draws, state: Tree, hyper: Hyper) -> tuple[Array, Tree]:
+        share = draws["share"]
+        if state is not None:
+            share = jnp.where(state["share"] > 0, state["share"], share)
+            state = state | {"share": share}
+        sigma = hyper["noise_scale_min"] + share * (hyper["noise_scale"] - hyper["noise_scale_min"])
+        return policy.mode(output) + sigma[..., None] * noise, state
+
+    def draw(key: Key, batch: tuple[int, ...]) -> Draws:
+        # It is above 0, which stands for an episode that has none yet.
+        return {"share": 1 - jax.random.uniform(jax.random.fold_in(key, 1), batch, float_dtype())}
+
+    return Exploration(explore, draw, lambda batch: {"share": _zeros(*batch)})
 
 
 def ornstein_uhlenbeck_noise(policy: Distribution) -> Exploration:
     """A zero-mean process with a unit time step: `x' = (1 - theta) x + sigma * noise`."""
 
-    def explore(
-        output: Array, noise: Array, previous: Array | None, hyper: Hyper
-    ) -> tuple[Array, Array | None]:
+    def explore(output: Array, noise: Array, draws: Draws, state: Tree, hyper: Hyper) -> tuple[Array, Tree]:
         fresh = hyper["noise_scale"] * noise
-        if previous is None:  # a loaded policy's carry holds no noise
+        if state is None:
             return policy.mode(output) + fresh, None
-        offset = (1 - hyper["ou_theta"]) * previous + fresh
+        offset = (1 - hyper["ou_theta"]) * state + fresh
         return policy.mode(output) + offset, offset
 
-    return Exploration(explore, correlated=True)
+    return Exploration(explore, initial=lambda batch: _zeros(*batch, policy.outputs))
+
+
+def held(inner: Exploration, size: int) -> Exploration:
+    """FlashSAC's: keeps each draw for k steps, with `P(k) ~ 1 / k^2` up to 16. Env copies share k."""
+
+    def explore(output: Array, noise: Array, draws: Draws, state: Tree, hyper: Hyper) -> tuple[Array, Tree]:
+        if state is not None:
+            kept, steps_left = state[HELD]
+            noise = jnp.where(steps_left[..., None] > 0, kept, noise)
+            steps_left = jnp.where(steps_left > 0, steps_left, draws["steps"]) - 1
+            state = state | {HELD: (noise, steps_left)}
+        return inner.explore(output, noise, draws, state, hyper)
+
+    def draw(key: Key, batch: tuple[int, ...]) -> Draws:
+        lengths = jnp.arange(1, _LONGEST_HOLD + 1, dtype=float_dtype())
+        steps = jax.random.choice(jax.random.fold_in(key, 2), lengths, p=lengths**-2)
+        return inner.draw(key, batch) | {"steps": jnp.broadcast_to(steps, batch)}
+
+    def initial(batch: tuple[int, ...]) -> Tree:
+        return (inner.initial(batch) or {}) | {HELD: (_zeros(*batch, size), _zeros(*batch))}
+
+    return Exploration(explore, draw, initial)
+
+
+def pink(inner: Exploration, size: int) -> Exploration:
+    """Gaussian noise of unit variance whose power falls as 1/f (Eberhard et al., 2023).
+
+    It sums Ornstein-Uhlenbeck processes an octave apart. The authors invert a whole episode's spectrum at
+    once, which would need the episode's length, and that much state.
+    """
+    memory = np.exp(-1 / _PINK_TIMES)[:, None]
+
+    def explore(output: Array, noise: Array, draws: Draws, state: Tree, hyper: Hyper) -> tuple[Array, Tree]:
+        if state is not None:
+            # An episode's first step remembers nothing, and so already has the full variance.
+            kept = jnp.where(state["pink"] != 0, jnp.asarray(memory, noise.dtype), 0)
+            processes = kept * state["pink"] + jnp.sqrt(1 - jnp.square(kept)) * draws["pink"]
+            noise = processes.sum(-2) * len(memory) ** -0.5
+            state = state | {"pink": processes}
+        return inner.explore(output, noise, draws, state, hyper)
+
+    def draw(key: Key, batch: tuple[int, ...]) -> Draws:
+        fresh = jax.random.normal(jax.random.fold_in(key, 2), (*batch, len(memory), size), float_dtype())
+        return inner.draw(key, batch) | {"pink": fresh}
+
+    def initial(batch: tuple[int, ...]) -> Tree:
+        return (inner.initial(batch) or {}) | {"pink": _zeros(*batch, len(memory), size)}
+
+    return Exploration(explore, draw, initial)
+
+
+def correlated(inner: Exploration, noise: str, actions: Actions) -> Exploration:
+    """`inner`, with its draws held or pink if `agent.noise` says so."""
+    if noise == "held":
+        return held(inner, actions.size)
+    if noise != "pink":
+        return inner
+    if isinstance(actions, DiscreteActions):
+        raise ConfigError("`agent.noise=pink` needs Box actions. `held` suits Discrete ones too.")
+    return pink(inner, actions.size)
+
+
+def _zeros(*shape: int) -> Array:
+    return jnp.zeros(shape, float_dtype())

@@ -20,7 +20,7 @@ class Noise(NamedTuple):
 
 
 class NoiseAndKey(NamedTuple):
-    """The noise of an agent whose networks have dropout, with the key that they draw from."""
+    """The noise of an agent that has dropout or draws a subset of its critics, with the key for those."""
 
     noise: Tree
     key: Key
@@ -51,7 +51,9 @@ def drawn_noise(
     if isinstance(noise, NoiseAndKey):
         return noise.noise, noise.key
     if needs_key:
-        raise ConfigError("this agent's networks have dropout, so its `noise` must come from `draw_noise`")
+        raise ConfigError(
+            "this agent has dropout or a subset of critics, so its `noise` must come from `draw_noise`"
+        )
     return noise, None
 
 

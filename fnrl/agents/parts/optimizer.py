@@ -7,13 +7,28 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
+from pydantic import Field
 
 from fnrl.core.types import Array, Hyper, Tree, float_dtype
 from fnrl.errors import ConfigError
-from fnrl.settings.base import TRACED, Count, Fraction, NonNegative, Positive, Reference, Settings, setting
+from fnrl.settings.base import (
+    TRACED,
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    Real,
+    Reference,
+    Settings,
+    setting,
+)
 from fnrl.settings.user_code import resolve
 
 _SMALL_LEAF = 2048  # entries. It decides how moments are stored, so it is part of the format.
+_USUAL_BETAS = (0.9, 0.999)
+
+Beta = Annotated[Real, Field(ge=0, lt=1)]
+Role = Literal["actor", "critic", "alpha"]
 
 
 class OptimizerConfig(Settings):
@@ -24,6 +39,8 @@ class OptimizerConfig(Settings):
         "A function from the learning rate to an optax optimiser, such as `optax:lion`. "
         "It replaces Adam for the actor and the critics.",
     )
+    adam_beta1: Beta = setting(0.9, "Adam's decay of the gradient's mean, for the actor and the critics.")
+    adam_beta2: Beta = setting(0.999, "The same, of its square.")
     adam_epsilon: Annotated[Positive, TRACED] = setting(1e-8, "Added outside Adam's square root.")
     max_grad_norm: Annotated[Positive | None, TRACED] = setting(
         None, "Clip the actor's gradient, and the critics' together, to this norm."
@@ -43,6 +60,10 @@ class OptimizerConfig(Settings):
         0.0, "The share of each learning rate that is left when the schedule ends."
     )
 
+    def updates_per_tick(self, role: Role) -> int:
+        """How many updates move that learning rate's schedule by one."""
+        return 1
+
 
 class Optimizer(NamedTuple):
     """Steps the actor, the critics or the temperature.
@@ -55,12 +76,13 @@ class Optimizer(NamedTuple):
     step: Callable[[Tree, Tree, Tree, Hyper, Array], tuple[Tree, Tree, Array]]
 
 
-def lr_factor(config: OptimizerConfig, hyper: Hyper, updates: Array) -> Array | float:
-    """The share of each learning rate that is left after `updates`."""
+def lr_factor(config: OptimizerConfig, role: Role, hyper: Hyper, updates: Array) -> Array | float:
+    """The share of a learning rate that is left after `updates`."""
     if config.lr_schedule == "constant" or config.lr_schedule_updates is None:
         return 1.0
     final = hyper["lr_final_fraction"]
-    progress = updates.astype(final.dtype) / float(config.lr_schedule_updates)
+    ticks = updates // config.updates_per_tick(role)
+    progress = ticks.astype(final.dtype) / float(config.lr_schedule_updates)
     if config.lr_schedule == "linear":
         return optax.linear_schedule(1.0, final, transition_steps=1)(progress)
     return optax.cosine_decay_schedule(1.0, decay_steps=1, alpha=final)(progress)
@@ -83,12 +105,14 @@ def bundle(params: Tree) -> tuple[tuple[Array, ...], Callable[[Sequence[Array]],
     return (vector.astype(leaves[0].dtype), *large), unbundle
 
 
-def _adam(gradient: Tree, moments: optax.ScaleByAdamState, epsilon: Array) -> tuple[Tree, Tree]:
+def _adam(
+    gradient: Tree, moments: optax.ScaleByAdamState, betas: tuple[float, float], epsilon: Array
+) -> tuple[Tree, Tree]:
     """`optax.scale_by_adam`, with one division for each weight instead of three."""
     count = optax.safe_increment(moments.count)
-    mu = optax.tree.update_moment(gradient, moments.mu, 0.9, 1)
-    nu = optax.tree.update_moment(gradient, moments.nu, 0.999, 2)
-    first, second = (1 / (1 - beta ** count.astype(epsilon.dtype)) for beta in (0.9, 0.999))
+    mu = optax.tree.update_moment(gradient, moments.mu, betas[0], 1)
+    nu = optax.tree.update_moment(gradient, moments.nu, betas[1], 2)
+    first, second = (1 / (1 - beta ** count.astype(epsilon.dtype)) for beta in betas)
     direction = jax.tree.map(lambda m, v: first * m / (jnp.sqrt(second * v) + epsilon), mu, nu)
     return direction, moments._replace(count=count, mu=mu, nu=nu)
 
@@ -104,10 +128,11 @@ def _user_optimizer(config: OptimizerConfig, rate: Array) -> optax.GradientTrans
     return optimizer
 
 
-def make_optimizer(config: OptimizerConfig, role: Literal["actor", "critic", "alpha"]) -> Optimizer:
+def make_optimizer(config: OptimizerConfig, role: Role) -> Optimizer:
     """Adam, or `agent.optimizer`. The temperature always has plain Adam, with no clipping or decay."""
     uses_adam = config.optimizer is None or role == "alpha"
     coupled = config.weight_decay_mode == "coupled"
+    betas = _USUAL_BETAS if role == "alpha" else (config.adam_beta1, config.adam_beta2)
 
     def init(params: Tree) -> Tree:
         if uses_adam:
@@ -119,7 +144,7 @@ def make_optimizer(config: OptimizerConfig, role: Literal["actor", "critic", "al
     ) -> tuple[Tree, Tree, Array]:
         weights, unbundle = bundle(params)
         gradient, _ = bundle(grads)
-        rate = hyper[f"{role}_lr"] * lr_factor(config, hyper, updates)
+        rate = hyper[f"{role}_lr"] * lr_factor(config, role, hyper, updates)
         decay = hyper.get(f"{role}_weight_decay", 0.0)
 
         norm = jnp.sqrt(sum(jnp.vdot(part, part) for part in gradient))
@@ -132,7 +157,7 @@ def make_optimizer(config: OptimizerConfig, role: Literal["actor", "critic", "al
             changes, moments = _user_optimizer(config, rate).update(unbundle(gradient), moments, params)
             decayed = params if coupled else optax.tree.scale(1 - rate * decay, params)
             return optax.apply_updates(decayed, changes), moments, norm
-        direction, moments = _adam(gradient, moments, hyper["adam_epsilon"])
+        direction, moments = _adam(gradient, moments, betas, hyper["adam_epsilon"])
         if not coupled:
             direction = optax.tree.add_scale(direction, decay, weights)
         return unbundle(optax.tree.add_scale(weights, -rate, direction)), moments, norm

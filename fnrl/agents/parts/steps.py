@@ -1,6 +1,7 @@
 """Gradient steps of the actor and the critics, delayed steps, and Polyak averaging of the targets."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -11,6 +12,7 @@ from fnrl.agents.base import AgentState
 from fnrl.agents.config import AgentConfig, OffPolicyConfig
 from fnrl.agents.parts.assembly import Parts
 from fnrl.agents.parts.batch import Batch
+from fnrl.agents.parts.critic_heads import CriticHead
 from fnrl.agents.parts.hooks import LossTerms, apply_loss_hook
 from fnrl.core.losses import weighted_mean
 from fnrl.core.types import Array, Key, Metrics, Tree, float_dtype
@@ -33,10 +35,16 @@ class LossInfo(NamedTuple):
 
 # (the network's parameters, parts, state, batch, noise, key) -> (loss, info)
 Loss = Callable[..., tuple[Array, LossInfo]]
+Step = Callable[[AgentState], tuple[AgentState, Metrics]]
+_OF_THE_POLICY = ("actor", "actor_optimizer", "log_alpha", "alpha_optimizer")
 
 
-def regression_info(batch: Batch, q: Array, target: Array, each_loss: Array, statistics: Tree) -> LossInfo:
-    """For critics whose values `q` (`[K, ...]`) were regressed on `target`. `each_loss` is `[K]`."""
+def regression_info(
+    head: CriticHead, batch: Batch, output: Array, target: Array, each_loss: Array, statistics: Tree
+) -> LossInfo:
+    """For critics whose `output` was regressed on `target`. `each_loss` is `[K]`."""
+    q = head.value(output)
+    target = head.target_value(target)
     td_error = jnp.abs(q - target).max(0)
     metrics = {
         "q": weighted_mean(q.mean(0), batch.mask),
@@ -67,7 +75,8 @@ def step_critic(
     weights, moments, norm = parts.critic_optimizer.step(
         weights, gradient, state.critic_optimizer, state.hyper, state.updates
     )
-    state = state._replace(critic=with_statistics(weights, info.statistics), critic_optimizer=moments)
+    critic = with_statistics(parts.critic.project(weights), info.statistics)
+    state = state._replace(critic=critic, critic_optimizer=moments)
     return state, {"critic_loss": value, "critic_grad_norm": norm, **info.metrics}
 
 
@@ -91,7 +100,8 @@ def step_actor(
     weights, moments, norm = parts.actor_optimizer.step(
         weights, gradient, state.actor_optimizer, state.hyper, state.updates
     )
-    state = state._replace(actor=with_statistics(weights, info.statistics), actor_optimizer=moments)
+    actor = with_statistics(parts.actor.project(weights), info.statistics)
+    state = state._replace(actor=actor, actor_optimizer=moments)
     return state, {"actor_loss": value, "actor_grad_norm": norm, **info.metrics}
 
 
@@ -133,32 +143,39 @@ def is_due(state: AgentState, every: int) -> Array:
     return (state.updates + 1) % every == 0
 
 
-def step_actor_every(
-    every: int,
-    loss: Loss,
-    parts: Parts[AgentConfig],
-    state: AgentState,
-    batch: Batch,
-    noise: Tree,
-    key: Key | None,
-) -> tuple[AgentState, Metrics]:
-    """`step_actor` on every `every`-th update. On the others its metrics, and `actor_updated`, are 0."""
+def _delayed(every: int, step_policy: Step, state: AgentState) -> tuple[AgentState, Metrics]:
+    """`step_policy` on every `every`-th update. On the others its metrics, and `actor_updated`, are 0."""
     if every == 1:
-        return step_actor(loss, parts, state, batch, noise, key)
+        return step_policy(state)
 
     # Only what changes passes through `cond`, which would copy the rest of the state.
-    def step() -> tuple[Tree, Tree, Metrics]:
-        stepped, metrics = step_actor(loss, parts, state, batch, noise, key)
-        return stepped.actor, stepped.actor_optimizer, metrics
+    def changing(state: AgentState) -> dict[str, Tree]:
+        return {name: getattr(state, name) for name in _OF_THE_POLICY}
+
+    def step() -> tuple[dict[str, Tree], Metrics]:
+        stepped, metrics = step_policy(state)
+        return changing(stepped), metrics
 
     traced_once = jax.jit(step, inline=True)
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(traced_once)[2])
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(traced_once)[1])
     due = is_due(state, every)
-    actor, moments, metrics = jax.lax.cond(
-        due, traced_once, lambda: (state.actor, state.actor_optimizer, zeros)
-    )
-    state = state._replace(actor=actor, actor_optimizer=moments)
-    return state, metrics | {"actor_updated": due.astype(float_dtype())}
+    changed, metrics = jax.lax.cond(due, traced_once, lambda: (changing(state), zeros))
+    return state._replace(**changed), metrics | {"actor_updated": due.astype(float_dtype())}
+
+
+def step_in_turn(
+    config: OffPolicyConfig, state: AgentState, step_critics: Step, step_policy: Step
+) -> tuple[AgentState, Metrics]:
+    """Steps the critics, and then the policy if `agent.policy_delay` says it is due.
+
+    The second sees the parameters that the first left. `agent.actor_first` swaps the two.
+    """
+    steps: list[Step] = [step_critics, partial(_delayed, config.policy_delay, step_policy)]
+    metrics: Metrics = {}
+    for step in reversed(steps) if config.actor_first else steps:
+        state, own = step(state)
+        metrics |= own
+    return state, metrics
 
 
 def polyak(target: Tree, online: Tree, tau: Array) -> Tree:
@@ -168,13 +185,15 @@ def polyak(target: Tree, online: Tree, tau: Array) -> Tree:
 
 
 def move_targets(state: AgentState, every: int) -> AgentState:
-    """Polyak-averages the target critics, and any target actor, on every `every`-th update."""
+    """Polyak-averages whichever targets the agent has, on every `every`-th update."""
     tau = state.hyper["tau"]
 
     def moved(target_actor: Tree, target_critic: Tree) -> tuple[Tree, Tree]:
         if target_actor is not None:
             target_actor = polyak(target_actor, state.actor, tau)
-        return target_actor, polyak(target_critic, state.critic, tau)
+        if target_critic is not None:
+            target_critic = polyak(target_critic, state.critic, tau)
+        return target_actor, target_critic
 
     targets = (state.target_actor, state.target_critic)
     if every == 1:

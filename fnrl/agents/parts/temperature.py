@@ -29,14 +29,18 @@ def temperature(config: SACConfig, state: AgentState) -> Array:
 def step_temperature(
     config: SACConfig, state: AgentState, batch: Batch, entropy: Array, target_entropy: Array | float
 ) -> tuple[AgentState, Metrics]:
-    """One Adam step on `log(alpha) * (entropy - target_entropy)`, if alpha is tuned. Logs alpha before it."""
-    metrics = {"alpha": temperature(config, state)}
+    """One Adam step of `log(alpha)`, if it is tuned, on `log(alpha)` or `alpha` times `entropy - target`."""
     if state.log_alpha is None:
-        return state, metrics
-    loss, gradient = jax.value_and_grad(temperature_loss)(state.log_alpha, entropy, target_entropy)
+        return state, {}
+
+    def objective(log_alpha: Array) -> Array:
+        factor = jnp.exp(log_alpha) if config.temperature_loss == "alpha" else log_alpha
+        return temperature_loss(factor, entropy, target_entropy)
+
+    loss, gradient = jax.value_and_grad(objective)(state.log_alpha)
     if batch.mask is not None:  # an agent that is absent from every row has no entropy to go by
         gradient *= batch.mask.max()
     log_alpha, moments, _ = make_optimizer(config, "alpha").step(
         state.log_alpha, gradient, state.alpha_optimizer, state.hyper, state.updates
     )
-    return state._replace(log_alpha=log_alpha, alpha_optimizer=moments), metrics | {"alpha_loss": loss}
+    return state._replace(log_alpha=log_alpha, alpha_optimizer=moments), {"alpha_loss": loss}

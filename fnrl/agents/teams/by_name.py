@@ -113,6 +113,15 @@ def by_name(task: Team, agent: Agent, reads_state: bool) -> Agent:
         require_state(observation, "what `observe` gets")
         return agent.observe(state, _pack(task, observation))
 
+    def observe_rewards(
+        state: AgentState, returns: ByName, reward: ByName, done: ByName, *, valid: ByName | None = None
+    ) -> tuple[AgentState, dict[str, Array]]:
+        """Agents that have no reward are absent, and those that have no return yet start from 0."""
+        counted = _columns(task, dict.fromkeys(reward, True) if valid is None else valid, False)
+        columns = _columns(task, returns, 0.0), _columns(task, reward, 0.0), _columns(task, done, False)
+        state, following = agent.observe_rewards(state, *columns, valid=counted)
+        return state, {name: following[..., index] for index, name in enumerate(task.names)}
+
     def reset_carry(carry: Carry, done: ByName | ArrayLike) -> Carry:
         each = done if isinstance(done, Mapping) else dict.fromkeys(task.names, done)
         return agent.reset_carry(carry, _columns(task, each, False))
@@ -130,6 +139,7 @@ def by_name(task: Team, agent: Agent, reads_state: bool) -> Agent:
         update=update,
         reset_carry=reset_carry,
         observe=observe,
+        observe_rewards=observe_rewards,
         draw_noise=lambda key, batch: agent.draw_noise(key, pack_batch(batch)),
         q=q,
     )

@@ -51,16 +51,26 @@ def central(critic: Network, own_entry: np.ndarray, lists_actions: bool) -> Netw
             return inputs.stored
         return inputs.stored._replace(action=joint(inputs, None, inputs.stored.action))
 
-    def train(params: Tree, inputs: CentralInputs, key: Key | None) -> tuple[Array, Tree]:
-        return critic.train(params, stored(inputs), key)
+    def train(params: Tree, inputs: CentralInputs, mask: Array | None, key: Key | None) -> tuple[Array, Tree]:
+        return critic.train(params, stored(inputs), mask, key)
 
-    def now(params: Tree, inputs: CentralInputs, action: Array | None = None) -> Array:
-        return critic.now(params, stored(inputs), joint(inputs, action, inputs.actions))
+    def now(
+        params: Tree, inputs: CentralInputs, action: Array | None = None, key: Key | None = None
+    ) -> Array:
+        return critic.now(params, stored(inputs), joint(inputs, action, inputs.actions), key)
 
-    def following(params: Tree, inputs: CentralInputs, action: Array | None = None) -> Array:
-        return critic.next(params, stored(inputs), joint(inputs, action, inputs.next_actions))
+    def following(
+        params: Tree, inputs: CentralInputs, action: Array | None = None, key: Key | None = None
+    ) -> Array:
+        return critic.next(params, stored(inputs), joint(inputs, action, inputs.next_actions), key)
 
-    return critic._replace(train=train, now=now, next=following)
+    def both(
+        params: Tree, inputs: CentralInputs, action: Array | None, mask: Array | None
+    ) -> tuple[Array, Array, Tree]:
+        assert critic.joint is not None
+        return critic.joint(params, stored(inputs), joint(inputs, action, inputs.next_actions), mask)
+
+    return critic._replace(train=train, now=now, next=following, joint=both if critic.joint else None)
 
 
 def _entries(action: Array, index: np.ndarray) -> Array:

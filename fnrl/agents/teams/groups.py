@@ -81,7 +81,7 @@ class GroupAlgorithm:
     ) -> tuple[Array, Carry]:
         """Here the agent axis follows any number of batch axes."""
         batch = features.vector.shape[:-1]
-        noise = None if key is None else self.parts.policy.noise(key, batch)
+        noise = acting.draw(self.parts, key, batch)
 
         def act(state: AgentState, *inputs: Tree) -> tuple[Array, Carry]:
             features, carry, noise, reward = inputs

@@ -31,7 +31,6 @@ from fnrl.agents.teams.central_critic import JointActionLayout, central, with_id
 from fnrl.agents.teams.groups import GroupAlgorithm, group_state, team_state
 from fnrl.agents.teams.observations import TeamPreprocessor
 from fnrl.agents.teams.values import team_q
-from fnrl.core.trees import zero_where
 from fnrl.core.types import Array, Features, Key, Metrics, Transition, Tree
 from fnrl.spaces.tasks import Group, Team, TeamObservation
 
@@ -86,7 +85,7 @@ def team_agent(task: Team, config: TeamConfig, make_algorithm: MakeAlgorithm) ->
     def reset_carry(carry: Carry, done: Array) -> Carry:
         """`done` is `[..., agents]`."""
         members = {_carry_name(index): group.members for index, group in enumerate(task.groups)}
-        return {name: zero_where(part, done[..., members[name]]) for name, part in carry.items()}
+        return {name: acting.reset_carry(part, done[..., members[name]]) for name, part in carry.items()}
 
     def observe(state: AgentState, observation: TeamObservation) -> AgentState:
         return state._replace(normalizer=preprocessor.observe(state.normalizer, observation))

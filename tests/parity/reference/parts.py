@@ -75,7 +75,8 @@ class Optimizer:
         self.clip = None if role == "alpha" else s.max_grad_norm
         kind = torch.optim.Adam if s.weight_decay_mode == "coupled" else torch.optim.AdamW
         decay = getattr(s, f"{role}_weight_decay", 0.0)
-        self.adam = kind(self.parameters, self.rate, eps=s.adam_epsilon, weight_decay=decay)
+        betas = (0.9, 0.999) if role == "alpha" else (s.adam_beta1, s.adam_beta2)
+        self.adam = kind(self.parameters, self.rate, betas, eps=s.adam_epsilon, weight_decay=decay)
 
     def step(self, loss, update):
         """Returns the gradient's norm before clipping. `update` counts from 0."""

@@ -1,7 +1,4 @@
-"""Truncated quantile critics (Kuznetsov et al., 2020), added from outside the package.
-
-fnrl train examples/tqc-pendulum.yaml
-"""
+"""Truncated quantile critics (Kuznetsov et al., 2020), as a user's whole agent, from public names alone."""
 
 from collections.abc import Sequence
 from typing import Any

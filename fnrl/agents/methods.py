@@ -1,0 +1,163 @@
+"""Named methods. Each is SAC or TD3 with the defaults of its authors' code, and has no update of its own.
+
+docs/methods.md says where fnrl differs from that code. Schedules are as long as the papers' million steps.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+Defaults = Mapping[str, object]
+
+
+class Method(NamedTuple):
+    """`loop(env copies)` gives defaults of the `replay` and `train` sections, by their dotted names."""
+
+    family: str
+    agent: Defaults
+    network: Defaults
+    loop: Callable[[int], Defaults] = lambda copies: {}
+
+
+def _rates(rate: float) -> dict[str, object]:
+    return dict.fromkeys(("actor_lr", "critic_lr", "alpha_lr"), rate)
+
+
+def _loop(updates_per_step: float, warmup: int, batch_size: int = 256) -> Callable[[int], Defaults]:
+    return lambda copies: {
+        "train.updates_per_step": updates_per_step,
+        "train.warmup": warmup,
+        "replay.batch_size": batch_size,
+    }
+
+
+def _fasttd3_loop(copies: int) -> Defaults:
+    """Its authors count in steps of all the copies, of which they have 128 or more."""
+    return {
+        "train.updates_per_step": 2 / copies,
+        "train.warmup": 10 * copies,
+        "replay.batch_size": 32_768,
+        "replay.capacity": 51_200 * copies,
+    }
+
+
+_LOW_TEMPERATURE = {"alpha": 0.01, "target_entropy_per_dimension": -0.5, "temperature_loss": "alpha"}
+_SOFT_LOG_STD = {"log_std_min": -10.0, "soft_log_std": True}
+_CATEGORICAL = {"critic_head": "categorical", "normalize_rewards": True}
+_SIMBA = {
+    **_rates(1e-4),
+    **_LOW_TEMPERATURE,
+    **_SOFT_LOG_STD,
+    "gamma": 0.995,
+    "normalize_observations": True,
+    "actor_first": True,
+}
+
+METHODS: dict[str, Method] = {
+    "tqc": Method(
+        "sac",
+        {"alpha": 1.0, "critic_head": "quantile", "critics": 5, "critic_loss_weight": 0.2, "actor_q": "mean"},
+        {"critic_hidden": (512, 512, 512)},
+    ),
+    "crossq": Method(
+        "sac",
+        {
+            **_rates(1e-3),
+            "alpha": 1.0,
+            "temperature_loss": "alpha",
+            "adam_beta1": 0.5,
+            "critic_loss_weight": 0.5,
+            "target_critics": False,
+            "policy_delay": 3,
+        },
+        {"torso": "batch_renorm", "critic_hidden": (2048, 2048)},
+        _loop(1.0, 5_000),
+    ),
+    "droq": Method(
+        "sac",
+        {"alpha": 1.0, "actor_q": "mean", "policy_delay": 20},
+        {"critic_dropout": 0.01, "critic_layer_norm": True, "init": "xavier"},
+        _loop(20.0, 5_000),
+    ),
+    "simba": Method(
+        "sac",
+        {**_SIMBA, "actor_weight_decay": 0.01, "critic_weight_decay": 0.01},
+        {"torso": "residual", "hidden": (128,), "critic_hidden": (512, 512)},
+        _loop(2.0, 5_000),
+    ),
+    "simbav2": Method(
+        "sac",
+        {
+            **_SIMBA,
+            **_CATEGORICAL,
+            "return_bound": 5.0,
+            "lr_schedule": "linear",
+            "lr_schedule_updates": 2_000_000,
+            "lr_final_fraction": 0.5,
+        },
+        {"torso": "hyperspherical", "unit_weights": True, "hidden": (128,), "critic_hidden": (512, 512)},
+        _loop(2.0, 5_000),
+    ),
+    "xqc": Method(
+        "sac",
+        {
+            **_LOW_TEMPERATURE,
+            **_CATEGORICAL,
+            "gamma": 0.995,
+            "log_std_min": -10.0,
+            "policy_delay": 3,
+            "lr_schedule": "linear",
+            "lr_schedule_updates": 2_000_000,
+            "lr_schedule_counts": "own_steps",
+            "lr_final_fraction": 0.1,
+        },
+        {"torso": "batch_norm", "unit_weights": True, "hidden": (256,) * 4, "critic_hidden": (512,) * 4},
+        _loop(2.0, 5_000),
+    ),
+    "flashsac": Method(
+        "sac",
+        {
+            **_LOW_TEMPERATURE,
+            **_SOFT_LOG_STD,
+            **_CATEGORICAL,
+            "target_entropy_per_dimension": 0.5 * math.log(2 * math.pi * math.e * 0.15**2),  # a sigma of 0.15
+            "return_bound": 5.0,
+            "critic_loss_weight": 0.5,
+            "tau": 0.01,
+            "policy_delay": 2,
+            "actor_first": True,
+            "noise": "held",
+            "lr_schedule": "cosine",
+            "lr_schedule_updates": 1_000_000,
+            "lr_schedule_counts": "own_steps",
+            "lr_final_fraction": 0.5,
+        },
+        {
+            "torso": "residual_batch_norm",
+            "unit_weights": True,
+            "hidden": (128, 128),
+            "critic_hidden": (256, 256),
+        },
+        _loop(1.0, 10_000, batch_size=512),
+    ),
+    "fasttd3": Method(
+        "td3",
+        {
+            "critic_head": "categorical",
+            "value_min": -250.0,
+            "value_max": 250.0,
+            "actor_q": "min",
+            "target_actor": False,
+            "target_noise": 0.001,
+            "tau": 0.1,
+            "target_every": 1,
+            "actor_weight_decay": 0.1,
+            "critic_weight_decay": 0.1,
+            "noise_scale_min": 0.001,
+            "noise_scale": 0.4,
+            "normalize_observations": True,
+        },
+        {"hidden": (512, 256, 128), "critic_hidden": (1024, 512, 256), "init": "small_actor_head"},
+        _fasttd3_loop,
+    ),
+}

@@ -1,0 +1,98 @@
+"""`agent.normalize_rewards`: any agent, with its rewards divided by the spread of the discounted return.
+
+While collecting, each env copy follows `G <- gamma * (1 - done) * G + r`, where `done` is that same step's
+end, as in SimbaV2's code. Replay keeps raw rewards, and an update divides them by the newest
+
+    divisor = max(sqrt(variance of G + 1e-8), largest |G| / return_bound)
+
+No mean is subtracted, and sampled batches never move the statistics. A team has one divisor.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from fnrl.agents.base import Agent, AgentState
+from fnrl.core.normalizer import Normalizer, init_normalizer, mean_and_scale, update_normalizer
+from fnrl.core.types import Array, Key, Metrics, Transition, Tree, float_dtype
+
+
+class Normalizers(NamedTuple):
+    """What such an agent holds in `state.normalizer`."""
+
+    observations: Tree  # the inner agent's normaliser
+    returns: Normalizer
+    largest_return: Array
+    reward_divisor: Array
+    # `agent.reward_scale` over the divisor. It is stored, since `policy_state` may only pick arrays.
+    reward_scale: Array
+
+
+def _inner(state: AgentState) -> AgentState:
+    """The inner agent's state, whose `reward_scale` includes the divisor. A policy's is that already."""
+    if not isinstance(state.normalizer, Normalizers):
+        return state
+    reward_scale = state.normalizer.reward_scale
+    return state._replace(
+        normalizer=state.normalizer.observations, hyper=state.hyper | {"reward_scale": reward_scale}
+    )
+
+
+def _outer(inner: AgentState, before: AgentState) -> AgentState:
+    normalizer = before.normalizer._replace(observations=inner.normalizer)
+    return inner._replace(normalizer=normalizer, hyper=before.hyper)
+
+
+def observe_rewards(
+    state: AgentState, returns: Tree, reward: Tree, done: Tree, *, valid: Tree = None
+) -> tuple[AgentState, Array]:
+    reward = jnp.asarray(reward, float_dtype())
+    counted = jnp.broadcast_to(jnp.asarray(True if valid is None else valid, bool), reward.shape)
+    following = jnp.where(done, 0, state.hyper["gamma"] * returns) + reward
+    seen = jnp.where(counted, following, 0)
+
+    moments = update_normalizer(state.normalizer.returns, seen[..., None], counted[..., None])
+    largest = jnp.maximum(state.normalizer.largest_return, jnp.abs(seen).max())
+    _, (inverse_spread,) = mean_and_scale(moments)
+    divisor = 1 / inverse_spread
+    if "return_bound" in state.hyper:
+        divisor = jnp.maximum(divisor, largest / state.hyper["return_bound"])
+    reward_scale = state.hyper["reward_scale"] / divisor
+    normalizer = Normalizers(state.normalizer.observations, moments, largest, divisor, reward_scale)
+    return state._replace(normalizer=normalizer), jnp.where(counted, following, returns)
+
+
+def with_reward_scaling(agent: Agent) -> Agent:
+    def init(key: Key, **numbers: ArrayLike) -> AgentState:
+        state = agent.init(key, **numbers)
+        zero, one = jnp.zeros((), float_dtype()), jnp.ones((), float_dtype())
+        reward_scale = state.hyper["reward_scale"] / one
+        normalizer = Normalizers(state.normalizer, init_normalizer(1), zero, one, reward_scale)
+        return state._replace(normalizer=normalizer)
+
+    def update(
+        state: AgentState, batch: Transition, key: Key | None = None, **options: Tree
+    ) -> tuple[AgentState, Metrics]:
+        stepped, metrics = agent.update(_inner(state), batch, key, **options)
+        return _outer(stepped, state), metrics | {"reward_divisor": state.normalizer.reward_divisor}
+
+    def observe(state: AgentState, observation: Tree) -> AgentState:
+        return _outer(agent.observe(_inner(state), observation), state)
+
+    def reading(function: Callable[..., Tree]) -> Callable[..., Tree]:
+        return lambda state, *arguments, **options: function(_inner(state), *arguments, **options)
+
+    return replace(
+        agent,
+        init=init,
+        act=reading(agent.act),
+        update=update,
+        observe=observe,
+        observe_rewards=observe_rewards,
+        policy_state=reading(agent.policy_state),
+        q=reading(agent.q),
+        value=reading(agent.value),
+    )

@@ -1,0 +1,70 @@
+"""Targets and losses of critics that predict the whole distribution of the return.
+
+`K` counts critics, `N` a critic's quantiles or atoms, and `...` is `[B]` or `[T, B]`.
+"""
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from fnrl.core.types import Array
+
+
+def bellman_shift(returns: Array, reward: Array, discount: Array, bonus: Array | float) -> Array:
+    """`reward + discount * (z + bonus)` for each return z on the last axis, with no gradient."""
+    chex.assert_equal_shape([reward, discount])
+    offset = reward + discount * bonus
+    return jax.lax.stop_gradient(offset[..., None] + discount[..., None] * returns)
+
+
+def truncated_pool(quantiles: Array, dropped: int) -> Array:
+    """All critics' quantiles together, without the `K * dropped` largest: `[K, ..., N]` to `[..., kept]`.
+
+    The largest are the pool's, and may all be one critic's.
+    """
+    pool = jnp.concatenate(list(quantiles), -1)
+    negated, _ = jax.lax.top_k(-pool, pool.shape[-1] - len(quantiles) * dropped)
+    return -negated
+
+
+def quantile_huber_loss(quantiles: Array, target: Array) -> Array:
+    """The mean over pairs of `|level - 1[u < 0]| * huber(u)`, with `u = target - quantile`, as `[K, ...]`.
+
+    Quantile m is at the level `(m + 0.5) / N`. `target` is `[..., samples]`.
+    """
+    chex.assert_equal_shape([quantiles[0, ..., 0], target[..., 0]])
+    count = quantiles.shape[-1]
+    levels = (jnp.arange(count, dtype=quantiles.dtype)[:, None] + 0.5) / count
+    error = target[..., None, :] - quantiles[..., None]
+    huber = jnp.where(jnp.abs(error) > 1, jnp.abs(error) - 0.5, 0.5 * jnp.square(error))
+    return (jnp.where(error < 0, 1 - levels, levels) * huber).mean((-2, -1))
+
+
+def of_lowest_mean(probabilities: Array, means: Array) -> Array:
+    """For each row, the distribution of the critic with the lowest mean: `[K, ..., N]` to `[..., N]`."""
+    chex.assert_equal_shape([probabilities[..., 0], means])
+    chosen = probabilities[0]
+    lowest = means[0]
+    for distribution, mean in zip(probabilities[1:], means[1:], strict=True):
+        chosen = jnp.where((mean < lowest)[..., None], distribution, chosen)
+        lowest = jnp.minimum(mean, lowest)
+    return chosen
+
+
+def project(returns: Array, probabilities: Array, low: float, high: float) -> Array:
+    """Moves the mass at each of `returns` onto the two nearest of `N` atoms from `low` to `high`.
+
+    An atom's share is one minus its distance in steps, so a return that lies on an atom keeps all its mass.
+    Returns beyond the ends count as the ends. All arrays are `[..., N]`.
+    """
+    chex.assert_equal_shape([returns, probabilities])
+    count = probabilities.shape[-1]
+    place = jnp.clip((returns - low) * ((count - 1) / (high - low)), 0, count - 1)
+    share = jnp.maximum(1 - jnp.abs(place[..., None] - jnp.arange(count, dtype=place.dtype)), 0)
+    return (probabilities[..., None] * share).sum(-2)
+
+
+def cross_entropy(logits: Array, target: Array) -> Array:
+    """`-sum_n target_n * log softmax(logits)_n`, as `[K, ...]`."""
+    chex.assert_equal_shape([logits[0], target])
+    return -(target * jax.nn.log_softmax(logits)).sum(-1)
