@@ -37,7 +37,7 @@ def fnrl_turns(config: Any, overrides: dict[str, Any], steps: int) -> None:
         return not going_on
 
     arrange_cpu([load_config(config, overrides)])  # as the command line does
-    endless = {"train.steps": 10**9, "train.checkpoint_every": 10**9, "eval.every": 0, "log.every": steps}
+    endless = {"train.steps": 10**8, "train.checkpoint_every": 10**9, "eval.every": 0, "log.every": steps}
     with tempfile.TemporaryDirectory() as out:
         result = fnrl.train(config, overrides | endless, out, callbacks=[pause], progress=False)
     send_peak_memory(compile_seconds=result.summary["compile_seconds"], resident_mib=resident >> 20)
@@ -77,7 +77,11 @@ def baselines(package: str, name: str, steps: int, same_cnn: bool = False) -> No
     else:
         first_steps = (WARMUP + 1) * job.copies
         settings = {"learning_starts": WARMUP * job.copies, "buffer_size": job.capacity}
-    model = getattr(__import__(package), job.algorithm.upper())(
+    if job.algorithm == "droq":
+        policy |= {"dropout_rate": 0.01, "layer_norm": True}
+        settings |= {"gradient_steps": job.updates, "policy_delay": job.updates}
+    kind = {"droq": "SAC", "crossq": "CrossQ"}.get(job.algorithm, job.algorithm.upper())
+    model = getattr(__import__(package), kind)(
         "CnnPolicy" if job.env == "pictures" else "MlpPolicy",
         DummyVecEnv([partial(envs.make, job.env)] * job.copies),
         learning_rate=LEARNING_RATE,

@@ -6,10 +6,14 @@ WARMUP = 100  # steps of each env copy
 LEARNING_RATE = 3e-4
 ROLLOUT = 128
 EPOCHS = 4
+DROQ_UPDATES = 20  # for each step
 
 
 class Job(NamedTuple):
-    """Float32, with two hidden layers. An off-policy job makes one update for each step of all its copies."""
+    """Float32, with two hidden layers, and two critics unless it is DDPG or PPO.
+
+    An off-policy job other than DroQ makes one update for each step of all its copies.
+    """
 
     algorithm: str
     width: int
@@ -21,6 +25,10 @@ class Job(NamedTuple):
     @property
     def capacity(self) -> int:
         return 2_000 if self.env == "pictures" else 10**6
+
+    @property
+    def updates(self) -> int:
+        return DROQ_UPDATES if self.algorithm == "droq" else 1
 
     def config(self, **env: Any) -> dict[str, Any]:
         """`env` replaces keys of that section."""
@@ -34,9 +42,11 @@ class Job(NamedTuple):
             config["agent"] |= {"rollout_length": ROLLOUT, "epochs": EPOCHS, "minibatch_size": self.batch}
             config["network"]["activation"] = "tanh"
             return config
+        if self.algorithm == "tqc":
+            config["agent"]["critics"] = 2
         return config | {
             "replay": {"batch_size": self.batch, "capacity": self.capacity},
-            "train": {"warmup": WARMUP * self.copies, "updates_per_step": 1 / self.copies},
+            "train": {"warmup": WARMUP * self.copies, "updates_per_step": self.updates / self.copies},
         }
 
     def in_jax(self) -> dict[str, Any]:
@@ -50,6 +60,10 @@ class Job(NamedTuple):
 JOBS = {
     **{f"{name}-256": Job(name, 256, 256, 400) for name in ("sac", "td3", "ddpg")},
     **{f"{name}-64": Job(name, 64, 128, 2_000) for name in ("sac", "td3", "ddpg")},
+    **{
+        f"{name}-256": Job(name, 256, 256, steps)
+        for name, steps in (("tqc", 400), ("crossq", 400), ("droq", 40))
+    },
     "ppo-copies": Job("ppo", 64, 2_048, 65_536, "CartPole-v1", 64),
     "sac-copies": Job("sac", 64, 256, 65_536, copies=256),
     "sac-pictures": Job("sac", 256, 64, 16, "pictures"),

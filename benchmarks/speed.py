@@ -18,8 +18,9 @@ from benchmarks.launch import seconds_to_first_update
 from benchmarks.peers import JAX_TUNINGS, TORCH_TUNINGS, at_its_best, peers
 
 PARTS = ["launch", "jobs", "replay"]
-# Products of [batch, width] by [width, width] in one update, forward and backward.
-PRODUCTS = {"sac": 16, "td3": 11.5, "ddpg": 10}
+# Products of [batch, width] by [width, width] for one step, forward and backward.
+PRODUCTS = {"sac": 16, "td3": 11.5, "ddpg": 10, "tqc": 16, "crossq": 13 + 7 / 3, "droq": 9 * 20 + 7}
+ONLY_IN_SBX = ("tqc", "crossq", "droq")  # of the peers here
 
 
 def fnrl(config: dict[str, Any], steps: int) -> Callable[[], Contender]:
@@ -29,8 +30,9 @@ def fnrl(config: dict[str, Any], steps: int) -> Callable[[], Contender]:
 
 
 def _races_rejax(job: Job) -> bool:
-    """It has no DDPG, and no way to make fewer updates than steps."""
-    return job.algorithm == "ppo" or (job.algorithm != "ddpg" and job.copies == 1 and job.env != "pictures")
+    """It has no way to make fewer updates than steps."""
+    one_for_each = job.copies == 1 and job.env != "pictures"
+    return job.algorithm == "ppo" or (job.algorithm in ("sac", "td3") and one_for_each)
 
 
 def _multiplications(job: Job) -> float:
@@ -55,7 +57,7 @@ def _ours(name: str) -> dict[str, Callable[[], Contender]]:
         starts["fnrl, vector env"] = fnrl(job.as_vector_env(), 4 * job.steps)
         starts["fnrl, JAX env"] = fnrl(job.in_jax(), 4 * job.steps)
         starts["the bare vector env"] = partial(limit, vector=True)
-    elif job.copies == 1 and job.env != "pictures":
+    elif job.copies == 1 and job.env != "pictures" and job.algorithm not in ONLY_IN_SBX:
         starts["fnrl, JAX env"] = fnrl(job.in_jax(), job.steps)
     if job.copies == 1:
         return starts | {
@@ -71,6 +73,8 @@ def _theirs(python: str, name: str) -> dict[str, Contender]:
     baselines = partial(at_its_best, python=python, target="contenders:baselines", name=name)
     torch = partial(baselines, tunings=TORCH_TUNINGS, package="stable_baselines3")
     steps = max(job.steps // 4, ROLLOUT * job.copies if job.algorithm == "ppo" else 1)
+    if job.algorithm in ONLY_IN_SBX:
+        return baselines("SBX", tunings=JAX_TUNINGS, package="sbx", steps=steps)
     found = torch(
         "Stable-Baselines3", steps=steps // 2 if job.copies == 1 and job.env != "pictures" else steps
     )

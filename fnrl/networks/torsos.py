@@ -13,6 +13,7 @@ from jax.typing import DTypeLike
 
 from fnrl.core.types import Array, Key, float_dtype
 from fnrl.networks.config import NetworkConfig
+from fnrl.networks.dropout import dropout
 from fnrl.networks.layers import Linear, activate, layer_norm
 from fnrl.networks.norms import BatchNorm, Counted, to_unit_length
 
@@ -36,11 +37,6 @@ class Torso(nn.Module):
 
     def activate(self, x: Array) -> Array:
         return activate(self.config.activation, x)
-
-
-def dropout(key: Key, x: Array, rate: float) -> Array:
-    kept = jax.random.bernoulli(key, 1 - rate, x.shape)
-    return jnp.where(kept, x / (1 - rate), 0)
 
 
 class DropoutMLP(Torso):

@@ -14,6 +14,7 @@ from fnrl.agents.parsing import parse_settings
 from fnrl.agents.parts.distributions import soft_clamp
 from fnrl.agents.parts.optimizer import lr_factor
 from fnrl.config.sources import load_config
+from fnrl.networks.dropout import kept_units
 from tests.agents.tools import KEY, repeat_updates, start
 from tests.batches import ACTIONS, CHOICES, OBSERVATIONS, batch_for
 
@@ -70,6 +71,17 @@ def test_the_low_temperatures_loss_is_alpha_times_the_entropys_excess(name, targ
     agent = getattr(fnrl, name)(*SOLO, hidden=[2], policy_delay=1, atoms=3)
     _, metrics = repeat_updates(agent, start(agent), batch_for(agent, *SOLO), 1)
     assert_allclose(metrics["alpha_loss"], 0.01 * (metrics["entropy"] - target), atol=1e-6)
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.5])
+def test_dropout_has_its_rate_and_is_independent_over_keys_rows_and_units(rate):
+    dropped = ~np.asarray(jax.vmap(lambda key: kept_units(key, (64, 64), rate))(jax.random.split(KEY, 256)))
+    assert dropped.mean() == pytest.approx(rate, rel=0.03)
+    for axis in range(3):
+        lines = np.moveaxis(dropped, axis, 0).reshape(dropped.shape[axis], -1)
+        correlations = np.corrcoef(lines)[np.triu_indices(len(lines), 1)]
+        assert correlations.std() == pytest.approx(lines.shape[1] ** -0.5, rel=0.05)
+        assert abs(correlations.mean()) < 1e-3
 
 
 def test_each_critic_has_its_own_dropout_in_the_target_and_in_the_actors_loss():

@@ -8,6 +8,7 @@ from fnrl import testing
 from fnrl.agents.parts.critics import SUBSET, TARGET_DROPOUT
 from fnrl.agents.parts.noise import NoiseAndKey
 from fnrl.core.trees import take
+from fnrl.networks.dropout import kept_units
 from tests.batches import batch_for
 from tests.parity.pair import agent_and_settings, networks, tensors
 from tests.parity.reference import methods
@@ -75,9 +76,7 @@ class MethodPair:
         for name, own in keys.items() if s.critic_dropout else ():
             drawn[name] = [
                 [
-                    jax.random.bernoulli(
-                        fold(critic, index), 1 - s.critic_dropout, (self.case.batch_size, width)
-                    )
+                    kept_units(fold(critic, index), (self.case.batch_size, width), s.critic_dropout)
                     for index, width in enumerate(s.hidden)
                 ]
                 for critic in jax.random.split(own, s.critics)
