@@ -43,6 +43,24 @@ def fnrl_turns(config: Any, overrides: dict[str, Any], steps: int) -> None:
     send_peak_memory(compile_seconds=result.summary["compile_seconds"], resident_mib=resident >> 20)
 
 
+def fnrl_curve(overrides: dict[str, Any], seconds: float) -> None:
+    """Sends the evaluations of a run that is stopped after `seconds`, as (step, seconds, return)."""
+    import fnrl
+
+    curve = []
+
+    def record(report: Any) -> bool:
+        row = report.metrics
+        if "eval_return" in row:
+            curve.append((row["step"], row["seconds"], row["eval_return"]))
+        return row["seconds"] > seconds
+
+    with tempfile.TemporaryDirectory() as out:
+        fnrl.train({"seed": 100}, overrides, out, callbacks=[record], progress=False)
+    send(curve=curve)
+    wants_turn()
+
+
 def _fnrls_cnn() -> type:
     """fnrl's default image encoder, for Stable-Baselines3."""
     from stable_baselines3.common.torch_layers import BaseFeaturesExtractor

@@ -28,6 +28,7 @@ DEVICE_TESTS = [
     "tests/storage/test_replay_files.py",
     "tests/cli/test_as_users_run_it.py",
 ]
+SECONDS_FOR_A_CURVE = 180
 SMALL = {"network.hidden": [8, 8], "replay.batch_size": 8, "replay.capacity": 1_000, "train.warmup": 32}
 
 
@@ -88,7 +89,29 @@ def seeds(small: bool) -> Iterator[str]:
         )
 
 
-PARTS = {part.__name__: part for part in (tests, torch, halfcheetah, pictures, recurrent, maddpg, seeds)}
+def _learning_curve(name: str, small: bool) -> str:
+    """A method at its full size on Walker2d-v5, for as long as its time lasts."""
+    overrides = {"agent.name": name, "env.id": "Walker2d-v5", "eval.episodes": 5, "eval.every": 10_000}
+    overrides |= SMALL | {"train.steps": 40, "eval.episodes": 1} if small else {"train.steps": 100_000}
+    contender = Contender(
+        sys.executable, "contenders:fnrl_curve", overrides=overrides, seconds=SECONDS_FOR_A_CURVE
+    )
+    contender.process.communicate()
+    rows = [
+        (f"{step:,}", f"{seconds:.0f}", f"{score:,.0f}") for step, seconds, score in contender.facts["curve"]
+    ]
+    return table((f"`{name}` on Walker2d-v5, step", "seconds", "return"), rows)
+
+
+def methods(small: bool) -> Iterator[str]:
+    for name in ("xqc", "flashsac"):
+        yield _learning_curve(name, small)
+    yield "Published at step 100,000: 3,612 for XQC, and 690 for SAC.\n"
+
+
+PARTS = {
+    part.__name__: part for part in (tests, torch, halfcheetah, pictures, recurrent, maddpg, seeds, methods)
+}
 
 
 def run(names: Sequence[str], out: Path, small: bool) -> list[str]:

@@ -1,10 +1,8 @@
-"""What a user might plug in.
-
-NNX is imported where it is used: it reads JAX's internals, and so may not import beside the newest JAX.
-"""
+"""What a user might plug in."""
 
 import flax.linen as nn
 import jax.numpy as jnp
+from flax import nnx
 
 
 class Residual(nn.Module):
@@ -21,8 +19,6 @@ def linen(inputs, outputs, key):
 
 
 def with_nnx(inputs, outputs, key):
-    from flax import nnx
-
     rngs = nnx.Rngs(key)
     return nnx.Sequential(nnx.Linear(inputs, 5, rngs=rngs), nnx.gelu, nnx.Linear(5, outputs, rngs=rngs))
 
@@ -32,8 +28,6 @@ def batch_norm(inputs, outputs, key):
 
 
 def nnx_dropout(inputs, outputs, key):
-    from flax import nnx
-
     rngs = nnx.Rngs(key)
     return nnx.Sequential(nnx.Linear(inputs, outputs, rngs=rngs), nnx.Dropout(0.5, rngs=rngs))
 

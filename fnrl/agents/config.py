@@ -31,8 +31,10 @@ class AgentSettings(Settings):
 
     @model_validator(mode="after")
     def _extra_names_are_new(self) -> Self:
+        # Stored configs may use the name of any setting that came later, so only those in `hyper` are taken.
+        taken = {*super().numbers(), "max_grad_norm", "target_entropy", "clip_range"} & {*self.traced()}
         for name in self.extra:
-            if name in type(self).model_fields or name == "key" or not name.isidentifier():
+            if name in taken or name == "key" or not name.isidentifier():
                 raise ValueError(f"`agent.extra.{name}` needs a plain name that is not already a setting's")
         return self
 
@@ -103,7 +105,7 @@ class OffPolicyConfig(AgentConfig):
     )
     subset_size: Count = setting(2, "With `target_q=subset`: how many critics are drawn.")
     actor_q: Literal["min", "mean", "first"] = setting("min", _ACTOR_Q)
-    target_critics: bool = setting(
+    target_critic: bool = setting(
         True, "Bootstrap from Polyak-averaged copies, and not from the critics themselves."
     )
     policy_delay: Count = setting(1, _DELAY)
@@ -194,12 +196,12 @@ class SACConfig(OffPolicyConfig):
     tune_alpha: bool = setting(True, "Tune the temperature towards `target_entropy`.")
     alpha_lr: Annotated[NonNegative, TRACED] = setting(3e-4, "Adam's learning rate for log alpha.")
     target_entropy: Annotated[Real | None, TRACED] = setting(
-        None, "In normalised units. By default -1 for each action dimension, or 0.5 log n for n choices."
+        None, "In normalised units. By default the next key gives it, or it is 0.5 log n for n choices."
     )
-    target_entropy_per_dimension: Annotated[Real | None, TRACED] = setting(
-        None, "For Box actions: replaces that -1, unless `target_entropy` is set."
+    target_entropy_per_dimension: Real = setting(
+        -1.0, "For Box actions: the target entropy of each dimension, unless `target_entropy` is set."
     )
-    temperature_loss: Literal["log_alpha", "alpha"] = setting(
+    alpha_loss_factor: Literal["log_alpha", "alpha"] = setting(
         "log_alpha", "What multiplies `entropy - target` in the temperature's loss. Adam steps log alpha."
     )
     log_std_min: Real = setting(-20.0, "For Box actions: the policy's lowest log standard deviation.")

@@ -1,4 +1,6 @@
 # Written by `python -m fnrl.agents.signatures`.
+# fmt: off
+# ruff: noqa: E501
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
@@ -41,7 +43,7 @@ def ddpg(
     target_q: Literal["min", "mean", "subset"] = "min",
     subset_size: int = 2,
     actor_q: Literal["min", "mean", "first"] = "first",
-    target_critics: bool = True,
+    target_critic: bool = True,
     policy_delay: int = 1,
     actor_first: bool = False,
     lr_schedule_counts: Literal["updates", "own_steps"] = "updates",
@@ -66,13 +68,8 @@ def ddpg(
     activation: Literal["relu", "tanh", "elu", "silu"] = "relu",
     layer_norm: bool = False,
     critic_layer_norm: bool | None = None,
-    torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ] = "mlp",
-    critic_torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ]
-    | None = None,
+    torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] = "mlp",
+    critic_torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] | None = None,
     critic_dropout: float = 0.0,
     batch_norm_momentum: float = 0.99,
     renorm_warmup: int = 100000,
@@ -129,7 +126,7 @@ def td3(
     target_q: Literal["min", "mean", "subset"] = "min",
     subset_size: int = 2,
     actor_q: Literal["min", "mean", "first"] = "first",
-    target_critics: bool = True,
+    target_critic: bool = True,
     policy_delay: int = 2,
     actor_first: bool = False,
     lr_schedule_counts: Literal["updates", "own_steps"] = "updates",
@@ -154,13 +151,8 @@ def td3(
     activation: Literal["relu", "tanh", "elu", "silu"] = "relu",
     layer_norm: bool = False,
     critic_layer_norm: bool | None = None,
-    torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ] = "mlp",
-    critic_torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ]
-    | None = None,
+    torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] = "mlp",
+    critic_torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] | None = None,
     critic_dropout: float = 0.0,
     batch_norm_momentum: float = 0.99,
     renorm_warmup: int = 100000,
@@ -217,7 +209,7 @@ def sac(
     target_q: Literal["min", "mean", "subset"] = "min",
     subset_size: int = 2,
     actor_q: Literal["min", "mean", "first"] = "min",
-    target_critics: bool = True,
+    target_critic: bool = True,
     policy_delay: int = 1,
     actor_first: bool = False,
     lr_schedule_counts: Literal["updates", "own_steps"] = "updates",
@@ -233,8 +225,8 @@ def sac(
     tune_alpha: bool = True,
     alpha_lr: float = 0.0003,
     target_entropy: float | None = None,
-    target_entropy_per_dimension: float | None = None,
-    temperature_loss: Literal["log_alpha", "alpha"] = "log_alpha",
+    target_entropy_per_dimension: float = -1.0,
+    alpha_loss_factor: Literal["log_alpha", "alpha"] = "log_alpha",
     log_std_min: float = -20.0,
     log_std_max: float = 2.0,
     soft_log_std: bool = False,
@@ -245,13 +237,8 @@ def sac(
     activation: Literal["relu", "tanh", "elu", "silu"] = "relu",
     layer_norm: bool = False,
     critic_layer_norm: bool | None = None,
-    torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ] = "mlp",
-    critic_torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ]
-    | None = None,
+    torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] = "mlp",
+    critic_torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] | None = None,
     critic_dropout: float = 0.0,
     batch_norm_momentum: float = 0.99,
     renorm_warmup: int = 100000,
@@ -309,7 +296,7 @@ def maddpg(
     target_q: Literal["min", "mean", "subset"] = "min",
     subset_size: int = 2,
     actor_q: Literal["min", "mean", "first"] = "first",
-    target_critics: bool = True,
+    target_critic: bool = True,
     policy_delay: int = 1,
     actor_first: bool = False,
     lr_schedule_counts: Literal["updates", "own_steps"] = "updates",
@@ -337,13 +324,8 @@ def maddpg(
     activation: Literal["relu", "tanh", "elu", "silu"] = "relu",
     layer_norm: bool = False,
     critic_layer_norm: bool | None = None,
-    torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ] = "mlp",
-    critic_torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ]
-    | None = None,
+    torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] = "mlp",
+    critic_torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] | None = None,
     critic_dropout: float = 0.0,
     batch_norm_momentum: float = 0.99,
     renorm_warmup: int = 100000,
@@ -401,7 +383,7 @@ def matd3(
     target_q: Literal["min", "mean", "subset"] = "min",
     subset_size: int = 2,
     actor_q: Literal["min", "mean", "first"] = "first",
-    target_critics: bool = True,
+    target_critic: bool = True,
     policy_delay: int = 2,
     actor_first: bool = False,
     lr_schedule_counts: Literal["updates", "own_steps"] = "updates",
@@ -429,13 +411,8 @@ def matd3(
     activation: Literal["relu", "tanh", "elu", "silu"] = "relu",
     layer_norm: bool = False,
     critic_layer_norm: bool | None = None,
-    torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ] = "mlp",
-    critic_torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ]
-    | None = None,
+    torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] = "mlp",
+    critic_torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] | None = None,
     critic_dropout: float = 0.0,
     batch_norm_momentum: float = 0.99,
     renorm_warmup: int = 100000,
@@ -493,7 +470,7 @@ def masac(
     target_q: Literal["min", "mean", "subset"] = "min",
     subset_size: int = 2,
     actor_q: Literal["min", "mean", "first"] = "min",
-    target_critics: bool = True,
+    target_critic: bool = True,
     policy_delay: int = 1,
     actor_first: bool = False,
     lr_schedule_counts: Literal["updates", "own_steps"] = "updates",
@@ -509,8 +486,8 @@ def masac(
     tune_alpha: bool = True,
     alpha_lr: float = 0.0003,
     target_entropy: float | None = None,
-    target_entropy_per_dimension: float | None = None,
-    temperature_loss: Literal["log_alpha", "alpha"] = "log_alpha",
+    target_entropy_per_dimension: float = -1.0,
+    alpha_loss_factor: Literal["log_alpha", "alpha"] = "log_alpha",
     log_std_min: float = -20.0,
     log_std_max: float = 2.0,
     soft_log_std: bool = False,
@@ -524,13 +501,8 @@ def masac(
     activation: Literal["relu", "tanh", "elu", "silu"] = "relu",
     layer_norm: bool = False,
     critic_layer_norm: bool | None = None,
-    torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ] = "mlp",
-    critic_torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ]
-    | None = None,
+    torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] = "mlp",
+    critic_torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] | None = None,
     critic_dropout: float = 0.0,
     batch_norm_momentum: float = 0.99,
     renorm_warmup: int = 100000,
@@ -590,13 +562,8 @@ def ppo(
     activation: Literal["relu", "tanh", "elu", "silu"] = "tanh",
     layer_norm: bool = False,
     critic_layer_norm: bool | None = None,
-    torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ] = "mlp",
-    critic_torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ]
-    | None = None,
+    torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] = "mlp",
+    critic_torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] | None = None,
     critic_dropout: float = 0.0,
     batch_norm_momentum: float = 0.99,
     renorm_warmup: int = 100000,
@@ -653,7 +620,7 @@ def tqc(
     target_q: Literal["min", "mean", "subset"] = "min",
     subset_size: int = 2,
     actor_q: Literal["min", "mean", "first"] = "mean",
-    target_critics: bool = True,
+    target_critic: bool = True,
     policy_delay: int = 1,
     actor_first: bool = False,
     lr_schedule_counts: Literal["updates", "own_steps"] = "updates",
@@ -669,8 +636,8 @@ def tqc(
     tune_alpha: bool = True,
     alpha_lr: float = 0.0003,
     target_entropy: float | None = None,
-    target_entropy_per_dimension: float | None = None,
-    temperature_loss: Literal["log_alpha", "alpha"] = "log_alpha",
+    target_entropy_per_dimension: float = -1.0,
+    alpha_loss_factor: Literal["log_alpha", "alpha"] = "log_alpha",
     log_std_min: float = -20.0,
     log_std_max: float = 2.0,
     soft_log_std: bool = False,
@@ -681,13 +648,8 @@ def tqc(
     activation: Literal["relu", "tanh", "elu", "silu"] = "relu",
     layer_norm: bool = False,
     critic_layer_norm: bool | None = None,
-    torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ] = "mlp",
-    critic_torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ]
-    | None = None,
+    torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] = "mlp",
+    critic_torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] | None = None,
     critic_dropout: float = 0.0,
     batch_norm_momentum: float = 0.99,
     renorm_warmup: int = 100000,
@@ -744,7 +706,7 @@ def crossq(
     target_q: Literal["min", "mean", "subset"] = "min",
     subset_size: int = 2,
     actor_q: Literal["min", "mean", "first"] = "min",
-    target_critics: bool = False,
+    target_critic: bool = False,
     policy_delay: int = 3,
     actor_first: bool = False,
     lr_schedule_counts: Literal["updates", "own_steps"] = "updates",
@@ -760,8 +722,8 @@ def crossq(
     tune_alpha: bool = True,
     alpha_lr: float = 0.001,
     target_entropy: float | None = None,
-    target_entropy_per_dimension: float | None = None,
-    temperature_loss: Literal["log_alpha", "alpha"] = "alpha",
+    target_entropy_per_dimension: float = -1.0,
+    alpha_loss_factor: Literal["log_alpha", "alpha"] = "alpha",
     log_std_min: float = -20.0,
     log_std_max: float = 2.0,
     soft_log_std: bool = False,
@@ -772,13 +734,8 @@ def crossq(
     activation: Literal["relu", "tanh", "elu", "silu"] = "relu",
     layer_norm: bool = False,
     critic_layer_norm: bool | None = None,
-    torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ] = "batch_renorm",
-    critic_torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ]
-    | None = None,
+    torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] = "batch_renorm",
+    critic_torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] | None = None,
     critic_dropout: float = 0.0,
     batch_norm_momentum: float = 0.99,
     renorm_warmup: int = 100000,
@@ -835,7 +792,7 @@ def droq(
     target_q: Literal["min", "mean", "subset"] = "min",
     subset_size: int = 2,
     actor_q: Literal["min", "mean", "first"] = "mean",
-    target_critics: bool = True,
+    target_critic: bool = True,
     policy_delay: int = 20,
     actor_first: bool = False,
     lr_schedule_counts: Literal["updates", "own_steps"] = "updates",
@@ -851,8 +808,8 @@ def droq(
     tune_alpha: bool = True,
     alpha_lr: float = 0.0003,
     target_entropy: float | None = None,
-    target_entropy_per_dimension: float | None = None,
-    temperature_loss: Literal["log_alpha", "alpha"] = "log_alpha",
+    target_entropy_per_dimension: float = -1.0,
+    alpha_loss_factor: Literal["log_alpha", "alpha"] = "log_alpha",
     log_std_min: float = -20.0,
     log_std_max: float = 2.0,
     soft_log_std: bool = False,
@@ -863,13 +820,8 @@ def droq(
     activation: Literal["relu", "tanh", "elu", "silu"] = "relu",
     layer_norm: bool = False,
     critic_layer_norm: bool | None = True,
-    torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ] = "mlp",
-    critic_torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ]
-    | None = None,
+    torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] = "mlp",
+    critic_torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] | None = None,
     critic_dropout: float = 0.01,
     batch_norm_momentum: float = 0.99,
     renorm_warmup: int = 100000,
@@ -926,7 +878,7 @@ def simba(
     target_q: Literal["min", "mean", "subset"] = "min",
     subset_size: int = 2,
     actor_q: Literal["min", "mean", "first"] = "min",
-    target_critics: bool = True,
+    target_critic: bool = True,
     policy_delay: int = 1,
     actor_first: bool = True,
     lr_schedule_counts: Literal["updates", "own_steps"] = "updates",
@@ -942,8 +894,8 @@ def simba(
     tune_alpha: bool = True,
     alpha_lr: float = 0.0001,
     target_entropy: float | None = None,
-    target_entropy_per_dimension: float | None = -0.5,
-    temperature_loss: Literal["log_alpha", "alpha"] = "alpha",
+    target_entropy_per_dimension: float = -0.5,
+    alpha_loss_factor: Literal["log_alpha", "alpha"] = "alpha",
     log_std_min: float = -10.0,
     log_std_max: float = 2.0,
     soft_log_std: bool = True,
@@ -954,13 +906,8 @@ def simba(
     activation: Literal["relu", "tanh", "elu", "silu"] = "relu",
     layer_norm: bool = False,
     critic_layer_norm: bool | None = None,
-    torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ] = "residual",
-    critic_torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ]
-    | None = None,
+    torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] = "residual",
+    critic_torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] | None = None,
     critic_dropout: float = 0.0,
     batch_norm_momentum: float = 0.99,
     renorm_warmup: int = 100000,
@@ -1017,7 +964,7 @@ def simbav2(
     target_q: Literal["min", "mean", "subset"] = "min",
     subset_size: int = 2,
     actor_q: Literal["min", "mean", "first"] = "min",
-    target_critics: bool = True,
+    target_critic: bool = True,
     policy_delay: int = 1,
     actor_first: bool = True,
     lr_schedule_counts: Literal["updates", "own_steps"] = "updates",
@@ -1033,8 +980,8 @@ def simbav2(
     tune_alpha: bool = True,
     alpha_lr: float = 0.0001,
     target_entropy: float | None = None,
-    target_entropy_per_dimension: float | None = -0.5,
-    temperature_loss: Literal["log_alpha", "alpha"] = "alpha",
+    target_entropy_per_dimension: float = -0.5,
+    alpha_loss_factor: Literal["log_alpha", "alpha"] = "alpha",
     log_std_min: float = -10.0,
     log_std_max: float = 2.0,
     soft_log_std: bool = True,
@@ -1045,13 +992,8 @@ def simbav2(
     activation: Literal["relu", "tanh", "elu", "silu"] = "relu",
     layer_norm: bool = False,
     critic_layer_norm: bool | None = None,
-    torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ] = "hyperspherical",
-    critic_torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ]
-    | None = None,
+    torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] = "hyperspherical",
+    critic_torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] | None = None,
     critic_dropout: float = 0.0,
     batch_norm_momentum: float = 0.99,
     renorm_warmup: int = 100000,
@@ -1108,7 +1050,7 @@ def xqc(
     target_q: Literal["min", "mean", "subset"] = "min",
     subset_size: int = 2,
     actor_q: Literal["min", "mean", "first"] = "min",
-    target_critics: bool = True,
+    target_critic: bool = True,
     policy_delay: int = 3,
     actor_first: bool = False,
     lr_schedule_counts: Literal["updates", "own_steps"] = "own_steps",
@@ -1124,8 +1066,8 @@ def xqc(
     tune_alpha: bool = True,
     alpha_lr: float = 0.0003,
     target_entropy: float | None = None,
-    target_entropy_per_dimension: float | None = -0.5,
-    temperature_loss: Literal["log_alpha", "alpha"] = "alpha",
+    target_entropy_per_dimension: float = -0.5,
+    alpha_loss_factor: Literal["log_alpha", "alpha"] = "alpha",
     log_std_min: float = -10.0,
     log_std_max: float = 2.0,
     soft_log_std: bool = False,
@@ -1136,13 +1078,8 @@ def xqc(
     activation: Literal["relu", "tanh", "elu", "silu"] = "relu",
     layer_norm: bool = False,
     critic_layer_norm: bool | None = None,
-    torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ] = "batch_norm",
-    critic_torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ]
-    | None = None,
+    torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] = "batch_norm",
+    critic_torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] | None = None,
     critic_dropout: float = 0.0,
     batch_norm_momentum: float = 0.99,
     renorm_warmup: int = 100000,
@@ -1199,7 +1136,7 @@ def flashsac(
     target_q: Literal["min", "mean", "subset"] = "min",
     subset_size: int = 2,
     actor_q: Literal["min", "mean", "first"] = "min",
-    target_critics: bool = True,
+    target_critic: bool = True,
     policy_delay: int = 2,
     actor_first: bool = True,
     lr_schedule_counts: Literal["updates", "own_steps"] = "own_steps",
@@ -1215,8 +1152,8 @@ def flashsac(
     tune_alpha: bool = True,
     alpha_lr: float = 0.0003,
     target_entropy: float | None = None,
-    target_entropy_per_dimension: float | None = -0.4781814516812086,
-    temperature_loss: Literal["log_alpha", "alpha"] = "alpha",
+    target_entropy_per_dimension: float = -0.4781814516812086,
+    alpha_loss_factor: Literal["log_alpha", "alpha"] = "alpha",
     log_std_min: float = -10.0,
     log_std_max: float = 2.0,
     soft_log_std: bool = True,
@@ -1227,13 +1164,8 @@ def flashsac(
     activation: Literal["relu", "tanh", "elu", "silu"] = "relu",
     layer_norm: bool = False,
     critic_layer_norm: bool | None = None,
-    torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ] = "residual_batch_norm",
-    critic_torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ]
-    | None = None,
+    torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] = "residual_batch_norm",
+    critic_torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] | None = None,
     critic_dropout: float = 0.0,
     batch_norm_momentum: float = 0.99,
     renorm_warmup: int = 100000,
@@ -1290,7 +1222,7 @@ def fasttd3(
     target_q: Literal["min", "mean", "subset"] = "min",
     subset_size: int = 2,
     actor_q: Literal["min", "mean", "first"] = "min",
-    target_critics: bool = True,
+    target_critic: bool = True,
     policy_delay: int = 2,
     actor_first: bool = False,
     lr_schedule_counts: Literal["updates", "own_steps"] = "updates",
@@ -1315,13 +1247,8 @@ def fasttd3(
     activation: Literal["relu", "tanh", "elu", "silu"] = "relu",
     layer_norm: bool = False,
     critic_layer_norm: bool | None = None,
-    torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ] = "mlp",
-    critic_torso: Literal[
-        "mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"
-    ]
-    | None = None,
+    torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] = "mlp",
+    critic_torso: Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"] | None = None,
     critic_dropout: float = 0.0,
     batch_norm_momentum: float = 0.99,
     renorm_warmup: int = 100000,

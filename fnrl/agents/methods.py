@@ -41,7 +41,7 @@ def _fasttd3_loop(copies: int) -> Defaults:
     }
 
 
-_LOW_TEMPERATURE = {"alpha": 0.01, "target_entropy_per_dimension": -0.5, "temperature_loss": "alpha"}
+_LOW_TEMPERATURE = {"alpha": 0.01, "target_entropy_per_dimension": -0.5, "alpha_loss_factor": "alpha"}
 _SOFT_LOG_STD = {"log_std_min": -10.0, "soft_log_std": True}
 _CATEGORICAL = {"critic_head": "categorical", "normalize_rewards": True}
 _SIMBA = {
@@ -64,10 +64,10 @@ METHODS: dict[str, Method] = {
         {
             **_rates(1e-3),
             "alpha": 1.0,
-            "temperature_loss": "alpha",
+            "alpha_loss_factor": "alpha",
             "adam_beta1": 0.5,
             "critic_loss_weight": 0.5,
-            "target_critics": False,
+            "target_critic": False,
             "policy_delay": 3,
         },
         {"torso": "batch_renorm", "critic_hidden": (2048, 2048)},

@@ -3,7 +3,7 @@
 While collecting, each env copy follows `G <- gamma * (1 - done) * G + r`, where `done` is that same step's
 end, as in SimbaV2's code. Replay keeps raw rewards, and an update divides them by the newest
 
-    divisor = max(sqrt(variance of G + 1e-8), largest |G| / return_bound)
+    divisor = max(sqrt(variance of G + 1e-8), reward_scale * largest |G| / return_bound)
 
 No mean is subtracted, and sampled batches never move the statistics. A team has one divisor.
 """
@@ -59,7 +59,7 @@ def observe_rewards(
     _, (inverse_spread,) = mean_and_scale(moments)
     divisor = 1 / inverse_spread
     if "return_bound" in state.hyper:
-        divisor = jnp.maximum(divisor, largest / state.hyper["return_bound"])
+        divisor = jnp.maximum(divisor, state.hyper["reward_scale"] * largest / state.hyper["return_bound"])
     reward_scale = state.hyper["reward_scale"] / divisor
     normalizer = Normalizers(state.normalizer.observations, moments, largest, divisor, reward_scale)
     return state._replace(normalizer=normalizer), jnp.where(counted, following, returns)

@@ -119,14 +119,14 @@ def target_entropy(parts: Parts[SACConfig], hyper: Hyper) -> Array | float:
     """By default, -1 for each action dimension whose bounds differ."""
     assert isinstance(parts.actions, BoxActions)
     dimensions = float(parts.actions.free.sum())
-    return hyper.get("target_entropy", hyper.get("target_entropy_per_dimension", -1.0) * dimensions)
+    return hyper.get("target_entropy", parts.config.target_entropy_per_dimension * dimensions)
 
 
 def init(parts: Parts[SACConfig], key: Key, hyper: Hyper) -> AgentState:
-    """The critics have targets, unless `agent.target_critics` is false. The actor has none."""
+    """The critics have targets, unless `agent.target_critic` is false. The actor has none."""
     actor, critic = init_networks(parts, key)
     state = initial_state(parts, actor, critic)
-    state = state._replace(target_critic=target_of(critic, parts.config.target_critics))
+    state = state._replace(target_critic=target_of(critic, parts.config.target_critic))
     return init_temperature(parts.config, state, hyper)
 
 

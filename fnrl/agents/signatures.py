@@ -20,6 +20,8 @@ Constructor = TypeVar("Constructor", bound=Callable[..., object])
 STUB = Path(__file__).with_name("constructors.pyi")
 _STUB_HEAD = """\
 # Written by `python -m fnrl.agents.signatures`.
+# fmt: off
+# ruff: noqa: E501
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 

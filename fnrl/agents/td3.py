@@ -47,6 +47,7 @@ from fnrl.agents.parts.steps import (
 )
 from fnrl.core.losses import mean_of_each, weighted_mean
 from fnrl.core.types import Array, Hyper, Key, Metrics, Tree
+from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
 from fnrl.networks.inputs import NetworkInputs
 from fnrl.spaces.actions import Actions, DiscreteActions
@@ -120,7 +121,7 @@ def init(parts: Parts[TD3Config], key: Key, hyper: Hyper) -> AgentState:
     actor, critic = init_networks(parts, key)
     return initial_state(parts, actor, critic)._replace(
         target_actor=target_of(actor, parts.config.target_actor),
-        target_critic=target_of(critic, parts.config.target_critics),
+        target_critic=target_of(critic, parts.config.target_critic),
     )
 
 
@@ -128,6 +129,8 @@ def algorithm(
     config: TD3Config, network: NetworkConfig, actions: Actions, shapes: InputShapes
 ) -> Algorithm[TD3Config]:
     if isinstance(actions, DiscreteActions):
+        if config.noise_scale_min is not None:
+            raise ConfigError("`agent.noise_scale_min` needs Box actions: set it to null")
         policy = gumbel_softmax(actions)
         exploration = sampling(policy)
     else:

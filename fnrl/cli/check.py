@@ -71,9 +71,8 @@ def check_command(arguments: Namespace) -> str:
     if plan.returns_note:
         warnings.append(plan.returns_note)
     if config.train.init_from:
-        with_networks_of(
-            Path(config.train.init_from).expanduser(), plan.iteration.agent_shapes, config.run_seeds
-        )
+        source = Path(config.train.init_from).expanduser()
+        with_networks_of(source, plan.iteration.agent_shapes, config.run_seeds, config.network.unit_weights)
     facts = [
         *_spaces(plan.task),
         f"driver: {'host' if config.env.on_host else 'scan'}",

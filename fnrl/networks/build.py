@@ -107,14 +107,16 @@ def _from_stack(acting: Stack, example: Tree) -> Network:
 def _with_torso(base: Network, acting: Torso, inputs: int) -> Network:
     """`base` has no hidden layers and no head."""
     config = acting.config
+    is_mlp = config.torso == "mlp"  # stored as without dropout, so that either can start from the other
     learning = acting.clone(dtype=jnp.bfloat16) if config.compute_dtype == "bfloat16" else acting
 
     def init(key: Key) -> Tree:
         variables = acting.init(jax.random.fold_in(key, 1), jnp.zeros((1, inputs), float_dtype()), None, None)
-        return with_statistics(base.init(key) | {TORSO: variables["params"]}, variables.get(RUNNING))
+        layers = variables["params"] if is_mlp else {TORSO: variables["params"]}
+        return with_statistics(base.init(key) | layers, variables.get(RUNNING))
 
     def run(torso: Torso, params: Tree, x: Array, counted: Counted | None, key: Key | None) -> Tree:
-        variables = {"params": params[TORSO], RUNNING: params.get(STATISTICS, {})}
+        variables = {"params": params if is_mlp else params[TORSO], RUNNING: params.get(STATISTICS, {})}
         with _precision(config):
             output, changed = torso.apply(variables, x.reshape(-1, inputs), counted, key, mutable=[RUNNING])
         return output.reshape(*x.shape[:-1], -1), changed.get(RUNNING) or None

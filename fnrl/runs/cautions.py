@@ -1,7 +1,9 @@
 """What `check` and `train` say about a set-up that runs, but may not do what its user expects."""
 
 from fnrl.agents.config import CustomConfig, OffPolicyConfig
+from fnrl.agents.methods import METHODS
 from fnrl.agents.parts.optimizer import OptimizerConfig
+from fnrl.config.schema import Config
 from fnrl.envs.detection import space_warnings, wrapper_warnings
 from fnrl.envs.vector import GymnasiumVector
 from fnrl.runs.plan import Plan
@@ -13,10 +15,55 @@ SHARED_SIMULATOR = (
 )
 
 
-def _support_was_left_unscaled(agent: OffPolicyConfig) -> bool:
-    keys = ("value_min", "value_max", "reward_scale", "normalize_rewards")
-    untouched = all(getattr(agent, key) == OffPolicyConfig.model_fields[key].default for key in keys)
-    return agent.critic_head == "categorical" and untouched
+# What makes a named method that method, beside its sizes and rates.
+_DEFINING = (
+    "agent.critic_head",
+    "agent.target_critic",
+    "agent.normalize_rewards",
+    "network.torso",
+    "network.critic_dropout",
+    "network.unit_weights",
+)
+
+
+def _method_cautions(config: Config) -> list[str]:
+    """A run's config.yaml spells out every key, so changing only its `agent.name` changes no part."""
+    if (method := METHODS.get(config.agent.name)) is None:
+        return []
+    sections = {"agent": method.agent, "network": method.network}
+    lost = []
+    for key in _DEFINING:
+        section, _, name = key.partition(".")
+        settings = getattr(config, section)
+        if name in sections[section] and getattr(settings, name) == type(settings).model_fields[name].default:
+            lost.append(f"`{key}`")
+    if not lost:
+        return []
+    return [
+        f"This run is named {config.agent.name}, but its config switches off that method's "
+        f"{', '.join(lost)}. Unless that is your ablation, take those keys out of the config."
+    ]
+
+
+def _support_cautions(agent: OffPolicyConfig) -> list[str]:
+    if agent.critic_head != "categorical":
+        return []
+    support = f"[{agent.value_min:g}, {agent.value_max:g}]"
+    fields = OffPolicyConfig.model_fields
+    is_default = all(getattr(agent, key) == fields[key].default for key in ("value_min", "value_max"))
+    if is_default and not agent.normalize_rewards:
+        return [
+            f"The categorical critics clip every return to {support}, the default. Unless your returns fit, "
+            "set `agent.value_min` and `agent.value_max`, or `agent.normalize_rewards=true` with "
+            "`agent.return_bound=5`."
+        ]
+    bound = agent.return_bound
+    if agent.normalize_rewards and bound and max(-agent.value_min, agent.value_max) > 4 * bound:
+        return [
+            f"Scaled returns stay within ±{bound:g}, so most of the categorical critics' range, {support}, "
+            "is never used. Bring `agent.value_min` and `agent.value_max` near `agent.return_bound`."
+        ]
+    return []
 
 
 def cautions(plan: Plan) -> list[str]:
@@ -42,12 +89,8 @@ def cautions(plan: Plan) -> list[str]:
             f"Raise it, or lower {key}."
         )
     agent = config.agent
-    if isinstance(agent, OffPolicyConfig) and _support_was_left_unscaled(agent):
-        found.append(
-            f"The categorical critics clip every return to [{agent.value_min:g}, {agent.value_max:g}], and "
-            "rewards are not scaled to fit. Set `agent.normalize_rewards=true`, or `agent.value_min` and "
-            "`agent.value_max`."
-        )
+    if isinstance(agent, OffPolicyConfig):
+        found += _method_cautions(config) + _support_cautions(agent)
     if (
         isinstance(agent, OptimizerConfig)
         and agent.lr_schedule != "constant"

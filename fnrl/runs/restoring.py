@@ -32,7 +32,8 @@ def initial_networks(plan: Plan, group: RunGroup) -> Callable[[Tree], Tree] | No
     if source is None:
         return None
     seeds = [run.progress.seed for run in group.runs]
-    return with_networks_of(Path(source).expanduser(), plan.iteration.agent_shapes, seeds)
+    unit_weights = plan.config.network.unit_weights
+    return with_networks_of(Path(source).expanduser(), plan.iteration.agent_shapes, seeds, unit_weights)
 
 
 def _begin_episodes(plan: Plan, driver: Driver, begin: Callable[[], None]) -> None:

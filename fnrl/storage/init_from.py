@@ -1,11 +1,13 @@
 """`train.init_from`: which arrays of another run's checkpoint start this one."""
 
 import logging
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from fnrl.agents.base import NETWORKS, AgentState
 from fnrl.core.trees import from_named_leaves, named_leaves
@@ -20,7 +22,9 @@ _CARRIED = (*NETWORKS, "normalizer")
 _REQUIRED = ("actor", "critic", "normalizer")  # both runs must have the same arrays under these
 
 
-def with_networks_of(folder: Path, shapes: Tree, seeds: Sequence[int]) -> Callable[[Tree], Tree]:
+def with_networks_of(
+    folder: Path, shapes: Tree, seeds: Sequence[int], unit_weights: bool
+) -> Callable[[Tree], Tree]:
     """A function that gives agents the networks and normaliser of a folder's newest checkpoint.
 
     `shapes` is one agent's state. Where that wraps a built-in agent's, its own networks are carried too.
@@ -52,7 +56,18 @@ def with_networks_of(folder: Path, shapes: Tree, seeds: Sequence[int]) -> Callab
         if array.shape[1:] != ours[name].shape:
             raise ConfigError(f"`{name}` has shape {array.shape[1:]} in {source}, not {ours[name].shape}")
         found[name] = array[chosen]
+    if unit_weights:
+        _require_unit_weights(found, source)
     return lambda agents: from_named_leaves(agents, named_leaves(agents) | found, source)
+
+
+def _require_unit_weights(arrays: Mapping[str, np.ndarray], source: str) -> None:
+    heads = (kernel for name, kernel in arrays.items() if re.fullmatch(r"actor\..*head.*\.kernel", name))
+    if not all(np.allclose(np.linalg.norm(kernel, axis=-2), 1, atol=1e-3) for kernel in heads):
+        raise ConfigError(
+            f"{source} was trained without `network.unit_weights`, and the first step would rescale every "
+            "unit of its policy. Set `network.unit_weights=false`."
+        )
 
 
 def _source_runs(checkpoint: Checkpoint, seeds: Sequence[int], source: str) -> list[int]:

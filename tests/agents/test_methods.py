@@ -40,6 +40,17 @@ def test_hidden_shrinks_a_methods_critics_too_unless_they_are_sized():
     assert critics(network={"hidden": [8], "critic_hidden": [9]}) == (9,)
 
 
+@pytest.mark.parametrize("name", ["noise", "atoms", "return_bound", "target_entropy_per_dimension"])
+def test_a_users_own_number_may_have_the_name_of_a_setting_that_came_later(name):
+    def one_update(**extra):
+        agent = fnrl.sac(*SOLO, hidden=[], extra=extra)
+        state = jax.eval_shape(agent.init, KEY)
+        assert extra.keys() <= state.hyper.keys()
+        return str(jax.make_jaxpr(agent.update)(state, batch_for(agent, *SOLO), KEY))
+
+    assert one_update(**{name: 3}) == one_update(**{name + "_": 3})
+
+
 def test_a_method_sets_the_loop_unless_the_user_does():
     assert config_of("droq").train.updates_per_step == 20
     assert config_of("droq", train={"updates_per_step": 3}).train.updates_per_step == 3

@@ -38,6 +38,11 @@ def test_an_update_only_divides_and_leaves_the_statistics_alone(make):
     assert metrics["reward_divisor"] == 4
 
 
+def test_the_bound_holds_whatever_the_reward_scale():
+    agent = fnrl.sac(*SOLO, hidden=[], gamma=0.5, normalize_rewards=True, return_bound=2, reward_scale=10)
+    assert 8 * after_four_steps(agent).normalizer.reward_scale == pytest.approx(2)
+
+
 def test_q_is_in_the_envs_units():
     agent = fnrl.sac(*SOLO, hidden=[4], gamma=0.5, normalize_rewards=True, return_bound=2)
     batch = batch_for(agent, *SOLO)

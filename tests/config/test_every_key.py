@@ -26,7 +26,7 @@ TEAM = {"agent.name": "maddpg", "env": {"suite": "builtin", "id": "simple_spread
 QUANTILE, ATOMS = {"agent.critic_head": "quantile"}, {"agent.critic_head": "categorical"}
 RENORM = {"network.torso": "batch_renorm"}
 SAC, PPO, TD3 = ({"agent.name": name} for name in ("sac", "ppo", "td3"))
-CUSTOM = {"agent": {"name": "custom", "factory": "tests.own_agent:tqc"}, "network": None}
+CUSTOM = {"agent": {"name": "custom", "factory": "examples.tqc:tqc"}, "network": None}
 ROLLOUTS = {"agent": {"name": "custom", "factory": "fnrl:ddpg", "kwargs": {"n_step": 2}}, "network": None}
 
 # key: (another value, the settings under which it matters)
@@ -57,10 +57,11 @@ STATIC = {
     "agent.target_q": ("mean", TD3),
     "agent.subset_size": (1, TD3 | {"agent.target_q": "subset"}),
     "agent.actor_q": ("min", TD3),
-    "agent.target_critics": (False, {}),
+    "agent.target_critic": (False, {}),
     "agent.target_actor": (False, {}),
     "agent.actor_first": (True, {}),
-    "agent.temperature_loss": ("alpha", SAC),
+    "agent.alpha_loss_factor": ("alpha", SAC),
+    "agent.target_entropy_per_dimension": (-0.5, SAC),
     "agent.log_std_min": (-5, SAC),
     "agent.log_std_max": (1, SAC),
     "agent.soft_log_std": (True, SAC),

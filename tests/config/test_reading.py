@@ -87,7 +87,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(
         (CLEAN, ["train.steps=1.5"], "train.steps"),
         (CLEAN, ["train.steps=true"], "train.steps"),
         (CLEAN, ["network.layer_norm=2"], "network.layer_norm"),
-        (CLEAN, ["agent.policy_delay=2"], "does not apply to sac"),
+        (CLEAN, ["agent.target_noise=2"], "does not apply to sac"),
         (CLEAN, ["agent.name=ppo", "replay.capacity=5"], "does not apply to ppo"),
         (CLEAN, ["agent.name=dqn"], "should be one of"),
         (CLEAN, ["env.id=null"], "needs `env.id` or `env.factory`"),

@@ -130,7 +130,7 @@ METHOD_CASES = {
     "XQC": Case("xqc", SMALL | ATOMS),
     "FlashSAC": Case("flashsac", BLOCKS | ATOMS | {"n_step": 2}),
     "FastTD3": Case("fasttd3", SMALL | {"atoms": 11, "value_min": -1, "value_max": 3, "target_noise": 0.1}),
-    "SAC: the critics' mean, no targets": Case("sac", SMALL | {"target_q": "mean", "target_critics": False}),
+    "SAC: the critics' mean, no targets": Case("sac", SMALL | {"target_q": "mean", "target_critic": False}),
     "TD3: a mixture of categorical critics with batch norm, unit weights": Case(
         "td3",
         SMALL

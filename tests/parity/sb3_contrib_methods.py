@@ -23,7 +23,7 @@ HIDDEN = [32, 32]
 SETTINGS = {
     # Its quantile levels are float32, so their number is one for which they are exact.
     "tqc": {"critics": 2, "critic_loss_weight": 0.5, "quantiles": 16},
-    "crossq": {"temperature_loss": "log_alpha"},
+    "crossq": {"alpha_loss_factor": "log_alpha"},
 }
 
 

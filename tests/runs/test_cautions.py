@@ -9,6 +9,9 @@ import pytest
 
 import fnrl
 from fnrl.cli import main
+from fnrl.config.sources import load_config
+from fnrl.runs.cautions import cautions
+from fnrl.runs.plan import Plan
 from fnrl.settings.user_code import resolve
 from tests.running import ROOT, replay, rows, tiny, train
 
@@ -25,6 +28,21 @@ def test_a_run_that_outlasts_its_schedule_says_so_and_logs_its_rates(caplog):
     train(tiny(), schedule)
     assert "The learning rates reach 0 after 30 of this run's 70 updates" in caplog.text
     assert [row["actor_lr"] for row in rows("run")] == pytest.approx([0.2, 0, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("agent", "caution"),
+    [
+        ({"name": "xqc"}, None),
+        ({"name": "fasttd3"}, None),
+        ({"name": "tqc", "critic_head": "scalar"}, "switches off that method's `agent.critic_head`"),
+        ({"name": "sac", "critic_head": "categorical", "reward_scale": 0.2}, "clip every return to [-5, 5]"),
+        ({"name": "fasttd3", "normalize_rewards": True, "return_bound": 5}, "is never used"),
+    ],
+)
+def test_a_method_without_its_parts_or_with_a_range_that_does_not_fit_says_so(agent, caution):
+    found = cautions(Plan(load_config(tiny(agent=agent))))
+    assert [caution in text for text in found] == [True] * (caution is not None)
 
 
 def too_bold(observations, actions):

@@ -89,3 +89,14 @@ def test_a_sweep_over_a_methods_number_and_a_start_from_its_run():
     train(config, {"train.init_from": "run", "train.steps": 2}, "next")
     old, new = saved("run"), saved("next")
     assert all((old[name] == new[name]).all() for name in old if "kernel" in name)
+
+
+@pytest.mark.slow
+def test_dropout_can_start_from_a_run_without_it_but_unit_weights_cannot():
+    train(tiny(agent="sac", network={"critic_layer_norm": True}))
+    start = {"train.init_from": "run", "train.steps": 2}
+    train(tiny(agent="droq"), start, "next")
+    name = "agent.critic.hidden_0.kernel"
+    assert (saved("run")[name] == saved("next")[name]).all()
+    with pytest.raises(fnrl.ConfigError, match=r"trained without `network\.unit_weights`"):
+        train(tiny(agent="droq", network={"unit_weights": True}), start, "unit")

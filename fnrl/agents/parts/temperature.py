@@ -34,7 +34,7 @@ def step_temperature(
         return state, {}
 
     def objective(log_alpha: Array) -> Array:
-        factor = jnp.exp(log_alpha) if config.temperature_loss == "alpha" else log_alpha
+        factor = jnp.exp(log_alpha) if config.alpha_loss_factor == "alpha" else log_alpha
         return temperature_loss(factor, entropy, target_entropy)
 
     loss, gradient = jax.value_and_grad(objective)(state.log_alpha)

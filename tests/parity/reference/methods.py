@@ -103,7 +103,7 @@ class Method(ActorCritic):
         self.critics = nn.ModuleList(
             kind(s, widths, inputs + size, self.head.outputs, critic=True) for _ in range(s.critics)
         )
-        if s.target_critics:
+        if s.target_critic:
             self.target_critics = copy.deepcopy(self.critics)
         if not self.soft and s.target_actor:
             self.target_actor = copy.deepcopy(self.actor)
@@ -112,7 +112,7 @@ class Method(ActorCritic):
         if self.soft:
             self.log_alpha = torch.tensor(math.log(s.alpha), requires_grad=True)
             self.alpha_optimizer = Optimizer(s, "alpha", [self.log_alpha])
-            self.target_entropy = size * (s.target_entropy_per_dimension or -1)
+            self.target_entropy = size * s.target_entropy_per_dimension
 
     def sample(self, output, noise):
         s = self.s
@@ -179,7 +179,7 @@ class Method(ActorCritic):
             self.actor.normalize_weights()
         if self.soft:
             report["entropy"] = -log_prob.mean().detach()
-            factor = self.log_alpha.exp() if s.temperature_loss == "alpha" else self.log_alpha
+            factor = self.log_alpha.exp() if s.alpha_loss_factor == "alpha" else self.log_alpha
             self.alpha_optimizer.step(factor * (report["entropy"] - self.target_entropy), tick)
         return report
 
