@@ -53,8 +53,8 @@ FAULTS = {
     ),
     "4: Q is detached in the actor's loss": (
         "agents/sac.py",
-        "- lowest(q)",
-        "- lowest(__import__('jax').lax.stop_gradient(q))",
+        "log_prob - q + penalty",
+        "log_prob - __import__('jax').lax.stop_gradient(q) + penalty",
         "test_4_sac.py::test_the_mean_action_climbs_q_to_its_peak",
     ),
     "4: an epsilon in the tanh correction": (

@@ -70,7 +70,8 @@ def wait_for(path, job):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["sac", *METHODS])
 def test_on_two_devices_the_raw_gradients_are_one_devices(name):
-    agent = AGENT | {"name": name, "policy_delay": 1}
+    # With a tiny epsilon, the critics' step would blow up the rounding of a gradient that is 0.
+    agent = AGENT | {"name": name, "policy_delay": 1, "adam_epsilon": 1e-4}
     Path("c.yaml").write_text(dump_yaml(tiny(PENDULUM, agent, train=ONE_UPDATE)))
     on_two_devices("-m", "fnrl", "train", "c.yaml", "--out", "two")
     assert_same_raw_gradients("two", train("c.yaml").out)
