@@ -135,6 +135,8 @@ METHOD_CASES = {
         "td3",
         SMALL
         | {"critic_head": "categorical", "atoms": 7, "target_q": "mean"}
+        # Over a symmetric range the first mean Q cancels to nearly 0, where a relative error is rounding.
+        | {"value_min": -1, "value_max": 3}
         | {"critic_torso": "batch_norm", "unit_weights": True},
     ),
 }
