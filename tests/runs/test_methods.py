@@ -30,7 +30,10 @@ RUNS = {
     "xqc with memory": small(HOST, {"name": "xqc", **WINDOWS}, network=MEMORY),
     "discrete xqc": small({"id": "CartPole-v1"}, {"name": "xqc", "atoms": 5, "noise": "held"}),
     "crossq on pictures": small("Picture", "crossq"),
-    "categorical matd3": small(SPREAD, {"name": "matd3", "noise_scale_min": 0.01, **CATEGORICAL}),
+    "categorical matd3": small(
+        SPREAD | {"kwargs": {"continuous_actions": True}},
+        {"name": "matd3", "noise_scale_min": 0.01, **CATEGORICAL},
+    ),
     "masac with batch norm, host": small(
         {"id": "mpe/simple_speaker_listener-v4"},
         {
