@@ -32,14 +32,15 @@ def product(x: Array, kernel: Array) -> Array:
 
 @product.defjvp
 def _product_tangent(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    """The usual rule, but its gradient for the kernel first transposes the smaller operand.
+    """The usual rule, but its gradient for the kernel first transposes the narrower operand.
 
     XLA's fast product cannot read a transposed left operand, and the barriers stop XLA from folding
     the transposition back into a slow one. Unlike a custom VJP, this keeps forward mode.
+    Counting the kernel's own transposition too is 9% faster at 400x300, but rounds unlike released runs.
     """
     (x, kernel), (x_dot, kernel_dot) = primals, tangents
     inputs, outputs = kernel.shape
-    if (len(x) + inputs) * outputs < len(x) * inputs:  # entries to transpose, either way
+    if outputs < inputs:
         flipped = dot_general(optimization_barrier(kernel_dot.T), x, (((1,), (1,)), ((), ())))
         from_kernel = optimization_barrier(flipped).T
     else:
