@@ -27,6 +27,8 @@ INIT, ACT, SAMPLE, UPDATE, ENV, FIRST_RESET = range(PURPOSES)
 FAULTS = (None, "the env's observation", "the env's reward", "the update's losses or gradients", "the action")
 OBSERVATION_FAULT, REWARD_FAULT, UPDATE_FAULT, ACTION_FAULT = range(1, len(FAULTS))
 
+_Learning = tuple[Tree, Tree, Array, Array]  # the agent, the store, the metrics' sums and the fault
+
 
 class MetricSums(NamedTuple):
     """Sums since the last logged row."""
@@ -217,25 +219,29 @@ class Iteration:
         # A store that takes no feedback stays out of the loop's carry, where XLA could copy it.
         weighted = self.sample_shapes.weight is not None
 
-        def update(number: Array, learning: tuple[Tree, Tree, Array]) -> tuple[Tree, Tree, Array]:
-            agent, replay, sums = learning
+        def update(number: Array, learning: _Learning) -> _Learning:
+            agent, replay, sums, fault = learning
             sample = self.store.sample(
                 replay if weighted else state.replay, key_for(state.keys, SAMPLE, number)
             )
             agent, metrics, td_error = self._update(agent, sample, key_for(state.keys, UPDATE, number))
             if weighted:
                 replay = self.store.feedback(replay, sample.index, td_error)
-            return agent, replay, sums + jnp.array([metrics[name] for name in self.metric_names], sums.dtype)
+            sums = sums + jnp.array([metrics[name] for name in self.metric_names], sums.dtype)
+            fault = _watch(state._replace(fault=fault), UPDATE_FAULT, sums).fault
+            return agent, replay, sums, fault
 
-        learning = (state.agent, state.replay if weighted else None, state.tally.metrics)
-        agent, replay, sums = jax.lax.fori_loop(state.updates, state.updates + count, update, learning)
-        state = state._replace(
+        # The fault goes through the loop so that the loop waits for the step's checks, which are sums over
+        # devices. XLA's CPU runtime would start them beside the loop's own, and Gloo would mix the two up.
+        learning = (state.agent, state.replay if weighted else None, state.tally.metrics, state.fault)
+        agent, replay, sums, fault = jax.lax.fori_loop(state.updates, state.updates + count, update, learning)
+        return state._replace(
             agent=agent,
             replay=replay if weighted else state.replay,
             tally=state.tally._replace(metrics=sums, updates=state.tally.updates + count),
             updates=state.updates + count,
+            fault=fault,
         )
-        return _watch(state, UPDATE_FAULT, sums)
 
     @cached_property
     def _update(self) -> jax.stages.Wrapped:

@@ -20,6 +20,7 @@ from fnrl.cli import main
 from fnrl.cli.devices import arrange_cpu
 from fnrl.config.sources import load_config
 from fnrl.config.yaml_text import dump_yaml
+from tests.collectives import racing_collectives
 from tests.loopback import finish, start_job
 from tests.running import ROOT, assert_same_state, rows, saved, tiny, train
 
@@ -82,7 +83,7 @@ def test_on_two_devices_the_raw_gradients_are_one_devices(name):
     ("env", "agent", "memory"),
     [(PENDULUM, AGENT, "none"), (PENDULUM, "td3", "gru"), (SPREAD, "maddpg", "none")],
 )
-def test_each_device_holds_half_of_replay_and_only_sums_cross(env, agent, memory):
+def test_each_device_holds_half_of_replay_and_only_sums_cross_one_at_a_time(env, agent, memory):
     config = tiny(
         env,
         agent,
@@ -96,6 +97,7 @@ def test_each_device_holds_half_of_replay_and_only_sums_cross(env, agent, memory
     assert "4,9973" not in text
     assert not [line for line in text.splitlines() if "9973" in line and " copy(" in line]
     assert set(re.findall(r" (all-gather|all-to-all|all-reduce)[a-z-]*\(", text)) == {"all-reduce"}
+    assert not racing_collectives(text)
 
 
 @pytest.mark.slow
