@@ -33,11 +33,13 @@ def test_programs_are_kept_by_default_and_a_damaged_one_is_replaced(cache):
     assert all(entry.stat().st_size > 100 for entry in cache.iterdir())
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_written_stops_nothing(cache):
     cache.parent.parent.write_text("a file where the folder should be")
     assert launch(cache, "run").count("compilation cache") == 1
 
 
+@pytest.mark.slow
 def test_the_cache_can_be_switched_off(cache):
     launch(cache, "run", "--no-compilation-cache")
     assert not cache.exists()
