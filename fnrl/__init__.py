@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         crossq,
         ddpg,
         droq,
+        drqv2,
         fasttd3,
         flashsac,
         maddpg,
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
         simba,
         simbav2,
         td3,
+        td3bc,
         tqc,
         xqc,
     )
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
     from fnrl.runs.callbacks import Report
     from fnrl.runs.early_stopping import early_stopping
     from fnrl.runs.policy import Policy, load_policy
+    from fnrl.runs.recording import record
     from fnrl.runs.scoring import evaluate
     from fnrl.runs.sweep import sweep
 
@@ -56,6 +59,7 @@ __all__ = [
     "crossq",
     "ddpg",
     "droq",
+    "drqv2",
     "early_stopping",
     "evaluate",
     "export",
@@ -71,6 +75,7 @@ __all__ = [
     "matd3",
     "plot",
     "ppo",
+    "record",
     "replay_buffer",
     "sac",
     "save_policy",
@@ -78,6 +83,7 @@ __all__ = [
     "simbav2",
     "sweep",
     "td3",
+    "td3bc",
     "tqc",
     "train",
     "xqc",
@@ -89,6 +95,7 @@ _HOMES = {
     "agents.constructors": (
         *("ddpg", "maddpg", "masac", "matd3", "ppo", "sac", "td3"),
         *("crossq", "droq", "fasttd3", "flashsac", "simba", "simbav2", "tqc", "xqc"),
+        *("drqv2", "td3bc"),
     ),
     "agents.parts.hooks": ("LossTerms",),
     "agents.parts.minibatches": ("fit_value",),
@@ -101,6 +108,7 @@ _HOMES = {
     "replay.ring": ("replay_buffer",),
     "runs.agent_files": ("load_agent", "save_policy"),
     "runs.api": ("Result", "train"),
+    "runs.recording": ("record",),
     "runs.scoring": ("evaluate",),
     "runs.early_stopping": ("early_stopping",),
     "runs.policy": ("Policy", "load_policy"),

@@ -6,10 +6,13 @@ from pathlib import Path
 import numpy as np
 
 import fnrl
+from fnrl.agents import methods
 from fnrl.storage.checkpoints import Checkpoints
 
 ROOT = Path(__file__).parents[1]
 WALL_CLOCK = ("seconds", "steps_per_second")
+# Those that need neither data nor pictures.
+METHODS = [name for name in methods.METHODS if name not in ("td3bc", "drqv2")]
 
 
 def tiny(env="Walk", agent="ddpg", **sections):

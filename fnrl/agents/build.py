@@ -12,6 +12,7 @@ from fnrl.agents.config import (
     AgentConfig,
     AgentSettings,
     CustomConfig,
+    OffPolicyConfig,
     PPOConfig,
     SACConfig,
     TD3Config,
@@ -19,6 +20,8 @@ from fnrl.agents.config import (
 )
 from fnrl.agents.origin import Origin
 from fnrl.agents.parts.assembly import InputShapes
+from fnrl.agents.parts.augmentation import check_has_pictures
+from fnrl.agents.parts.shared_encoder import shared_encoder
 from fnrl.agents.reward_scaling import with_reward_scaling
 from fnrl.agents.solo import solo_agent
 from fnrl.agents.teams.by_name import by_name
@@ -62,6 +65,11 @@ def build_public_agent(task: Task, config: AgentSettings, network: NetworkConfig
 def _build(task: Task, config: AgentSettings, network: NetworkConfig) -> Agent:
     if isinstance(config, CustomConfig):
         return _custom_agent(task, config)
+    assert isinstance(config, AgentConfig)
+    if network.shared_encoder:
+        check_has_pictures(task, "network.shared_encoder")
+    if isinstance(config, OffPolicyConfig) and config.random_shift:
+        check_has_pictures(task, "agent.random_shift")
     algorithm = partial(make_algorithm, config, network)
     if isinstance(task, Team):
         if not isinstance(config, TeamConfig):
@@ -72,10 +80,9 @@ def _build(task: Task, config: AgentSettings, network: NetworkConfig) -> Agent:
     else:
         if isinstance(config, TeamConfig):
             raise ConfigError(f"{config.name} trains a team, but this env has one agent: check `env.suite`")
-        agent = solo_agent(task, algorithm)
+        agent = solo_agent(task, algorithm, shared_encoder(task, config, network))
     if isinstance(config, PPOConfig):
         agent = _observing_after_updates(agent)
-    assert isinstance(config, AgentConfig)
     return with_reward_scaling(agent) if config.normalize_rewards else agent
 
 
@@ -94,6 +101,8 @@ def _observing_after_updates(agent: Agent) -> Agent:
 def _custom_agent(task: Task, config: CustomConfig) -> Agent:
     if isinstance(task, Team):
         raise ConfigError("a custom agent plays alone, but this env has a team")
+    if task.critic_only:
+        raise ConfigError("`env.critic_only` does not apply to a custom agent, which chooses what it reads")
     assert config.factory is not None
     factory = resolve(config.factory, "agent.factory")
     try:

@@ -91,6 +91,7 @@ class OffPolicyConfig(AgentConfig):
     critic_head: Literal["scalar", "quantile", "categorical"] = setting(
         "scalar", "What a critic predicts: the expected return, or its whole distribution."
     )
+    huber_loss: bool = setting(False, "For the scalar head: the Huber loss, in place of the squared error.")
     quantiles: Count = setting(25, "For the quantile head: how many each critic predicts.")
     dropped_quantiles: Natural = setting(
         2, "For the quantile head: the target drops this many of the pool's largest for each critic."
@@ -127,6 +128,9 @@ class OffPolicyConfig(AgentConfig):
     n_step: Count = setting(1, "Rewards summed before the bootstrap.")
     sequence_length: Count = setting(16, "With memory: steps of each sequence that are trained on.")
     burn_in: Natural = setting(4, "With memory: steps before those, which only warm the memory up.")
+    random_shift: Annotated[Natural, Field(le=1024)] = setting(
+        0, "In an update, shift each sample's pictures at random, by up to this many pixels each way."
+    )
     pre_tanh_penalty: Annotated[NonNegative, TRACED] = setting(
         0.0,
         "Weight in the actor's loss of its mean squared output, before tanh or softmax. "
@@ -142,6 +146,8 @@ class OffPolicyConfig(AgentConfig):
                 "`agent.target_q=mean` does not apply to the quantile head, which pools its critics. "
                 "For a target without pessimism, set `agent.dropped_quantiles=0`."
             )
+        if self.huber_loss and self.critic_head != "scalar":
+            raise ValueError(f"`agent.huber_loss` does not apply to the {self.critic_head} head")
         if self.value_min >= self.value_max:
             raise ValueError(f"`agent.value_min` should be below `agent.value_max`, {self.value_max}")
         if self.target_q == "subset" and self.subset_size > self.critics:
@@ -166,6 +172,22 @@ class TD3Config(OffPolicyConfig):
     noise_scale_min: Annotated[NonNegative | None, TRACED] = setting(
         None, "If set, each env copy draws its sigma for each episode, between this and `noise_scale`."
     )
+    noise_decay_updates: Count | None = setting(
+        None, "If set, `noise_scale` and `target_noise` fall linearly over this many updates."
+    )
+    noise_final_fraction: Fraction = setting(0.1, "The share of each that is left then.")
+    smooth_actor: bool = setting(False, "Add the target's noise to the action in the actor's loss too.")
+    bc_alpha: Annotated[NonNegative | None, TRACED] = setting(
+        None,
+        "If set, the actor also clones the stored actions, and this weighs Q over its mean size. "
+        "With 0 it only clones.",
+    )
+    actor_bc_weight: Annotated[NonNegative | None, TRACED] = setting(
+        None, "With `bc_alpha`: the weight of the summed squared distance. By default, that of its mean."
+    )
+    critic_bc_weight: Annotated[NonNegative | None, TRACED] = setting(
+        None, "ReBRAC's penalty in the target, on the squared distance to the stored next action."
+    )
     ou_theta: Annotated[Fraction, TRACED] = setting(0.15, "How fast Ornstein-Uhlenbeck noise returns to 0.")
     action_output: Literal["tanh", "softmax"] = setting(
         "tanh", "For Box actions: what squashes the actor's output. Softmax's [0, 1] spans the bounds."
@@ -180,6 +202,8 @@ class TD3Config(OffPolicyConfig):
             raise ValueError(
                 "`agent.noise=ou` has one sigma for all copies: set `agent.noise_scale_min=null`"
             )
+        if self.actor_bc_weight is not None and self.bc_alpha is None:
+            raise ValueError("`agent.actor_bc_weight` needs `agent.bc_alpha`, which is 1 in ReBRAC")
         return self
 
 

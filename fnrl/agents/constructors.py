@@ -131,3 +131,15 @@ def flashsac(observation_space: Space, action_space: Space, **settings: object) 
 def fasttd3(observation_space: Space, action_space: Space, **settings: object) -> Agent:
     """FastTD3 (Seo et al., 2025): TD3 with categorical critics, for many env copies. Feed `observe`."""
     return _from_keywords("fasttd3", Solo(observation_space, action_space), settings)
+
+
+@with_settings
+def td3bc(observation_space: Space, action_space: Space, **settings: object) -> Agent:
+    """TD3+BC (Fujimoto and Gu, 2021): TD3 that stays near its data's actions. Feed `observe` the data."""
+    return _from_keywords("td3bc", Solo(observation_space, action_space), settings)
+
+
+@with_settings
+def drqv2(observation_space: Space, action_space: Space, **settings: object) -> Agent:
+    """DrQ-v2 (Yarats et al., 2021): TD3 from pictures, with random shifts and a shared encoder."""
+    return _from_keywords("drqv2", Solo(observation_space, action_space), settings)

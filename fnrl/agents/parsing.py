@@ -9,6 +9,7 @@ from fnrl.agents.config import (
     CustomConfig,
     PPOConfig,
     TD3Config,
+    TeamConfig,
 )
 from fnrl.agents.methods import METHODS, Defaults
 from fnrl.errors import ConfigError
@@ -55,12 +56,20 @@ def parse_settings(
     config = kind.parse({**defaults, **agent, "name": name}, "agent.")
     if isinstance(config, PPOConfig):
         _check_ppo_network(layers)
+    if isinstance(config, TeamConfig) and layers.shared_encoder:
+        raise ConfigError(
+            f"`network.shared_encoder` does not apply to {name}, whose critics see a whole team"
+        )
+    if isinstance(config, TeamConfig) and getattr(config, "critic_bc_weight", None) is not None:
+        raise ConfigError(f"`agent.critic_bc_weight` needs a single agent, and {name} trains a team")
     return config, layers
 
 
 def _check_ppo_network(network: NetworkConfig) -> None:
     if network.recurrent:
         raise ConfigError("ppo does not support `network.memory`. Every off-policy agent does.")
+    if network.shared_encoder:
+        raise ConfigError("ppo does not support `network.shared_encoder`. Its networks each have their own.")
     if network.action_layer is not None:
         raise ConfigError("`network.action_layer` does not apply to ppo, whose critic sees no action")
     if network.has_batch_norm or network.for_critic().has_batch_norm or network.critic_dropout:

@@ -1,6 +1,7 @@
 """Any algorithm as an `Agent` that plays alone: from the env's own units to a `Batch`, and back."""
 
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -11,28 +12,47 @@ from fnrl.agents.algorithm import MakeAlgorithm
 from fnrl.agents.base import Agent, AgentState, Carry, acting_part, init_hyper
 from fnrl.agents.parts import acting
 from fnrl.agents.parts.assembly import InputShapes
-from fnrl.agents.parts.batch import Batch, make_batch, network_inputs
+from fnrl.agents.parts.augmentation import augment
+from fnrl.agents.parts.batch import make_batch, network_inputs
 from fnrl.agents.parts.noise import drawn_noise, target_noise_at, with_network_key
-from fnrl.agents.parts.observations import ObservationPreprocessor
+from fnrl.agents.parts.observations import SoloPreprocessor
+from fnrl.agents.parts.shared_encoder import SharedEncoder
 from fnrl.agents.parts.steps import TD_ERROR
 from fnrl.agents.parts.windows import Prepared, prepare
-from fnrl.core.types import Array, Key, Metrics, Transition, Tree
+from fnrl.core.types import Array, Features, Key, Metrics, Transition, Tree
 from fnrl.errors import ConfigError
 from fnrl.networks.inputs import Step
 from fnrl.networks.network import initial_memory
 from fnrl.spaces.tasks import Solo
 
 
-def solo_agent(task: Solo, make_algorithm: MakeAlgorithm) -> Agent:
-    shapes = task.observations.feature_shapes()
-    algorithm = make_algorithm(task.actions, InputShapes(shapes, shapes))
+def _input_shapes(task: Solo, encoder: SharedEncoder | None) -> InputShapes:
+    actor = task.actor_observations.feature_shapes()
+    if encoder is not None:
+        weights = jax.eval_shape(encoder.network.init, jax.random.key(0))
+        actor = actor._replace(images=jax.eval_shape(encoder.network.apply, weights, actor.images))
+    plain = SoloPreprocessor.of(task, normalized=False)
+    return InputShapes(actor, jax.eval_shape(plain.for_critic, plain.init(), task.example_observation, actor))
+
+
+def solo_agent(task: Solo, make_algorithm: MakeAlgorithm, encoder: SharedEncoder | None = None) -> Agent:
+    algorithm = make_algorithm(task.actions, _input_shapes(task, encoder))
     parts = algorithm.parts
     windows = parts.windows
-    preprocessor = ObservationPreprocessor(task.observations, parts.config.normalize_observations)
+    preprocessor = SoloPreprocessor.of(task, parts.config.normalize_observations)
+
+    def actor_features(state: AgentState, observation: Tree) -> Features:
+        features = preprocessor.features(state.normalizer, observation)
+        return features if encoder is None else encoder.encode(state, features)
+
+    def critic_features(state: AgentState, observation: Tree) -> Features:
+        return preprocessor.for_critic(state.normalizer, observation, actor_features(state, observation))
 
     def init(key: Key, **numbers: ArrayLike) -> AgentState:
         hyper = init_hyper(parts.config, numbers)
         state = algorithm.init(parts, key, hyper)
+        if encoder is not None:
+            state = encoder.added_to(state, key)
         return state._replace(normalizer=preprocessor.init(), hyper=hyper, updates=jnp.zeros((), jnp.int32))
 
     def initial_carry(*batch: int, critics: bool = False) -> Carry:
@@ -50,9 +70,10 @@ def solo_agent(task: Solo, make_algorithm: MakeAlgorithm) -> Agent:
         reward: ArrayLike | None = None,
         random: ArrayLike = False,
     ) -> tuple[Array, Carry]:
-        features = preprocessor.features(state.normalizer, observation)
+        features = actor_features(state, observation)
         drawn = acting.draw(parts, key, features.vector.shape[:-1])
-        return acting.act(parts, state, features, carry, drawn, reward, random)
+        of_critics = critic_features(state, observation) if acting.CRITIC_MEMORY in carry else None
+        return acting.act(parts, state, features, carry, drawn, reward, random, of_critics)
 
     def observe(state: AgentState, observation: Tree) -> AgentState:
         return state._replace(normalizer=preprocessor.observe(state.normalizer, observation))
@@ -61,20 +82,39 @@ def solo_agent(task: Solo, make_algorithm: MakeAlgorithm) -> Agent:
         noise = algorithm.draw_noise(parts, key, windows.check(batch, ()))
         return with_network_key(noise, key) if parts.needs_key else noise
 
-    def batch_of(state: AgentState, prepared: Prepared) -> Batch:
-        window, returns, bootstrap_row = prepared
+    def learn(
+        state: AgentState, prepared: Prepared, noise: Tree, key: Key | None
+    ) -> tuple[AgentState, Metrics]:
+        window, returns, bootstrap_row, next_action = prepared
         next_observation = windows.at_bootstrap(window.next_observation, bootstrap_row)
-        inputs = network_inputs(
+        next_features = actor_features(state, next_observation)
+        if next_action is not None:
+            next_action = next_action._replace(action=task.actions.encode(next_action.action))
+        inputs_of = partial(
+            network_inputs,
             parts.network,
             windows,
-            features=preprocessor.features(state.normalizer, window.observation),
-            next_features=preprocessor.features(state.normalizer, next_observation),
             action=task.actions.encode(window.action),
             reward=window.reward,
             ended=window.terminated | window.truncated,
             bootstrap_row=bootstrap_row,
         )
-        return make_batch(windows, inputs, window.action, returns)
+
+        def update_on(state: AgentState, features: Features) -> tuple[AgentState, Metrics]:
+            actor_inputs = inputs_of(features=features, next_features=next_features)
+            batch = make_batch(windows, actor_inputs, window.action, returns)._replace(
+                next_action=next_action
+            )
+            if task.critic_only:
+                critic_inputs = inputs_of(
+                    features=preprocessor.for_critic(state.normalizer, window.observation, features),
+                    next_features=preprocessor.for_critic(state.normalizer, next_observation, next_features),
+                )
+                batch = batch._replace(critic_inputs=critic_inputs)
+            return algorithm.update(parts, state, batch, noise, key)
+
+        features = preprocessor.features(state.normalizer, window.observation)
+        return update_on(state, features) if encoder is None else encoder.around(update_on, state, features)
 
     def update(
         state: AgentState,
@@ -86,9 +126,9 @@ def solo_agent(task: Solo, make_algorithm: MakeAlgorithm) -> Agent:
     ) -> tuple[AgentState, Metrics]:
         windows.check(batch, ())
         noise, network_key = drawn_noise(draw_noise, batch, key, noise, parts.needs_key)
-        prepared = prepare(windows, batch, state.hyper, weight)
+        prepared = augment(task, windows, prepare(windows, batch, state.hyper, weight), network_key)
         noise = target_noise_at(noise, prepared.bootstrap_row)
-        state, metrics = algorithm.update(parts, state, batch_of(state, prepared), noise, network_key)
+        state, metrics = learn(state, prepared, noise, network_key)
         td_error = metrics.pop(TD_ERROR, None)
         if weight is not None and td_error is not None:
             metrics[TD_ERROR] = td_error.max(0) if windows.sequence_length else td_error
@@ -115,7 +155,7 @@ def solo_agent(task: Solo, make_algorithm: MakeAlgorithm) -> Agent:
         carry: Carry | None = None,
         reward: ArrayLike | None = None,
     ) -> Array:
-        features = preprocessor.features(state.normalizer, observation)
+        features = critic_features(state, observation)
         action = task.actions.encode(action)
         batch = features.vector.shape[:-1]
         if action.shape[:-1] != batch:
@@ -126,7 +166,7 @@ def solo_agent(task: Solo, make_algorithm: MakeAlgorithm) -> Agent:
         return parts.q_values(output, action) / state.hyper["reward_scale"]
 
     def value(state: AgentState, observation: Tree) -> Array:
-        step = Step(preprocessor.features(state.normalizer, observation))
+        step = Step(critic_features(state, observation))
         _, output = parts.critic.step(state.critic, None, step)
         return parts.head.value(output) / state.hyper["reward_scale"]
 

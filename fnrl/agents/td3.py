@@ -4,15 +4,18 @@ Shapes: `K` counts critics and `A` action dimensions. `...` is `[B]`, or time an
 when the networks are recurrent.
 Parts: the policy is `deterministic`, whose sample is `tanh(output)`, or `gumbel_softmax` for Discrete
 actions (parts/distributions.py). The equations here are those of the default parts. Others replace the
-squared error (parts/critic_heads.py), or how the critics are combined (parts/critics.py).
+squared error (parts/critic_heads.py), or how the critics are combined (parts/critics.py), or add
+behaviour cloning (parts/cloning.py).
 Networks (networks/network.py): `.next` reads s'. `.train` reads the stored s, takes no step, and also returns
 batch norm's `statistics`, if there are any.
 Batch (parts/batch.py): `discount` is `gamma * (1 - d)`. `mask` leaves padding out of a mean, and `weight` is
 the mask times any importance weights.
 """
 
+from dataclasses import replace
 from functools import partial
 
+import jax
 import jax.numpy as jnp
 
 from fnrl.agents.algorithm import Algorithm
@@ -27,10 +30,12 @@ from fnrl.agents.parts.assembly import (
     target_of,
 )
 from fnrl.agents.parts.batch import Batch
+from fnrl.agents.parts.cloning import make_cloning
 from fnrl.agents.parts.critics import actor_q, critic_outputs
 from fnrl.agents.parts.distributions import deterministic, gumbel_softmax
 from fnrl.agents.parts.exploration import (
     correlated,
+    decaying_noise,
     gaussian_noise,
     ornstein_uhlenbeck_noise,
     per_copy_noise,
@@ -53,16 +58,21 @@ from fnrl.networks.inputs import NetworkInputs
 from fnrl.spaces.actions import Actions, DiscreteActions
 
 
-def target_action(parts: Parts[TD3Config], state: AgentState, inputs: NetworkInputs, noise: Array) -> Array:
-    """Target policy smoothing: `a' = clip(mu'(s') + clip(sigma * noise, -c, c), -1, 1)`, as `[..., A]`.
+def smoothed(parts: Parts[TD3Config], state: AgentState, action: Array, noise: Array) -> Array:
+    """`clip(action + clip(sigma * noise, -c, c), -1, 1)`. Nothing is added to a Discrete action."""
+    hyper = parts.scheduled(state.hyper, state.updates)
+    bound = hyper["target_noise_clip"]
+    return parts.policy.perturb(action, jnp.clip(hyper["target_noise"] * noise, -bound, bound))
 
-    For Discrete actions a' is a one-hot sample of the target actor, and nothing is added to it.
+
+def target_action(parts: Parts[TD3Config], state: AgentState, inputs: NetworkInputs, noise: Array) -> Array:
+    """Target policy smoothing: `a' = smoothed(mu'(s'))`, as `[..., A]`.
+
+    For Discrete actions a' is a one-hot sample of the target actor.
     """
     actor = state.target_actor if parts.config.target_actor else state.actor
     action, _ = parts.policy.sample(parts.actor.next(actor, inputs), noise, state.hyper)
-    bound = state.hyper["target_noise_clip"]
-    smoothing = jnp.clip(state.hyper["target_noise"] * noise, -bound, bound)
-    return parts.policy.perturb(action, smoothing)
+    return smoothed(parts, state, action, noise)
 
 
 def critic_loss(
@@ -76,9 +86,9 @@ def critic_loss(
     next_action = target_action(parts, state, batch.actor_inputs, noise.target)
     # Q(s, a) at the stored action, and Q'(s', a'): each [K, ..., 1]
     q, next_q, statistics = critic_outputs(parts, critic, state, batch, next_action, key)
-    no_entropy_bonus = 0.0
+    bonus = parts.cloning.bonus(next_action, batch, state.hyper)  # 0, but in ReBRAC
     # y = reward + discount * min_k Q'_k, with no gradient: [...]
-    target = parts.head.target(next_q, batch.reward, batch.discount, no_entropy_bonus)
+    target = parts.head.target(next_q, batch.reward, batch.discount, bonus)
 
     each_loss = mean_of_each(parts.head.loss(q, target), batch.weight)  # [K]
     loss = state.hyper["critic_loss_weight"] * each_loss.sum()
@@ -94,10 +104,13 @@ def actor_loss(
     """
     output, statistics = parts.actor.train(actor, batch.actor_inputs, batch.mask, key)
     action, _ = parts.policy.sample(output, noise.actor, state.hyper)  # [..., A]
+    if parts.config.smooth_actor:  # DrQ-v2. The gradient passes straight through the clip
+        action = action + jax.lax.stop_gradient(smoothed(parts, state, action, noise.actor) - action)
     q, each_q = actor_q(parts, state, batch, action, key)  # Q_1(s, a): [...]
+    objective = parts.cloning.objective(q, action, batch, state.hyper)  # Q itself, but in TD3+BC
 
     penalty = state.hyper["pre_tanh_penalty"] * parts.policy.penalty(output)
-    loss = weighted_mean(penalty - q, batch.mask)
+    loss = weighted_mean(penalty - objective, batch.mask)
     return loss, LossInfo({}, statistics, q=each_q, action=action)
 
 
@@ -141,4 +154,9 @@ def algorithm(
             exploration = gaussian_noise(policy) if config.noise_scale_min is None else per_copy_noise(policy)
     exploration = correlated(exploration, config.noise, actions)
     parts = off_policy_parts(config, network, actions, shapes, policy, exploration)
+    parts = replace(parts, cloning=make_cloning(config))
+    if config.noise_decay_updates:
+        parts = replace(
+            parts, scheduled=decaying_noise(config.noise_decay_updates, config.noise_final_fraction)
+        )
     return Algorithm(parts, init, update, target_action)

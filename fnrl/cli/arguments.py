@@ -81,6 +81,18 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     picks_a_policy(evaluate, "all")
     may_distrust(evaluate)
 
+    record = command("record", "Write a policy's play as a Minari dataset.", "folder", "overrides")
+    record.add_argument("--episodes", type=int, metavar="N", required=True, help="how many to play")
+    record.add_argument("--out", metavar="FOLDER", required=True, help="a new folder, for replay.data")
+    record.add_argument(
+        "--noise",
+        type=float,
+        default=0.0,
+        help="sigma of the noise on a Box action in [-1, 1], or the chance of a random Discrete one",
+    )
+    picks_a_policy(record, "the first that did not fail")
+    may_distrust(record)
+
     command("list", "List the presets.")
 
     sweep = command(

@@ -15,6 +15,7 @@ from fnrl.config.sources import load_config, parse_overrides, presets, split_ove
 from fnrl.config.yaml_text import parse_yaml
 from fnrl.errors import ConfigError, FailedWithResult, TrainingError
 from fnrl.runs.api import load_for_training, run_path, train_with
+from fnrl.runs.recording import record
 from fnrl.runs.run_envs import RunEnvs
 from fnrl.runs.scoring import evaluate
 from fnrl.runs.sweep import grid_points, sweep
@@ -103,6 +104,21 @@ def eval_command(arguments: Namespace) -> str:
         f"seed {run['seed']}: {run['return']:,.2f}" for run in result["runs"] if len(result["runs"]) > 1
     ]
     return "\n".join(lines + [f"seed {seed}: failed" for seed in result["failed_seeds"]])
+
+
+def record_command(arguments: Namespace) -> str:
+    returns = record(
+        arguments.folder,
+        parse_overrides(arguments.overrides),
+        episodes=arguments.episodes,
+        out=arguments.out,
+        noise=arguments.noise,
+        seed=arguments.seed,
+        best=arguments.best,
+        trust=not arguments.no_trust,
+    )
+    score = f"return {np.mean(returns):,.2f} (std {np.std(returns):,.2f})"
+    return f"{arguments.out}: {len(returns)} episodes, {score}"
 
 
 def export_command(arguments: Namespace) -> str:

@@ -5,13 +5,20 @@ from typing import Any
 
 from pydantic import SerializeAsAny
 
-from fnrl.agents.config import AGENT_CONFIGS, AgentSettings, CustomConfig, PPOConfig, TeamConfig
+from fnrl.agents.config import (
+    AGENT_CONFIGS,
+    AgentSettings,
+    CustomConfig,
+    OffPolicyConfig,
+    PPOConfig,
+    TeamConfig,
+)
 from fnrl.agents.methods import METHODS
 from fnrl.agents.parsing import parse_settings
 from fnrl.envs.config import EnvConfig
 from fnrl.errors import ConfigError, check_format
 from fnrl.networks.config import NetworkConfig
-from fnrl.replay.ring import ReplayConfig
+from fnrl.replay.config import ReplayConfig
 from fnrl.settings.base import Count, Natural, Settings, setting, suggestion
 from fnrl.training.config import EvalConfig, LogConfig, TrainConfig
 
@@ -29,6 +36,7 @@ SECTIONS: dict[str, type[Settings]] = {
 _OFF_POLICY_ONLY = (
     *(f"replay.{name}" for name in ReplayConfig.model_fields),
     *("train.warmup", "train.updates_per_step", "train.update_every"),
+    *("train.warmup_actions", "train.offline_updates"),
 )
 # These never change what a run learns, so they may differ when it resumes.
 _INCIDENTAL = (
@@ -163,7 +171,11 @@ def parse_config(data: Mapping[str, Any]) -> Config:
             if home := _home_of(key) or (key if key in ("seed", "seeds") else ""):
                 raise ConfigError(f"`{name}.{key}` is not a setting. Did you mean `{home}`?")
 
-    agent, network = parse_settings(sections.pop("agent"), sections.pop("network"))
+    agent, network = parse_settings(sections["agent"], sections["network"])
+    uses_lap = str(sections["replay"].get("priority")).strip().lower() == "lap"
+    if uses_lap and isinstance(agent, OffPolicyConfig) and agent.critic_head == "scalar":
+        agent, _ = parse_settings({"huber_loss": True, **sections["agent"]}, sections["network"])
+    del sections["agent"], sections["network"]
     if isinstance(agent, TeamConfig):
         sections["env"].setdefault("suite", "pettingzoo")
     if network.recurrent:
@@ -182,6 +194,11 @@ def parse_config(data: Mapping[str, Any]) -> Config:
     parsed = {name: SECTIONS[name].parse(values, f"{name}.") for name, values in sections.items()}
     config = Config.parse({**parsed, "agent": agent, "network": network, **top})
     _check_evaluation(config)
+    if config.train.offline_updates and not config.replay.data:
+        raise ConfigError(
+            f"{agent.name} is to make {config.train.offline_updates:,} `train.offline_updates`, which "
+            "needs a dataset in `replay.data`"
+        )
     return config
 
 

@@ -12,7 +12,7 @@ from fnrl.core.types import Tree, float_dtype
 from fnrl.spaces.actions import unbounded_from
 from fnrl.spaces.tasks import Task
 
-TRAINING, EVALUATION, HELD_OUT = range(3)
+TRAINING, EVALUATION, HELD_OUT, RECORDED = range(4)
 Bounds = tuple[float, float]
 
 

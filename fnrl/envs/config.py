@@ -1,10 +1,10 @@
 """Which env to train on."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from fnrl.settings.base import Count, Keywords, Natural, Real, Reference, Settings, setting
+from fnrl.settings.base import Count, Keywords, Names, Natural, Real, Reference, Settings, setting
 from fnrl.settings.user_code import reference_name
 
 HOST_SUITES = ("gymnasium", "pettingzoo")
@@ -35,6 +35,18 @@ class EnvConfig(Settings):
     action_bounds: tuple[Real, Real] | None = setting(
         None, "`[low, high]` for the unbounded dimensions of a Box of actions."
     )
+    action_repeat: Annotated[Count, Field(le=1024)] = setting(
+        1, "Env steps that each action lasts. fnrl counts them as one step, and sums their rewards."
+    )
+    pixels: Annotated[Count, Field(ge=8, le=4096)] | None = setting(
+        None, "See a Gymnasium env through its rendering, as a square picture with this side."
+    )
+    frame_stack: Annotated[Count, Field(le=1024)] = setting(
+        1, "How many of the newest observations the agent sees. Replay keeps each of them once."
+    )
+    critic_only: Names = setting(
+        (), "Keys of a Dict observation that the actor never sees, and that the trained policy does not need."
+    )
 
     @field_validator("wrappers", mode="before")
     @classmethod
@@ -49,6 +61,8 @@ class EnvConfig(Settings):
             raise ValueError("the config needs `env.id` or `env.factory`")
         if self.workers and not self.on_host:
             raise ValueError(f"`env.workers` does not apply to the {self.suite} suite, which runs in JAX")
+        if self.pixels and not self.on_host:
+            raise ValueError(f"`env.pixels` does not apply to the {self.suite} suite, which runs in JAX")
         if self.action_bounds and self.action_bounds[0] >= self.action_bounds[1]:
             raise ValueError("`env.action_bounds` should be [low, high], with low below high")
         return self

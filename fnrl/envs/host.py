@@ -46,10 +46,11 @@ def _scalar(kind: type[Scalar], value: Tree, name: str) -> Scalar:
         raise ConfigError(f"the env's {name} should be one number, but is {repr(value)[:80]}") from None
 
 
-def _layers(env: object) -> Iterator[object]:
+def layers_of(env: object) -> Iterator[object]:
+    """Its wrappers from the outside in, and then the env itself."""
     while env is not None:
         yield env
-        env = vars(env).get("env")
+        env = getattr(env, "__dict__", {}).get("env")
 
 
 class HostEnv(ABC, Generic[Inner]):
@@ -70,7 +71,7 @@ class HostEnv(ABC, Generic[Inner]):
 
     def _hook(self, name: str) -> Callable[..., Any] | None:
         """A method of the env, unless it lies under a wrapper whose own state it would miss."""
-        for layer in _layers(self.env):
+        for layer in layers_of(self.env):
             if hasattr(type(layer), name):
                 return getattr(layer, name)
             if type(layer) not in _TRANSPARENT:
@@ -85,7 +86,7 @@ class HostEnv(ABC, Generic[Inner]):
     def restore(self, seed: int, snapshot: bytes, steps: int, observation: Tree) -> None:
         self.reset(seed)
         call_env(self._hook("fnrl_restore") or _no_restore, snapshot)
-        for layer in _layers(self.env):
+        for layer in layers_of(self.env):
             if "_elapsed_steps" in vars(layer):  # Gymnasium's TimeLimit
                 vars(layer)["_elapsed_steps"] = steps
 
@@ -107,7 +108,7 @@ def _no_restore(snapshot: bytes) -> None:
 
 def _effective_actions(env: gymnasium.Env) -> spaces.Space:
     """`ClipAction` declares infinite bounds, though only actions within the inner env's make a difference."""
-    for layer in _layers(env):
+    for layer in layers_of(env):
         if getattr(layer, "action_space", None) is not env.action_space:
             break
         if isinstance(layer, wrappers.ClipAction):

@@ -14,7 +14,7 @@ from fnrl.core.trees import select
 from fnrl.core.types import Array, Key, Tree, float_dtype
 from fnrl.envs.base import Bounds, Outcome, bounded
 from fnrl.envs.info import as_mapping, is_number, trace_info, trace_team_info
-from fnrl.envs.suites.base import Adapter, Step
+from fnrl.envs.suites.base import Adapter, Step, step_of
 from fnrl.errors import ConfigError
 from fnrl.spaces.agent_ids import check_ids
 from fnrl.spaces.observations import Observations, map_parts
@@ -41,7 +41,7 @@ def _optional(env: JaxEnv, method: str, state: Tree) -> Tree:
     return getattr(env, method)(state)
 
 
-def _cast(codec: Observations, observation: Tree) -> Tree:
+def cast_observation(codec: Observations, observation: Tree) -> Tree:
     def cast(part: spaces.Space, example: np.ndarray, value: Tree) -> Array:
         if jnp.size(value) != example.size:
             raise ConfigError(f"an observation of shape {jnp.shape(value)} does not fit the space {part}")
@@ -132,17 +132,7 @@ class PackedJaxEnv:
         pass
 
     def _step_env(self, key: Key, inner: Tree, action: Tree) -> Step:
-        env = self.env
-        action = self.task.to_jax_env(action)
-        if isinstance(env, Adapter) and getattr(env.step, "__func__", None) is Adapter.step:
-            return env.full_step(key, inner, action)
-        values = env.step(key, inner, action)
-        if len(values) not in (5, 6):
-            raise ConfigError(
-                "a JAX env's `step` should return (state, observation, reward, terminated, truncated), "
-                f"and may add info, but it returned {len(values)} values"
-            )
-        return Step(*values)
+        return step_of(self.env, key, inner, self.task.to_jax_env(action))
 
     def _column(self, values: Tree, present: Array) -> Array:
         """One number for each agent, and zero for the absent ones."""
@@ -206,9 +196,13 @@ class PackedJaxEnv:
     def _pack(self, inner: Tree, observation: Tree, present: Array) -> Tree:
         task = self.task
         if isinstance(task, Solo):
-            return _cast(task.observations, observation)
-        agents = task.stack(lambda group, name: _cast(group.observations, observation[name]), xp=jnp)
-        state = None if task.state is None else _cast(task.state, _optional(self.env, "state", inner))
+            return cast_observation(task.observations, observation)
+        agents = task.stack(
+            lambda group, name: cast_observation(group.observations, observation[name]), xp=jnp
+        )
+        state = (
+            None if task.state is None else cast_observation(task.state, _optional(self.env, "state", inner))
+        )
         return TeamObservation(agents, present, state)
 
 

@@ -2,25 +2,31 @@
 
 import contextlib
 import importlib
+import inspect
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import gymnasium
 
+from fnrl.envs import jax_views, views
 from fnrl.envs.builtin.cue import Cue
 from fnrl.envs.builtin.pendulum import Pendulum
+from fnrl.envs.builtin.reach import Reach
 from fnrl.envs.builtin.spread import SimpleSpread
 from fnrl.envs.calling import exit_as_error
 from fnrl.envs.config import EnvConfig
 from fnrl.envs.host import GymnasiumEnv, HostEnv, ParallelEnv, PettingZooEnv
 from fnrl.envs.jax_env import JaxEnv, PackedJaxEnv
+from fnrl.envs.rendering import off_screen_variables
 from fnrl.envs.suites.gymnax import Gymnax
 from fnrl.envs.suites.jaxmarl import JaxMARL
-from fnrl.envs.suites.playground import Playground
+from fnrl.envs.suites.playground import Playground, PrivilegedPlayground
 from fnrl.envs.vector import GymnasiumVector
 from fnrl.errors import ConfigError, describe, missing_extra, require_extra
 from fnrl.settings.base import suggestion
 from fnrl.settings.user_code import import_module, reference_name, resolve
+from fnrl.spaces.tasks import Solo
 
 Env = HostEnv | PackedJaxEnv
 Made = TypeVar("Made")
@@ -28,6 +34,7 @@ Made = TypeVar("Made")
 BUILTIN: dict[str, Callable[..., JaxEnv]] = {
     "Cue-v0": Cue,
     "Pendulum-v1": Pendulum,
+    "Reach-v0": Reach,
     "simple_spread-v4": SimpleSpread,
 }
 
@@ -84,16 +91,27 @@ def _construct(what: str, function: Callable[..., Made], /, *arguments: object, 
 def make_env(config: EnvConfig, with_state: bool = False, info_keys: Sequence[str] = ()) -> Env:
     """`with_state` adds a team env's `state()` to its observations. `info_keys` go into `Outcome.info`."""
     with exit_as_error():
+        if config.pixels:
+            os.environ.update(off_screen_variables())  # a renderer reads them when it first draws
+            config = asking_for_pictures(config)
         env = _unwrapped(config)
         try:
             for wrapper in config.wrappers:
                 wrap = resolve(wrapper.name, "env.wrappers")
                 env = _construct(f"the wrapper `{reference_name(wrapper.name)}`", wrap, env, **wrapper.kwargs)
-            return _construct("use of the env", _adapt, env, config, with_state, info_keys)
+            return _construct("use of the env", _as_the_agent_sees_it, env, config, with_state, info_keys)
         except BaseException:
             with contextlib.suppress(Exception):  # it may hold a simulator, or be no env at all
                 env.close()
             raise
+
+
+def asking_for_pictures(config: EnvConfig) -> EnvConfig:
+    """With `render_mode="rgb_array"` among the kwargs, if the env is a host one that takes it."""
+    factory = resolve(config.factory, "env.factory") if config.factory else None
+    if not config.on_host or (factory and "render_mode" not in inspect.signature(factory).parameters):
+        return config
+    return config.model_copy(update={"kwargs": config.kwargs | {"render_mode": "rgb_array"}})
 
 
 def _unwrapped(config: EnvConfig) -> Any:
@@ -104,7 +122,38 @@ def _unwrapped(config: EnvConfig) -> Any:
         raise ConfigError(
             "`env.suite: jax` needs `env.factory`. fnrl's own JAX envs are `env.suite: builtin`."
         )
-    return _construct(f"the env `{config.id}`", _SUITES[config.suite], config.id, **config.kwargs)
+    suite = (
+        PrivilegedPlayground if config.suite == "playground" and config.critic_only else _SUITES[config.suite]
+    )
+    return _construct(f"the env `{config.id}`", suite, config.id, **config.kwargs)
+
+
+def _as_the_agent_sees_it(env: Any, config: EnvConfig, with_state: bool, info_keys: Sequence[str]) -> Env:
+    adapted = _adapt(env, config, with_state, info_keys)
+    keys = ("action_repeat", "pixels", "frame_stack", "critic_only")
+    asked = [key for key in keys if getattr(config, key) != EnvConfig.model_fields[key].default]
+    if not asked:
+        return adapted
+    if not isinstance(adapted.task, Solo):
+        hint = " A team's critics can read its `state()`: see `agent.critic_input`." * bool(
+            config.critic_only
+        )
+        raise ConfigError(f"`env.{asked[0]}` needs an env with one agent, but this one has a team.{hint}")
+    if isinstance(adapted, GymnasiumVector) and asked != ["critic_only"]:
+        raise ConfigError(f"`env.{asked[0]}` needs an env that fnrl resets itself, not a VectorEnv")
+
+    actions = adapted.task.actions.space
+    if config.action_repeat > 1:
+        env = (views.ActionRepeat if config.on_host else jax_views.ActionRepeat)(env, config.action_repeat)
+    if config.pixels:
+        env = views.Pixels(env, config.pixels, config.critic_only)
+    if config.frame_stack > 1:
+        env = (views.FrameStack if config.on_host else jax_views.FrameStack)(env, config.frame_stack)
+    if env is not adapted.env:
+        adapted = _adapt(env, config, with_state, info_keys)
+    assert isinstance(adapted.task, Solo)
+    adapted.task = Solo(adapted.task.observations.space, actions, config.critic_only, config.frame_stack)
+    return adapted
 
 
 def _adapt(env: Any, config: EnvConfig, with_state: bool, info_keys: Sequence[str]) -> Env:

@@ -1,6 +1,5 @@
 """From the settings to a `Network`: the stack of stack.py, and after it a torso or a user's own module."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Literal
 
@@ -12,6 +11,7 @@ from fnrl.core.types import Array, Key, Tree, float_dtype
 from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
 from fnrl.networks.custom import CustomLayers, custom_layers
+from fnrl.networks.images import check_picture_sizes
 from fnrl.networks.inputs import NetworkInputs, Step
 from fnrl.networks.network import STATISTICS, ApplyFn, Network, initial_memory, with_statistics
 from fnrl.networks.norms import RUNNING, Counted, with_unit_weights
@@ -34,6 +34,8 @@ def make_network(
     """The actor or one critic, for rows of these `shapes`. Its output has `heads` equal parts."""
     reference = config.actor if role == "actor" else config.critic
     config = config.for_critic() if role == "critic" else config
+    if not config.shared_encoder:
+        check_picture_sizes(config, shapes.features.images)
     has_dropout = role == "critic" and config.critic_dropout > 0
     is_plain = not reference and config.torso == "mlp" and not has_dropout
     head_gain = 0.01 if role == "actor" else 1.0
@@ -72,13 +74,6 @@ def _action_layer(config: NetworkConfig) -> int:
     return config.critic_action_layer
 
 
-def _precision(config: NetworkConfig) -> contextlib.AbstractContextManager[object]:
-    """By default, the caller's own JAX setting holds."""
-    if config.matmul_precision == "default":
-        return contextlib.nullcontext()
-    return jax.default_matmul_precision(config.matmul_precision)
-
-
 def _from_stack(acting: Stack, example: Tree) -> Network:
     learning = acting.clone(dtype=jnp.bfloat16) if acting.config.compute_dtype == "bfloat16" else acting
 
@@ -88,7 +83,7 @@ def _from_stack(acting: Stack, example: Tree) -> Network:
 
     def pure(stack: Stack, method: str) -> Callable[..., Tree]:
         def apply(params: Tree, *arguments: Tree) -> Tree:
-            with _precision(stack.config):
+            with stack.config.precision():
                 return stack.apply({"params": params}, *arguments, method=method)
 
         return apply
@@ -117,7 +112,7 @@ def _with_torso(base: Network, acting: Torso, inputs: int) -> Network:
 
     def run(torso: Torso, params: Tree, x: Array, counted: Counted | None, key: Key | None) -> Tree:
         variables = {"params": params if is_mlp else params[TORSO], RUNNING: params.get(STATISTICS, {})}
-        with _precision(config):
+        with config.precision():
             output, changed = torso.apply(variables, x.reshape(-1, inputs), counted, key, mutable=[RUNNING])
         return output.reshape(*x.shape[:-1], -1), changed.get(RUNNING) or None
 
@@ -165,7 +160,7 @@ def _with_custom_layers(base: Network, config: NetworkConfig, custom: CustomLaye
         return with_statistics(base.init(key) | {"custom": weights}, statistics)
 
     def head(params: Tree, x: Array, train: bool = False, key: Key | None = None) -> tuple[Array, Tree]:
-        with _precision(config):
+        with config.precision():
             rows = x.reshape(-1, x.shape[-1])
             output, statistics = custom.apply(params["custom"], params.get(STATISTICS), rows, train, key)
         return output.reshape(*x.shape[:-1], -1), statistics

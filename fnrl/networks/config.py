@@ -1,7 +1,9 @@
 """Settings of the actor's and critics' networks."""
 
+import contextlib
 from typing import Annotated, Literal, Self
 
+import jax
 from pydantic import Field, model_validator
 
 from fnrl.settings.base import Count, Fraction, Natural, Real, Reference, Settings, Sizes, setting
@@ -39,7 +41,16 @@ class NetworkConfig(Settings):
         "The critic layer that the action joins, counted from 0 over `encoder`, `hidden` and the head. "
         "By default, the first hidden layer.",
     )
-    conv_channels: Sizes = setting((16, 32, 32), "For images: channels of the 3x3, stride-2 convolutions.")
+    conv_channels: Sizes = setting((16, 32, 32), "For images: channels of the 3x3 convolutions.")
+    conv_style: Literal["strided", "drq"] = setting(
+        "strided", "Padded convolutions of stride 2, or DrQ's: unpadded, and of stride 1 after the first."
+    )
+    image_features: Count | None = setting(
+        None, "If set, each network shrinks a picture's features to this many, with LayerNorm and tanh."
+    )
+    shared_encoder: bool = setting(
+        False, "The actor and the critics read one set of convolutions, which only the critics train."
+    )
     memory: Literal["none", "rnn", "gru", "lstm"] = setting("none", "The recurrent cell.")
     memory_size: Count = setting(64, "With memory: the cell's width.")
     encoder: Sizes = setting((64,), "With memory: widths of the layers before the cell.")
@@ -101,6 +112,12 @@ class NetworkConfig(Settings):
     @property
     def critic_action_layer(self) -> int:
         return self.encoder_depth if self.action_layer is None else self.action_layer
+
+    def precision(self) -> contextlib.AbstractContextManager[object]:
+        """By default, the caller's own JAX setting holds."""
+        if self.matmul_precision == "default":
+            return contextlib.nullcontext()
+        return jax.default_matmul_precision(self.matmul_precision)
 
     def for_critic(self) -> "NetworkConfig":
         changes = {

@@ -5,11 +5,10 @@ from collections.abc import Callable
 
 import flax.linen as nn
 import jax
-import optax
 from jax.typing import DTypeLike
 
 from fnrl.core.types import Array, Key, float_dtype
-from fnrl.tuning import cpu_convolutions, cpu_kernels
+from fnrl.tuning import cpu_kernels
 
 Initializer = Callable[..., Array]
 # Schemes that a torso chooses for itself.
@@ -77,24 +76,3 @@ def activate(name: str, x: Array) -> Array:
 def layer_norm(epsilon: float = 1e-5, name: str | None = None) -> nn.Module:
     # flax's one-pass variance loses three digits on inputs far from zero.
     return nn.LayerNorm(epsilon=epsilon, use_fast_variance=False, param_dtype=float_dtype(), name=name)
-
-
-class ImageEncoder(nn.Module):
-    """3x3 convolutions of stride 2, each followed by a ReLU."""
-
-    channels: tuple[int, ...]
-    dtype: DTypeLike | None = None
-
-    @nn.compact
-    def __call__(self, image: Array) -> Array:
-        names = [f"conv_{index}" for index in range(len(self.channels))]
-        if cpu_convolutions.are_faster(image) and not self.is_initializing():
-            layers: cpu_convolutions.Layers = [self.get_variable("params", name) for name in names]
-            layers, image = optax.tree.cast((layers, image), self.dtype)
-            return cpu_convolutions.encode(layers, image).astype(float_dtype())
-        for name, width in zip(names, self.channels, strict=True):
-            convolve = nn.Conv(
-                width, (3, 3), 2, padding=1, dtype=self.dtype, param_dtype=float_dtype(), name=name
-            )
-            image = nn.relu(convolve(image))
-        return image.reshape(*image.shape[:-3], -1).astype(float_dtype())

@@ -12,8 +12,9 @@ from fnrl.core.trees import take, take_rows
 from fnrl.core.types import Array
 from fnrl.networks.cells import Cell, memory_width
 from fnrl.networks.config import NetworkConfig
+from fnrl.networks.images import ImageEncoder
 from fnrl.networks.inputs import NetworkInputs, Step
-from fnrl.networks.layers import ImageEncoder, Linear, activate, layer_norm
+from fnrl.networks.layers import Linear, activate, layer_norm
 
 
 def _join(*parts: Array | None) -> Array:
@@ -34,7 +35,13 @@ class Stack(nn.Module):
     def setup(self) -> None:
         config = self.config
         encoder = config.encoder if config.recurrent else ()
-        self.image = [ImageEncoder(config.conv_channels, self.dtype) for _ in range(self.image_count)]
+        pictures = range(self.image_count)
+        self.image = [ImageEncoder(config, self.dtype) for _ in pictures if not config.shared_encoder]
+        if config.image_features:
+            self.image_trunk = [
+                Linear(config.image_features, config.init, dtype=self.dtype) for _ in pictures
+            ]
+            self.image_norm = [layer_norm() for _ in pictures]
         self.encoder = [Linear(width, config.init, dtype=self.dtype) for width in encoder]
         self.encoder_norm = [layer_norm() for _ in encoder if config.layer_norm]
         self.hidden = [Linear(width, config.init, dtype=self.dtype) for width in config.hidden]
@@ -94,7 +101,13 @@ class Stack(nn.Module):
 
     def _embed(self, step: Step) -> Array:
         vector, images = step.features
-        return _join(vector, *(encode(image) for encode, image in zip(self.image, images, strict=True)))
+        return _join(vector, *(self._embed_image(index, image) for index, image in enumerate(images)))
+
+    def _embed_image(self, index: int, image: Array) -> Array:
+        x = image if self.config.shared_encoder else self.image[index](image)  # that one has encoded it
+        return (
+            jnp.tanh(self.image_norm[index](self.image_trunk[index](x))) if self.config.image_features else x
+        )
 
     def _encode(self, embedding: Array, previous: Array | None, action: Array | None) -> Array:
         x = _join(embedding, previous)

@@ -1,6 +1,5 @@
 """A replay buffer that keeps time order: a ring of `[env, time]` arrays."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
@@ -12,20 +11,13 @@ import numpy as np
 from gymnasium import spaces
 
 from fnrl.core.packing import Packer
-from fnrl.core.trees import by_names, named_leaves, widen
+from fnrl.core.trees import widen
 from fnrl.core.types import Array, Key, Transition, Tree, float_dtype
 from fnrl.errors import ConfigError
-from fnrl.replay.store import Sample
-from fnrl.settings.base import Count, Settings, setting
+from fnrl.replay.places import Filling, draw_uniformly, gather, window_ages
 from fnrl.spaces.tasks import Solo, Task, Team
 
 _SMALL_FIELD = 128  # entries
-
-
-class ReplayConfig(Settings):
-    capacity: Count = setting(1_000_000, "Transitions kept, summed over the env copies.")
-    batch_size: Count = setting(256, "Transitions in an update. With memory: sequences, 32 by default.")
-    save: bool = setting(True, "Whether checkpoints hold replay. Without it a resume is not exact.")
 
 
 class RingState(NamedTuple):
@@ -106,20 +98,9 @@ class ReplayBuffer:
             raise ConfigError(
                 f"a window of {window} steps does not fit a replay of {self.length} for each env"
             )
-        # One draw and a remainder: `randint` costs twice as much, to remove a bias below size / 2^32.
-        bits = jax.random.bits(key, (2, batch_size), jnp.uint32)
-        env = bits[0] % ((self.env_count or 1) // self.shards)
-        starts = jnp.maximum(state.size - (window or 1) + 1, 1)
-        age = bits[1] % starts.astype(jnp.uint32)
-        if window is not None:
-            age = age + jnp.arange(window, dtype=jnp.uint32)[:, None]
-        time = age + jnp.where(state.size < self.length, 0, state.cursor).astype(jnp.uint32)
-        time = jnp.where(time < self.length, time, time - self.length)
-
-        def gather(ring: Array, env: Array, time: Array) -> Array:
-            if len(ring) == 1:  # one index is a cheaper gather than two
-                return ring[0].at[time].get(mode="promise_in_bounds")
-            return ring.at[env, time].get(mode="promise_in_bounds")
+        env, first = draw_uniformly(key, batch_size, (self.env_count or 1) // self.shards, state.size, window)
+        age = window_ages(first, window)
+        time = Filling(self.length, state.cursor, state.size).index_of(age)
 
         def read(ring: Array) -> Array:
             if self.shards == 1:
@@ -130,10 +111,7 @@ class ReplayBuffer:
             return jax.vmap(gather, (0, 0, axis), axis)(rings, *places).reshape(time.shape + ring.shape[2:])
 
         batch = self._unpack(jax.tree.map(read, state.rows))
-        if window is None:
-            return batch
-        written = age < state.size.astype(jnp.uint32)
-        return batch._replace(valid=written if batch.valid is None else _and(batch.valid, written))
+        return batch if window is None else mark_unwritten(batch, age < state.size.astype(jnp.uint32))
 
     def end_episodes(self, state: RingState, copies: Array) -> RingState:
         """Mark the newest row of `copies` as truncated, so that no window runs on past it."""
@@ -156,42 +134,9 @@ class ReplayBuffer:
         return state._replace(rows=rows)
 
 
-@dataclass(frozen=True, eq=False)
-class UniformReplay:
-    """The trainer's `Store` for off-policy agents: a ring in which every row is as likely as any other."""
-
-    ring: ReplayBuffer
-    batch_size: int
-    window: int | None
-
-    on_policy = False
-    time_axis = 1
-
-    def init(self) -> RingState:
-        return self.ring.init()
-
-    def add(self, state: RingState, transition: Transition) -> RingState:
-        return self.ring.add(state, transition)
-
-    def sample(self, state: RingState, key: Key) -> Sample:
-        return Sample(self.ring.sample(state, key, self.batch_size, self.window))
-
-    def feedback(self, state: RingState, index: Tree, td_error: Array) -> RingState:
-        return state
-
-    def end_episodes(self, state: RingState, copies: Array) -> RingState:
-        return self.ring.end_episodes(state, copies)
-
-    def to_arrays(self, state: RingState, start: Array, length: int) -> dict[str, Array]:
-        """A transition's fields, so that the packing in memory is no part of the stored format."""
-        return named_leaves(self.ring._read(state, start, length))
-
-    def from_arrays(self, state: RingState, start: Array, arrays: Mapping[str, Array]) -> RingState:
-        return self.ring._write(state, start, by_names(self.ring.example, arrays))
-
-
-def _and(flags: Tree, mask: Array) -> Tree:
-    return jax.tree.map(lambda flag: flag & mask, flags)
+def mark_unwritten(batch: Transition, written: Array) -> Transition:
+    valid = written if batch.valid is None else jax.tree.map(lambda flag: flag & written, batch.valid)
+    return batch._replace(valid=valid)
 
 
 def replay_buffer(

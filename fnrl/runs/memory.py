@@ -168,9 +168,9 @@ class MemoryEstimate:
 
     def _held(self, agent_bytes: int) -> int:
         """What stays on one device between updates."""
-        return self._placement.per_device * (
-            agent_bytes + (self.replay_bytes + self._copies_bytes) // self._shards
-        )
+        of_a_seed = agent_bytes + (self.replay_bytes + self._copies_bytes) // self._shards
+        data = self._iteration.data
+        return self._placement.per_device * of_a_seed + (byte_size(data.state) if data else 0)
 
     def _require(self, on_a_device: int) -> None:
         if limit := accelerator_limit():

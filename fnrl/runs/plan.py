@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
 import jax
-import numpy as np
 
 from fnrl.agents.base import Agent
 from fnrl.agents.build import build_agent
@@ -14,12 +13,10 @@ from fnrl.core.trees import byte_size
 from fnrl.envs.detection import returns_note
 from fnrl.envs.jax_env import PackedJaxEnv
 from fnrl.errors import ConfigError, describe
-from fnrl.replay.ring import ReplayBuffer, UniformReplay, example_transition
-from fnrl.replay.rollout import Rollout
-from fnrl.replay.store import Store
 from fnrl.runs.evaluation import metric_names
 from fnrl.runs.memory import MemoryEstimate
 from fnrl.runs.run_envs import RunEnvs
+from fnrl.runs.stores import Stores
 from fnrl.spaces.tasks import Task
 from fnrl.storage.metrics_log import check_metric_names
 from fnrl.storage.policy_file import ACTING_CODE, TRAINING_CODE, check_loadable
@@ -87,29 +84,16 @@ def _as_user_mistake(config: Config) -> Iterator[None]:
         raise ConfigError(f"tracing {', '.join(_user_code(config))} failed: {describe(error)}") from error
 
 
-def make_store(config: Config, task: Task, agent: Agent, with_valid: bool = False) -> Store:
-    """`with_valid` is for an env some of whose steps are no transitions."""
-    example = example_transition(task)._replace(valid=np.zeros((), bool) if with_valid else None)
-    copies = config.env.count
-    window = agent.window or 1
-    if config.on_policy:
-        return Rollout(example, window, copies)
-    if config.replay.capacity < copies * window:
-        raise ConfigError(
-            f"`replay.capacity` should be at least {copies * window:,}, to hold {window} steps "
-            f"of each of {copies} env copies, but is {config.replay.capacity:,}"
-        )
-    ring = ReplayBuffer(example, config.replay.capacity // copies, copies, config.train.data_parallel)
-    return UniformReplay(ring, config.replay.batch_size, agent.window)
-
-
 def _make_schedule(config: Config, agent: Agent) -> Schedule:
     copies = config.env.count
     if config.on_policy:
         rollout = (agent.window or 1) * copies
         return Schedule(copies, 0, rollout, Fraction(1, rollout))
     ratio = Fraction(config.train.updates_per_step).limit_denominator(10**6)
-    return Schedule(copies, config.train.warmup, config.train.update_every, ratio)
+    random_warmup = config.train.warmup_actions == "random"
+    return Schedule(
+        copies, config.train.warmup, config.train.update_every, ratio, random_warmup=random_warmup
+    )
 
 
 class Plan:
@@ -135,17 +119,19 @@ class Plan:
         _check_best_by(config, self.task)
         self.agent = build_agent(self.task, config.agent, config.network)
         self.schedule = _make_schedule(config, self.agent)
+        stores = Stores(config, self.envs.first, self.agent)
         self.iteration = Iteration(
             self.task,
             self.agent,
-            make_store(config, self.task, self.agent, self.envs.spends_steps_on_resets),
+            stores.own(self.envs.spends_steps_on_resets),
             config.env.count,
             config.agent.numbers(),
             config.train.data_parallel,
             config.log.info,
+            stores.data(),
         )
         self.iterations = self.schedule.iterations_for(config.train.steps)
-        self.updates = self.schedule.updates_by(self.iterations)
+        self.updates = config.train.offline_updates + self.schedule.updates_by(self.iterations)
         self._check_counters()
         self.memory = MemoryEstimate(config, self.iteration)
         with _as_user_mistake(config), gc_paused():

@@ -1,17 +1,19 @@
 """A trained policy, as a user's program calls it."""
 
+import copy
 import os
 from functools import partial
 
 import jax
 import numpy as np
 
-from fnrl.agents.base import ActFn, Agent
+from fnrl.agents.base import Agent
 from fnrl.agents.build import build_agent
 from fnrl.agents.config import AgentSettings
 from fnrl.agents.parsing import parse_settings
 from fnrl.core.types import Key, Tree, float_dtype
 from fnrl.errors import ConfigError
+from fnrl.runs.deployment import deployed
 from fnrl.spaces.tasks import Solo, Task, restore_task
 from fnrl.storage import migrate
 from fnrl.storage.policy_file import (
@@ -30,11 +32,17 @@ class Policy:
     Get one from `fnrl.load_policy`: the constructor is private.
     """
 
-    def __init__(self, task: Task, agent: Agent, params: Tree, act: ActFn | None = None) -> None:
+    def __init__(self, task: Task, agent: Agent, params: Tree) -> None:
         self.params = jax.device_put(params)
-        self._task = task
-        self._agent = agent
-        self._act = act or jax.jit(agent.act)
+        self._task, self._agent = deployed(task, agent)
+        self._trained = (task, agent)  # which take whole stacks of frames, as evaluation's env gives them
+        self._act = jax.jit(self._agent.act)
+
+    def _with_params(self, params: Tree) -> "Policy":
+        """It compiles nothing anew."""
+        other = copy.copy(self)
+        other.params = jax.device_put(params)
+        return other
 
     def initial_carry(self, batch_size: int | None = None) -> Tree:
         """The carry at an episode's start. It is empty for a feed-forward policy."""
@@ -72,6 +80,8 @@ def _without_noise(carry: Tree) -> Tree:
     """A policy that samples uses uncorrelated noise, so its carry holds only memory."""
     if not isinstance(carry, dict):
         return carry
+    if "frames" in carry and "started" in carry:  # whose keys are the observation's own
+        return carry | {"agent": _without_noise(carry["agent"])}
     kept = {name: _without_noise(part) for name, part in carry.items() if name != "noise"}
     return {name: part for name, part in kept.items() if jax.tree.leaves(part)}
 
@@ -100,9 +110,12 @@ def load_policy(
 
 
 def check_same_spaces(trained: Task, offered: Task, what: str = "the env") -> None:
+    """Only what the actor sees has to agree."""
+
     def essentials(task: Task) -> object:
         holders = [task] if isinstance(task, Solo) else task.groups
-        shapes = [jax.tree.map(np.shape, holder.observations.example) for holder in holders]
+        seen = [task.actor_observations] if isinstance(task, Solo) else [g.observations for g in task.groups]
+        shapes = [jax.tree.map(np.shape, codec.example) for codec in seen]
         return task.names, shapes, [holder.actions.space for holder in holders]
 
     if essentials(trained) != essentials(offered):

@@ -13,7 +13,8 @@ _SECONDS_BETWEEN_LINES = 5.0
 
 
 class Progress:
-    def __init__(self, first: int, total: int, shown: bool) -> None:
+    def __init__(self, first: int, total: int, shown: bool, unit: str = "step") -> None:
+        self._unit = unit
         self._first = first
         self._total = total
         self._shown = shown
@@ -35,7 +36,8 @@ class Progress:
         speed = (step - self._first) / (now - self._began)
         left = datetime.timedelta(seconds=round((self._total - step) / speed)) if speed else "?"
         score = "-" if episode_return is None else f"{episode_return:,.2f}"
-        text = f"step {step:,}/{self._total:,}  return {score}  {speed:,.0f} steps/s  {left} left"
+        rate = f"{speed:,.0f} {self._unit}s/s"
+        text = f"{self._unit} {step:,}/{self._total:,}  return {score}  {rate}  {left} left"
         if self._bar is not None:
             self._bar.update(self._task, completed=step, description=text, refresh=True)
         elif self._shown and (now - self._last_line > _SECONDS_BETWEEN_LINES or step == self._total):

@@ -45,7 +45,7 @@ class Reporter:
         self._saver = saver
         self._evaluator = evaluator
         self._callbacks = callbacks
-        self._act = jax.jit(plan.agent.act)
+        self._policy = Policy(plan.task, plan.agent, None)
         self._warned: set[str] = set()
         self._last_step = group.progress.step
         self._last_time = time.perf_counter()
@@ -145,7 +145,7 @@ class Reporter:
             return
         seeds = tuple(row["seed"] for row in rows.values())
         for slot, row in rows.items():
-            policy = Policy(self._plan.task, self._plan.agent, policies[slot], self._act)
+            policy = self._policy._with_params(policies[slot])
             self.stop_requested |= call_back(self._callbacks, Report(row, policy, seeds))
 
 

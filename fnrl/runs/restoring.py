@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from fnrl.envs.sharing import starting_disturbs
 from fnrl.runs.cautions import SHARED_SIMULATOR
 from fnrl.runs.group import RunGroup
 from fnrl.runs.plan import Plan
+from fnrl.runs.stores import having_observed
 from fnrl.runs.writer import RunWriter
 from fnrl.storage.checkpoints import Checkpoint
 from fnrl.storage.init_from import with_networks_of
@@ -29,8 +31,9 @@ log = logging.getLogger("fnrl")
 def initial_networks(plan: Plan, group: RunGroup) -> Callable[[Tree], Tree] | None:
     """What `start` applies to the new agents. It is read first, to name a mistake before compiling."""
     source = group.writers[0].path if group.progress.imported else plan.config.train.init_from
-    if source is None:
-        return None
+    if source is None:  # another run's networks come with the normaliser that they were trained under
+        data = plan.iteration.data
+        return None if data is None else partial(having_observed, data, plan.agent)
     seeds = [run.progress.seed for run in group.runs]
     unit_weights = plan.config.network.unit_weights
     return with_networks_of(Path(source).expanduser(), plan.iteration.agent_shapes, seeds, unit_weights)

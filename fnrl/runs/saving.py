@@ -30,6 +30,7 @@ class Saver:
         self._with_replay = with_replay or driver.iteration.on_policy  # a rollout cannot be refilled
         self._is_current = group.writers[0].resumes
         self.saved_step = group.progress.step if group.writers[0].resumes else None
+        self._saved_updates = group.progress.updates
         self.half_written = False
 
     @contextlib.contextmanager
@@ -42,13 +43,15 @@ class Saver:
 
     def save(self) -> None:
         step = self._group.progress.step
-        if self._is_current and self.saved_step == step:
+        updates = self._group.progress.updates  # offline ones move no step
+        if self._is_current and (self.saved_step, self._saved_updates) == (step, updates):
             return
         # The envs are asked first: if one fails here, no folder has changed and the state can still be saved.
         episodes = [self._driver.env_record(slots) for _, slots in self._group.folders()]
         with self.changing_folders():
             self._write_checkpoints(episodes)
         self.saved_step = step
+        self._saved_updates = updates
         self._is_current = True
 
     def save_policies(self) -> None:

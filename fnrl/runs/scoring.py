@@ -28,13 +28,27 @@ from fnrl.storage.policy_file import failed_seeds, find_policy, saved_seeds
 log = logging.getLogger("fnrl")
 
 
-def _evaluation_config(folder: Path, overrides: Mapping[str, Any]) -> Config:
-    """Its `env` is the one to play on: the run's, then `eval.env`, then the caller's `env` keys."""
+def check_overrides(overrides: Mapping[str, Any]) -> None:
     for key in overrides:
         if not key.startswith(("env.", "eval.")) and key != "log.info":
             raise ConfigError(
                 f"`{key}` cannot be changed for evaluation: only `env` and `eval` keys can, and `log.info`"
             )
+
+
+def check_trust(folder: Path, config: Config, overrides: Mapping[str, Any], trust: bool) -> None:
+    """Announces, or refuses, the code of `config` that the folder names and the caller did not."""
+    of_the_folder = named_code(load_config(folder / "config.yaml"), training=False)
+    code = {name: key for name, key in named_code(config, training=False).items() if name in of_the_folder}
+    code = not_typed(code, overrides)
+    if not trust:
+        refuse_code(code, folder)
+    announce_code(code, folder)
+
+
+def _evaluation_config(folder: Path, overrides: Mapping[str, Any]) -> Config:
+    """Its `env` is the one to play on: the run's, then `eval.env`, then the caller's `env` keys."""
+    check_overrides(overrides)
     of_env = {key: value for key, value in overrides.items() if key.startswith("env.")}
     others = {key: value for key, value in overrides.items() if key not in of_env}
     run = load_config(folder / "config.yaml", {"eval.on_training_env": False, **others})
@@ -66,12 +80,7 @@ def evaluate(
     folder = Path(folder).expanduser()
     read_summary(folder)  # refuses any other folder
     config = _evaluation_config(folder, overrides or {})
-    of_the_folder = named_code(load_config(folder / "config.yaml"), training=False)
-    code = {name: key for name, key in named_code(config, training=False).items() if name in of_the_folder}
-    code = not_typed(code, overrides or {})
-    if not trust:
-        refuse_code(code, folder)
-    announce_code(code, folder)
+    check_trust(folder, config, overrides or {}, trust)
 
     episodes = (config.eval.episodes or 10) if episodes is None else episodes
     if episodes < 1:
@@ -93,11 +102,12 @@ def evaluate(
             return closing.enter_context(contextlib.closing(made))
 
         env = make()
-        check_same_spaces(example._task, env.task)
+        task, agent = example._trained
+        check_same_spaces(task, env.task)
         for caution in filter(None, (*wrapper_warnings(env, has_twin=False), returns_note(env))):
             log.warning("%s", caution)
         copies = copies_to_evaluate(env, min(config.evaluation_copies, episodes), make)
-        evaluator = Evaluator(example._agent, config.eval.max_steps, config.log.info)
+        evaluator = Evaluator(agent, config.eval.max_steps, config.log.info)
         scores = {
             each: evaluator.score(copies, policy.params, each, episodes, purpose)
             for each, policy in policies.items()

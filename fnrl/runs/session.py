@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import time
 from collections.abc import Iterator, Sequence
 
@@ -39,6 +40,7 @@ def train_folders(
     resumes = writers[0].resumes
     for writer in writers:
         writer.returns_note = plan.returns_note
+        writer.note_data(plan.iteration.data.checksum if plan.iteration.data else None)
     if resumes and _has_nothing_left(plan, group):
         for writer in writers:
             restoring.rebuild_files(plan, writer)
@@ -55,6 +57,8 @@ def train_folders(
         with gc_paused():
             driver = closing.enter_context(contextlib.closing(plan.make_driver(group.specs)))
         driver.compile(not resumes, plan.config.train.deterministic_kernels)
+        if group.progress.updates < plan.config.train.offline_updates:
+            driver.compile_offline(plan.config.train.deterministic_kernels)
         release_memory()
         for writer in writers:
             writer.progress.compile_seconds += time.perf_counter() - began
@@ -72,7 +76,8 @@ def _has_nothing_left(plan: Plan, group: RunGroup) -> bool:
     """Whether the checkpoints are those that a finished run ends with."""
     last_step = group.writers[0].last_step
     scored = not plan.config.eval.episodes or group.is_scored(last_step)
-    return group.progress.step == group.progress.reported_step == last_step and scored
+    learnt = group.progress.updates >= plan.config.train.offline_updates
+    return group.progress.step == group.progress.reported_step == last_step and scored and learnt
 
 
 @contextlib.contextmanager
@@ -119,18 +124,17 @@ class Session:
 
     def run(self, shown: bool) -> None:
         self._stop.save = self._stop_here
-        with contextlib.closing(Progress(self.step, self._group.writers[0].last_step, shown)) as bar:
-            try:
-                status = self._loop(bar)
-                self._saver.save()
-                self._finish(status)
-            except Interrupted:  # in an evaluation, or in code that hangs
-                status = "interrupted"
-                self._stop_here()
-            except Exception as error:
-                self._fail(error)
-                raise
-            self._stop.save = lambda: None
+        try:
+            status = self._offline_loop(shown) or self._loop(shown)
+            self._saver.save()
+            self._finish(status)
+        except Interrupted:  # in an evaluation, or in code that hangs
+            status = "interrupted"
+            self._stop_here()
+        except Exception as error:
+            self._fail(error)
+            raise
+        self._stop.save = lambda: None
         distributed.barrier()
         if status == "interrupted":
             log.warning("Saved at step %s. The same command goes on from there.", f"{self.step:,}")
@@ -140,26 +144,69 @@ class Session:
         self._saver.save()
         self._finish("interrupted")
 
-    def _loop(self, bar: Progress) -> str:
+    def _loop(self, shown: bool) -> str:
         """Returns the status for the summary."""
-        while True:
-            final = self._driver.done == self._plan.iterations
-            self._report_if_due(final)
-            bar.show(self.step, self._reporter.recent_return)
-            signal, stopped = distributed.all_max(self._stop.signal or 0, self._reporter.stop_requested)
-            if final:
-                return "finished"
-            if stopped:
-                return "stopped"
-            if signal:
-                self._stop.signal = signal
-                return "interrupted"
-            if self._is_due(self._config.train.checkpoint_every):
-                self._saver.save()
-                self._group.write_summaries("running")
-            with self._profiler():
-                self._driver.run(self._next_stop(), _CHUNK_SECONDS, self._should_pause)
-            self._note_progress()
+        last_step = self._group.writers[0].last_step
+        with contextlib.closing(Progress(self.step, last_step, shown and last_step > 0)) as bar:
+            while True:
+                final = self._driver.done == self._plan.iterations
+                self._report_if_due(final)
+                bar.show(self.step, self._reporter.recent_return)
+                if status := self._reason_to_stop(final):
+                    return status
+                if self._is_due(self._config.train.checkpoint_every):
+                    self._save_on_the_way()
+                with self._profiler():
+                    self._driver.run(self._next_stop(), _CHUNK_SECONDS, self._should_pause)
+                self._note_progress()
+
+    def _offline_loop(self, shown: bool) -> str | None:
+        """`train.offline_updates`, in which every interval counts updates. `None` lets the run go on."""
+        total = self._config.train.offline_updates
+        if self.step or not total:
+            return None
+        progress = self._group.progress
+        intervals = (self._config.log.every, self._eval_every, self._config.train.checkpoint_every)
+        chunk = 1
+        with contextlib.closing(Progress(progress.updates, total, shown, "update")) as bar:
+            while True:
+                done = progress.updates
+                final = done == total
+                logs, evaluates, saves = (every > 0 and done > 0 and done % every == 0 for every in intervals)
+                unreported = self._driver.read(lambda state: state.tally.updates).any()
+                if unreported and (final or logs or evaluates):
+                    self._report(evaluates or (final and self._config.eval.episodes > 0))
+                bar.show(done, self._group.runs[0].progress.last_return)
+                status = self._reason_to_stop(final and not self._plan.iterations)
+                if status or final:
+                    return status
+                if saves:
+                    self._save_on_the_way()
+
+                count = min(chunk, total - done, *(every - done % every for every in intervals if every))
+                began = time.perf_counter()
+                self._driver.learn_offline(count)
+                (chunk,) = distributed.all_max(
+                    math.ceil(count * _CHUNK_SECONDS / (time.perf_counter() - began))
+                )
+                for run in self._group.runs:
+                    run.progress.evaluated_step = None  # the step has not moved, but the policy has
+                self._note_progress()
+
+    def _reason_to_stop(self, final: bool) -> str | None:
+        signal, stopped = distributed.all_max(self._stop.signal or 0, self._reporter.stop_requested)
+        if final:
+            return "finished"
+        if stopped:
+            return "stopped"
+        if signal:
+            self._stop.signal = signal
+            return "interrupted"
+        return None
+
+    def _save_on_the_way(self) -> None:
+        self._saver.save()
+        self._group.write_summaries("running")
 
     def _should_pause(self) -> bool:
         return self._stop.made() or (self._lender is not None and self._evaluation_is_due())
@@ -191,8 +238,10 @@ class Session:
         unreported = self._group.progress.reported_step < self.step
         # A run that was stopped at what is now its last step has a row there, but maybe no score.
         lacks_final_score = final and evaluate and not self._group.is_scored(self.step)
-        if not ((due and unreported) or lacks_final_score):
-            return
+        if (due and unreported) or lacks_final_score:
+            self._report(evaluate, goes_on=not final)
+
+    def _report(self, evaluate: bool, goes_on: bool = True) -> None:
         if not evaluate:
             self._reporter.report(None)
         elif self._lender is None:
@@ -200,7 +249,7 @@ class Session:
         else:
             lent = self._lender.own_episodes.lend()
             self._reporter.report(SeparateCopies([lent], len(self._config.log.info)))
-            if not final:
+            if goes_on:
                 self._lender.take_env_back()
 
     def _profiler(self) -> contextlib.AbstractContextManager[object]:

@@ -1,10 +1,8 @@
 """Records one evaluation episode as MP4 or GIF, with no display."""
 
 import contextlib
-import inspect
 import logging
 import os
-import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -14,22 +12,21 @@ from fnrl.config.schema import Config
 from fnrl.envs.batches import SeparateCopies
 from fnrl.envs.host import HostEnv
 from fnrl.envs.jax_env import PackedJaxEnv, SteppedJaxEnv
-from fnrl.envs.make import make_env
+from fnrl.envs.make import asking_for_pictures, make_env
+from fnrl.envs.rendering import off_screen_variables, rendered_frame
 from fnrl.errors import ConfigError, require_extra
 from fnrl.runs.evaluation import Evaluator
 from fnrl.runs.policy import Policy, check_same_spaces
-from fnrl.settings.user_code import resolve
 from fnrl.storage.files import PARTIAL
+
+_NO_FORK = "IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"  # without it imageio forks, which JAX's threads make unsafe
 
 
 @contextlib.contextmanager
 def _off_screen() -> Iterator[None]:
-    # Under SDL's `dummy` video driver, highway-env draws nothing.
-    wanted = {"SDL_VIDEODRIVER": "offscreen", "SDL_AUDIODRIVER": "dummy"}
-    wanted["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"  # or it would fork, which JAX's threads make unsafe
-    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
-        wanted["MUJOCO_GL"] = "osmesa"
-    added = {name: value for name, value in wanted.items() if name not in os.environ}
+    added = off_screen_variables()
+    if _NO_FORK not in os.environ:
+        added[_NO_FORK] = "1"
     os.environ.update(added)
     try:
         yield
@@ -39,32 +36,13 @@ def _off_screen() -> Iterator[None]:
 
 
 def _rendering_env(config: Config) -> HostEnv | SteppedJaxEnv:
-    settings = config.env
-    asked = (
-        not settings.factory
-        or "render_mode" in inspect.signature(resolve(settings.factory, "env.factory")).parameters
-    )
-    if settings.on_host and asked:
-        settings = settings.model_copy(update={"kwargs": settings.kwargs | {"render_mode": "rgb_array"}})
+    settings = asking_for_pictures(config.env)
     env = make_env(settings, config.needs_env_state)
     if isinstance(env, PackedJaxEnv):
         return SteppedJaxEnv(env)
-    if not asked:
+    if settings is config.env:  # its factory takes no `render_mode`
         getattr(env.env, "unwrapped", env.env).render_mode = "rgb_array"
     return env
-
-
-def _frame(env: HostEnv | SteppedJaxEnv) -> np.ndarray:
-    try:
-        frame = np.asarray(env.render())
-    except NotImplementedError:
-        raise ConfigError("the env cannot be rendered: give it a `render` that returns a picture") from None
-    except Exception as error:
-        hint = " MuJoCo needs OSMesa (libosmesa6), or MUJOCO_GL=egl." if "mujoco" in sys.modules else ""
-        raise ConfigError(f"the env cannot be rendered: {type(error).__name__}: {error}.{hint}") from error
-    if frame.ndim != 3 or frame.dtype != np.uint8:
-        raise ConfigError("the env's `render` should return a uint8 picture of [height, width, 3]")
-    return frame[..., :3]
 
 
 @contextlib.contextmanager
@@ -102,11 +80,14 @@ def record_episode(config: Config, policy: Policy, seed: int, purpose: int, path
         raise ConfigError(f"{path} should end in .mp4 or .gif")
     require_extra("Video", "video", "imageio", "imageio_ffmpeg", "pygame")
     with _off_screen(), contextlib.closing(_rendering_env(config)) as env:
-        check_same_spaces(policy._task, env.task)
+        task, agent = policy._trained
+        check_same_spaces(task, env.task)
         env.reset(0)
-        _frame(env)  # an env that cannot be rendered leaves no file
+        rendered_frame(env.render)  # an env that cannot be rendered leaves no file
         fps = getattr(env.env, "metadata", {}).get("render_fps") or 20
         with _writer(path.expanduser(), fps) as append:
-            evaluator = Evaluator(policy._agent, config.eval.max_steps, each_step=lambda: append(_frame(env)))
+            evaluator = Evaluator(
+                agent, config.eval.max_steps, each_step=lambda: append(rendered_frame(env.render))
+            )
             evaluator.score(SeparateCopies([env], 0), policy.params, seed, 1, purpose)
-            append(_frame(env))
+            append(rendered_frame(env.render))

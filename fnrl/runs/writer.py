@@ -66,6 +66,8 @@ class RunWriter:
             return False
         if summary.get("status") != "finished" or summary["steps"] != self.last_step:
             return False
+        if summary["updates"] < self.config.train.offline_updates:
+            return False
         if self.checkpoint is None:
             return True
         policies = [
@@ -80,7 +82,16 @@ class RunWriter:
         """Folders can train in one program only if these are equal."""
         progress = self.progress
         imported = self.path if progress.imported else None
-        return progress.step, progress.reported_step, progress.paused_until, progress.replay_saved, imported
+        counters = (progress.step, progress.updates, progress.reported_step, progress.paused_until)
+        return counters, progress.replay_saved, imported
+
+    def note_data(self, checksum: str | None) -> None:
+        if self.resumes and checksum != self.progress.data_checksum:
+            raise ConfigError(
+                f"`replay.data`, {self.config.replay.data}, has changed since {self.path} was saved. Put the "
+                f"old data back, or go on in another folder with train.init_from={self.path}"
+            )
+        self.progress.data_checksum = checksum
 
     def begin(self) -> None:
         """Bring the folder back to its checkpoint, and mark it as running."""
@@ -192,6 +203,15 @@ class RunWriter:
             raise ConfigError(
                 f"{self.path} is already at step {self.progress.step:,}, past `train.steps`. "
                 "Raise it to go on, or choose another folder."
+            )
+        if (
+            self.resumes
+            and not self.progress.step
+            and self.progress.updates > self.config.train.offline_updates
+        ):
+            raise ConfigError(
+                f"{self.path} has already made {self.progress.updates:,} updates, past "
+                "`train.offline_updates`. Raise it to go on, or choose another folder."
             )
 
     def _summary_of(self, run: SeedProgress) -> dict[str, Any]:

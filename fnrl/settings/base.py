@@ -30,6 +30,13 @@ def _sizes(value: Any) -> Any:
     return [value] if isinstance(value, int) else value
 
 
+def _names(names: object) -> object:
+    """One name, or several with commas between, may stand for a list."""
+    if isinstance(names, str):
+        return [name for name in names.split(",") if name.strip()]
+    return () if names is None else names
+
+
 def _storable(value: Any) -> Any:
     """`value` as a YAML file will give it back."""
     if getattr(value, "shape", None) == ():  # a NumPy scalar
@@ -57,6 +64,7 @@ Fraction = Annotated[Real, Field(ge=0, le=1)]
 Count = Annotated[Whole, Field(ge=1, lt=2**62)]
 Natural = Annotated[Whole, Field(ge=0, lt=2**62)]
 Sizes = Annotated[tuple[Count, ...], BeforeValidator(_sizes)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Keywords = Annotated[dict[str, Any], BeforeValidator(lambda kwargs: _storable(kwargs or {}))]
 Reference = Annotated[Any, PlainValidator(_reference), PlainSerializer(reference_name)]
 

@@ -1,7 +1,7 @@
 """Observation spaces: what is accepted, how it is stored, and how networks see it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -65,6 +65,17 @@ def _check(space: spaces.Space) -> None:
         return
     elif (found := categories(space)) and (found[1].sum() > _MOST_CATEGORIES or abs(found[0]).max() > 2**30):
         raise ConfigError(f"the observation space {space} is too large to encode one-hot")
+
+
+def split_keys(space: spaces.Space, critic_only: Sequence[str]) -> tuple[spaces.Dict, spaces.Dict]:
+    """A Dict without the keys of `env.critic_only`, and one with only those."""
+    parts = space.spaces if isinstance(space, spaces.Dict) else {}
+    for key in critic_only:
+        if key not in parts:
+            offered = f"its keys are {', '.join(parts)}" if parts else f"it is {space}, and not a Dict"
+            raise ConfigError(f"`env.critic_only` names `{key}`, which the observation lacks: {offered}")
+    seen = spaces.Dict([(key, part) for key, part in parts.items() if key not in critic_only])
+    return seen, spaces.Dict([(key, part) for key, part in parts.items() if key in critic_only])
 
 
 def _stored_dtype(part: spaces.Space) -> np.dtype:

@@ -1,6 +1,6 @@
 """What an agent knows of its env: one pair of spaces, or a team's."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -12,19 +12,45 @@ from fnrl.core.types import Array, Tree
 from fnrl.errors import ConfigError
 from fnrl.spaces.actions import Actions, actions_of
 from fnrl.spaces.agent_ids import AgentId, describe_id, restore_id
-from fnrl.spaces.observations import Observations
+from fnrl.spaces.frames import frame_space
+from fnrl.spaces.observations import Observations, split_keys
 from fnrl.spaces.stored import describe_space, restore_space
 
 
 class Solo:
+    """With a `frame_stack`, `observation_space` is that of the stacks."""
+
     names: tuple[AgentId, ...] = ()
     reward_shape: tuple[int, ...] = ()
 
-    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        critic_only: Sequence[str] = (),
+        frame_stack: int = 1,
+    ) -> None:
         self.observations = Observations(observation_space)
+        self.critic_only = tuple(critic_only)
+        self.frame_stack = frame_stack
+        self.actor_observations = self.observations
+        self.privileged: Observations | None = None  # what only critics see
+        if critic_only:
+            seen, privileged = split_keys(observation_space, critic_only)
+            if not seen.spaces:
+                raise ConfigError("`env.critic_only` names every key, which leaves the actor nothing to see")
+            self.actor_observations = Observations(seen)
+            self.privileged = Observations(privileged)
         self.actions = actions_of(action_space)
         self.example_observation = self.observations.example
         self.example_action = self.actions.example
+
+    @property
+    def unstacked(self) -> "Solo":
+        """The task whose observations are single frames."""
+        if self.frame_stack == 1:
+            return self
+        return Solo(frame_space(self.observations.space), self.actions.space, self.critic_only)
 
     def pack(self, observation: Tree, batch: tuple[int, ...] = ()) -> Tree:
         return self.observations.cast(observation, batch)
@@ -166,7 +192,9 @@ def describe_task(task: Task) -> dict[str, Any]:
         }
 
     if isinstance(task, Solo):
-        return pair(task)
+        critic_only = {"critic_only": list(task.critic_only)} if task.critic_only else {}
+        frame_stack = {"frame_stack": task.frame_stack} if task.frame_stack > 1 else {}
+        return pair(task) | critic_only | frame_stack
     return {
         "agents": [
             {"name": describe_id(name), **pair(group)} for group in task.groups for name in group.names
@@ -177,7 +205,8 @@ def describe_task(task: Task) -> dict[str, Any]:
 
 def restore_task(saved: dict[str, Any]) -> Task:
     if "agents" not in saved:
-        return Solo(restore_space(saved["observation"]), restore_space(saved["action"]))
+        pair = (restore_space(saved["observation"]), restore_space(saved["action"]))
+        return Solo(*pair, saved.get("critic_only", ()), saved.get("frame_stack", 1))
     return Team(
         {restore_id(agent["name"]): restore_space(agent["observation"]) for agent in saved["agents"]},
         {restore_id(agent["name"]): restore_space(agent["action"]) for agent in saved["agents"]},

@@ -116,6 +116,8 @@ class RunFolder:
         ):
             return  # it never got going, so there is nothing to mix up
         changes = load_config(self.path / "config.yaml").differences(self.config)
+        if self.checkpoints.steps() == [0]:  # before the first env step, offline training can be extended
+            changes.pop("train.offline_updates", None)
         if changes:
             lines = "".join(f"  {key}: {old} -> {new}\n" for key, (old, new) in changes.items())
             raise ConfigError(

@@ -1,28 +1,27 @@
 """Settings of the training loop."""
 
-from typing import Annotated
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, PlainSerializer
+from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
-from fnrl.settings.base import Count, Natural, Real, Settings, setting
+from fnrl.settings.base import Count, Names, Natural, Real, Settings, setting
 
 
 def _or_empty(section: object) -> object:
     return {} if section is None else section
 
 
-def _names(names: object) -> object:
-    """One name, or several with commas between, may stand for a list."""
-    if isinstance(names, str):
-        return [name for name in names.split(",") if name.strip()]
-    return () if names is None else names
-
-
 class TrainConfig(Settings):
-    steps: Count = setting(
+    steps: Natural = setting(
         100_000, "Transitions for each seed, summed over the copies. A team's joint step counts once."
     )
-    warmup: Natural = setting(1_000, "Steps of random actions before the first update.")
+    warmup: Natural = setting(1_000, "Steps before the first update that the env's steps bring.")
+    warmup_actions: Literal["random", "policy"] = setting(
+        "random", "Who acts in the warm-up. Use `policy` to fine-tune one that is already trained."
+    )
+    offline_updates: Natural = setting(
+        0, "Updates on `replay.data` alone, before any env step. With some, `train.steps` may be 0."
+    )
     updates_per_step: Annotated[Real, Field(ge=1e-6, le=1e6)] = setting(
         1.0, "May be a fraction. It means the same whatever `env.count` is."
     )
@@ -37,6 +36,12 @@ class TrainConfig(Settings):
     deterministic_kernels: bool = setting(
         False, "On a GPU, use only kernels that give the same bits each time. It can be slower."
     )
+
+    @model_validator(mode="after")
+    def _has_something_to_do(self) -> Self:
+        if not self.steps and not self.offline_updates:
+            raise ValueError("`train.steps` should be at least 1, unless there are `train.offline_updates`")
+        return self
 
 
 class EvalConfig(Settings):
@@ -55,7 +60,7 @@ class EvalConfig(Settings):
 class LogConfig(Settings):
     every: Count = setting(1_000, "Steps between rows of metrics.jsonl.")
     tensorboard: bool = setting(True, "Whether to write the rows for TensorBoard too.")
-    info: Annotated[tuple[str, ...], BeforeValidator(_names)] = setting(
+    info: Names = setting(
         (), "Numeric keys of the env's `info` to log, with their value at each episode's end."
     )
     profile_at: Natural | None = setting(

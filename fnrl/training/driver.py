@@ -11,7 +11,7 @@ from fnrl.core.types import Array, Tree, float_dtype
 from fnrl.training.iteration import Iteration, RunState, seed_words
 from fnrl.training.placement import Placement
 from fnrl.training.schedule import Schedule
-from fnrl.tuning.compiling import Program
+from fnrl.tuning.compiling import Executable, Program, compile_together
 
 
 class RunSpec(NamedTuple):
@@ -36,6 +36,11 @@ class Driver(ABC):
         self.done = 0  # iterations
         self._packed: Tree = None  # the state on the devices, as `_pack` lays it out
         self._shardings: Tree = self.placement.by_run  # of `_packed`
+        self._offline: Executable | None = None
+        # An argument of the programs: as a constant, XLA would compile it in, and copy it.
+        data = None if iteration.data is None else iteration.data.state
+        self._data = jax.tree.map(lambda array: jax.device_put(array, self.placement.everywhere), data)
+        self._data_shapes = self.placement.shapes(data, self.placement.everywhere)
         self._read_rows = jax.jit(
             self._rows_of, static_argnums=2, out_shardings=self.placement.of_rows(iteration.store.time_axis)
         )
@@ -50,6 +55,26 @@ class Driver(ABC):
     @abstractmethod
     def run(self, until: int, seconds: float, interrupted: Callable[[], bool]) -> None:
         """Go on to iteration `until`, or for about `seconds` if that comes first."""
+
+    def compile_offline(self, deterministic: bool = False) -> None:
+        placement = self.placement
+        each_run = placement.over_runs(lambda state, shared: self.iteration.learn_offline(state, *shared))
+
+        def learn(packed: Tree, shared: Tree) -> Tree:
+            return self._pack(each_run(self._unpack(packed), shared))
+
+        numbers = placement.shapes((np.int32(0), np.False_), placement.everywhere)
+        shapes = (placement.shapes(jax.eval_shape(self._pack, self.shapes)), (*numbers, self._data_shapes))
+        program = jax.jit(learn, donate_argnums=0, out_shardings=self._shardings)
+        _, (self._offline,) = compile_together(None, [(program, shapes)], deterministic)
+
+    def learn_offline(self, count: int) -> None:
+        """`count` updates on the data alone. Call `compile_offline` first."""
+        assert self._offline is not None
+        numbers = (np.int32(count), np.bool_(self.schedule.is_random(0)))
+        shared = (*jax.device_put(numbers, self.placement.everywhere), self._data)
+        self._packed = self._offline(self._packed, shared)
+        self.write(only(action=self.read(lambda state: state.action)))  # a host driver keeps a copy
 
     @abstractmethod
     def peek(self, part: Callable[[RunState], Tree]) -> Tree:

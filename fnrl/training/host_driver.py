@@ -83,7 +83,8 @@ class HostDriver(Driver):
         start_shapes = (placement.shapes((self._identities(), outcomes.observation)), None)
         self.shapes = starting.eval_shape(*start_shapes)
         by_interact = _written(iteration.interact, self.shapes, *step_inputs)
-        by_learn = _written(iteration.learn, self.shapes, np.zeros(1, np.int32))
+        data = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape), x.dtype), self._data_shapes)
+        by_learn = _written(iteration.learn, self.shapes, np.zeros(1, np.int32), data)
         writers = list(zip(by_interact, by_learn, strict=True))
         self._packer = Packer(self.shapes, host_loop.small_leaf_size(), placement.per_device == 1, writers)
         self._interact_writes = self._packed_names(by_interact)
@@ -96,13 +97,12 @@ class HostDriver(Driver):
             each_run = placement.over_runs(lambda inputs, _: iteration.interact(inputs[0], *inputs[1]))
             return each_run((state, step_packer.unpack(buffer)), None)
 
-        count_shape = placement.shapes(np.int32(0), placement.everywhere)
+        learn = placement.over_runs(lambda state, shared: iteration.learn(state, *shared))
+        shared = (placement.shapes(np.int32(0), placement.everywhere), self._data_shapes)
         self.start_program = jax.jit(start, out_shardings=placement.by_run), start_shapes
         self.programs = [
             self._program(interact, self._interact_writes, placement.shapes(self._step_buffer), chooses=True),
-            self._program(
-                placement.over_runs(iteration.learn), self._learn_writes, count_shape, iteration.on_policy
-            ),
+            self._program(learn, self._learn_writes, shared, iteration.on_policy),
         ]
 
     def _first_state(self, inputs: Tree, _: None) -> RunState:
@@ -157,7 +157,7 @@ class HostDriver(Driver):
             if self._on_accelerator:
                 jax.copy_to_host_async(action)  # so that it travels while the update is being launched
             if updates:
-                again = self._call(self._learn, self._count(updates))
+                again = self._call(self._learn, (self._count(updates), self._data))
                 action = action if again is None else again
             self.done += 1
             if self._polls:

@@ -4,9 +4,9 @@ Choosing comes before learning so that a host env can step while the update runs
 action is therefore chosen by parameters that are one iteration old.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import jax
@@ -18,6 +18,7 @@ from fnrl.core.trees import all_finite, select, widen, zero_where
 from fnrl.core.types import Array, Hyper, Key, Metrics, Transition, Tree, float_dtype
 from fnrl.envs.base import Outcome
 from fnrl.errors import ConfigError
+from fnrl.replay.data import Data
 from fnrl.replay.store import Sample, Store
 from fnrl.spaces.tasks import Task
 
@@ -89,6 +90,7 @@ class Iteration:
     numbers: Mapping[str, float]  # of any one run: only their names matter here
     shards: int = 1
     info_keys: Sequence[str] = ()
+    data: Data | None = None  # its rows reach the functions below as their argument `data`
 
     def start(self, keys: Array, numbers: Hyper, env: Tree, observation: Tree, random: bool) -> RunState:
         zero = jnp.zeros((), jnp.int32)
@@ -116,11 +118,13 @@ class Iteration:
         )
         return self.choose(state, self._no_reward(), random)
 
-    def step(self, state: RunState, outcome: Outcome, random: Array, count: Array) -> RunState:
+    def step(
+        self, state: RunState, outcome: Outcome, random: Array, count: Array, data: Tree = None
+    ) -> RunState:
         """`interact` and then `learn`, for a driver that runs both in one program. It acts once."""
         if not self.on_policy:
-            return self.learn(self.interact(state, outcome, random), count)
-        state = self._run_updates(self.absorb(state, outcome), count)
+            return self.learn(self.interact(state, outcome, random), count, data)
+        state = self._run_updates(self.absorb(state, outcome), count, self.store.sample)
         return self.choose(state, _previous_reward(outcome), random)
 
     def interact(self, state: RunState, outcome: Outcome, random: Array) -> RunState:
@@ -169,10 +173,18 @@ class Iteration:
         state = _watch(state, OBSERVATION_FAULT, (outcome.next_observation, outcome.observation))
         return _watch(state, REWARD_FAULT, outcome.reward)
 
-    def learn(self, state: RunState, count: Array) -> RunState:
-        state = self._run_updates(state, count)
+    def learn(self, state: RunState, count: Array, data: Tree = None) -> RunState:
+        state = self._run_updates(state, count, partial(self._sample, data))
         # The action opens the next rollout, which only the new parameters may collect.
         return self.choose(state, self._no_reward(), False) if self.on_policy else state
+
+    def learn_offline(self, state: RunState, count: Array, random: Array, data: Tree) -> RunState:
+        """Updates on the data alone, before the first env step. The new parameters then choose that step."""
+        source = self.data
+        assert source is not None
+        state = self._run_updates(state, count, lambda replay, key: source.sample_alone(data, key))
+        state = state._replace(carry=self.agent.initial_carry(self.copies))
+        return self.choose(state, self._no_reward(), random)
 
     def choose(self, state: RunState, reward: Array, random: Array | bool) -> RunState:
         key = key_for(state.keys, ACT, state.iteration)
@@ -204,7 +216,10 @@ class Iteration:
 
     @cached_property
     def sample_shapes(self) -> Sample:
-        return jax.eval_shape(lambda key: self.store.sample(self.store.init(), key), self._key_shape)
+        data = None if self.data is None else self.data.state
+        return jax.eval_shape(
+            lambda data, key: self._sample(data, self.store.init(), key), data, self._key_shape
+        )
 
     @cached_property
     def traced_update(self) -> jax.stages.Traced:
@@ -215,18 +230,24 @@ class Iteration:
         _, metrics, _ = self.traced_update.out_info
         return sorted(metrics)
 
-    def _run_updates(self, state: RunState, count: Array) -> RunState:
+    def _sample(self, data: Tree, replay: Tree, key: Key) -> Sample:
+        if self.data is None:
+            return self.store.sample(replay, key)
+        if self.data.fills_batches:
+            return self.data.sample_alone(data, key)
+        return self.data.mix_into(self.store.sample(replay, key), data, key)
+
+    def _run_updates(self, state: RunState, count: Array, draw: Callable[[Tree, Key], Sample]) -> RunState:
         # A store that takes no feedback stays out of the loop's carry, where XLA could copy it.
         weighted = self.sample_shapes.weight is not None
 
         def update(number: Array, learning: _Learning) -> _Learning:
             agent, replay, sums, fault = learning
-            sample = self.store.sample(
-                replay if weighted else state.replay, key_for(state.keys, SAMPLE, number)
-            )
+            sample = draw(replay if weighted else state.replay, key_for(state.keys, SAMPLE, number))
             agent, metrics, td_error = self._update(agent, sample, key_for(state.keys, UPDATE, number))
-            if weighted:
-                replay = self.store.feedback(replay, sample.index, td_error)
+            if sample.weight is not None:
+                own_rows = len(sample.weight) - (self.data.rows_per_batch if self.data else 0)
+                replay = self.store.feedback(replay, sample.index, td_error[:own_rows])
             sums = sums + jnp.array([metrics[name] for name in self.metric_names], sums.dtype)
             fault = _watch(state._replace(fault=fault), UPDATE_FAULT, sums).fault
             return agent, replay, sums, fault

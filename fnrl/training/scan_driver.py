@@ -29,15 +29,16 @@ class ScanDriver(Driver):
             states, observation = env.reset_copies(key_for(keys, FIRST_RESET), iteration.copies)
             return iteration.start(keys, numbers, states, observation, schedule.is_random(0))
 
-        def chunk(state: RunState, step_plan: Array) -> RunState:
+        def chunk(state: RunState, shared: Tree) -> RunState:
             """Row 0 of `step_plan` holds the length, which is traced so that any length is one program."""
+            step_plan, data = shared
 
             def step(row: Array, state: RunState) -> RunState:
                 states, outcome = env.step_copies(
                     key_for(state.keys, ENV, state.iteration), state.env, state.action
                 )
                 updates, random = step_plan[row]
-                return iteration.step(state._replace(env=states), outcome, random > 0, updates)
+                return iteration.step(state._replace(env=states), outcome, random > 0, updates, data)
 
             return jax.lax.fori_loop(1, step_plan[0, 0] + 1, step, state)
 
@@ -49,7 +50,8 @@ class ScanDriver(Driver):
         self.shapes = jax.tree.map(placement.shapes, shapes, self._shardings)
         self.start_program = jax.jit(starting, out_shardings=self._shardings), identities
         running = jax.jit(placement.over_runs(chunk), donate_argnums=0, out_shardings=self._shardings)
-        self.programs = [(running, (self.shapes, placement.shapes(self._step_plan(0), placement.everywhere)))]
+        shared = (placement.shapes(self._step_plan(0), placement.everywhere), self._data_shapes)
+        self.programs = [(running, (self.shapes, shared))]
         self._work_per_second = 0.0
 
     def compile(self, fresh: bool, deterministic: bool = False) -> None:
@@ -66,9 +68,8 @@ class ScanDriver(Driver):
         (length,) = distributed.all_max(max(int(np.searchsorted(work, self._work_per_second * seconds)), 1))
         step_plan[0, 0] = length
         began = time.perf_counter()
-        self._packed = self._chunk(
-            self._packed, self.placement.to_device(step_plan, self.placement.everywhere)
-        )
+        shared = (self.placement.to_device(step_plan, self.placement.everywhere), self._data)
+        self._packed = self._chunk(self._packed, shared)
         self._packed.iteration.block_until_ready()
         speed = work[length - 1] / (time.perf_counter() - began)
         self._work_per_second = min(speed, 8 * max(work[length - 1], 1) / seconds)

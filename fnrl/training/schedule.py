@@ -13,6 +13,7 @@ class Schedule:
     every: int
     ratio: Fraction
     paused_until: int = 0  # an iteration; replay that was not saved refills first
+    random_warmup: bool = True
 
     def iterations_for(self, steps: int) -> int:
         return -(-steps // self.copies)
@@ -23,8 +24,8 @@ class Schedule:
         return steps * self.ratio.numerator // self.ratio.denominator
 
     def is_random(self, iteration: int) -> bool:
-        """Whether the action that follows `iteration` iterations is part of the warm-up."""
-        return iteration * self.copies < self.warmup
+        """Whether the action that follows `iteration` iterations is a random one of the warm-up."""
+        return self.random_warmup and iteration * self.copies < self.warmup
 
     def step_plan(self, iteration: int) -> tuple[int, bool]:
         """The updates that end iteration number `iteration`, and whether the next action is random."""

@@ -22,19 +22,20 @@ def are_faster(images: Array) -> bool:
     return images.ndim > 3 and jax.default_backend() == "cpu"
 
 
-def encode(layers: Layers, images: Array) -> Array:
+def encode(layers: Layers, images: Array, strides: Sequence[int] | None = None) -> Array:
     """`[..., H, W, C]` to `[..., features]`, a few pictures at a time, so that patches stay in the cache.
 
+    Without `strides`, every layer is padded and has a stride of 2. With them, none is padded.
     The gradient cuts each piece's patches again, which costs less than fetching them from memory.
     """
     fitting = max(_PIECE // math.prod(images.shape[-3:-1]), 1)
     size = 2 ** int(math.log2(fitting))  # so that it divides the usual batches
     count = math.prod(images.shape[:-3])
     if count <= 2 * size or _is_sharded():
-        return _encode_at_once(layers, images)
+        return _encode_at_once(strides, layers, images)
     pictures = images.reshape(count, *images.shape[-3:])
     padded = jnp.pad(pictures, ((0, -count % size), (0, 0), (0, 0), (0, 0)))
-    encode_piece = jax.checkpoint(partial(_encode_at_once, layers), prevent_cse=False)
+    encode_piece = jax.checkpoint(partial(_encode_at_once, strides, layers), prevent_cse=False)
     features = jax.lax.map(encode_piece, padded.reshape(-1, size, *images.shape[-3:]))
     return features.reshape(len(padded), -1)[:count].reshape(*images.shape[:-3], -1)
 
@@ -44,9 +45,9 @@ def _is_sharded() -> bool:
     return not jax.sharding.get_abstract_mesh().empty
 
 
-def _encode_at_once(layers: Layers, images: Array) -> Array:
+def _encode_at_once(strides: Sequence[int] | None, layers: Layers, images: Array) -> Array:
     for index, layer in enumerate(layers):
-        patches = _patches(images)
+        patches = _patches(images) if strides is None else _unpadded_patches(images, strides[index])
         if index == 0:
             patches = _for_each_member(patches, layer["bias"])
         rows = patches if _is_sharded() else patches.reshape(-1, patches.shape[-1])
@@ -76,6 +77,16 @@ def _patches(images: Array) -> Array:
     pairs = padded.reshape(*batch, rows + 1, 2, columns + 1, 2 * channels)
     above_at_below = (pairs[..., :-1, 0, :, :], pairs[..., :-1, 1, :, :], pairs[..., 1:, 0, :, :])
     parts = [part for row in above_at_below for part in (row[..., :-1, :], row[..., 1:, :channels])]
+    return jnp.concatenate(parts, -1)
+
+
+def _unpadded_patches(images: Array, stride: int) -> Array:
+    height, width = images.shape[-3:-1]
+    parts = [
+        images[..., row : height - 2 + row : stride, column : width - 2 + column : stride, :]
+        for row in range(3)
+        for column in range(3)
+    ]
     return jnp.concatenate(parts, -1)
 
 

@@ -27,7 +27,7 @@ def config_of(name, **overrides):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_a_saved_config_gives_the_same_method_back(name):
-    config = config_of(name)
+    config = config_of(name, replay={"data": "demonstrations"})
     assert load_config(config.stored()) == config
 
 

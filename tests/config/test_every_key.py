@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from jax.interpreters.partial_eval import dce_jaxpr
 
+import fnrl
 from fnrl.agents.config import AGENT_CONFIGS
 from fnrl.config.schema import SECTIONS
 from fnrl.config.sources import load_config
@@ -26,6 +27,10 @@ TEAM = {"agent.name": "maddpg", "env": {"suite": "builtin", "id": "simple_spread
 QUANTILE, ATOMS = {"agent.critic_head": "quantile"}, {"agent.critic_head": "categorical"}
 RENORM = {"network.torso": "batch_renorm"}
 SAC, PPO, TD3 = ({"agent.name": name} for name in ("sac", "ppo", "td3"))
+FILM = {"env.factory": "tests.goal_envs:Film", "network.conv_channels": [2]}
+HER = {"env.suite": "builtin", "env.id": "Reach-v0", "replay.hindsight": "future"}
+PER = {"replay.priority": "per"}
+DECAY = {"agent.noise_decay_updates": 5}
 CUSTOM = {"agent": {"name": "custom", "factory": "examples.tqc:tqc"}, "network": None}
 ROLLOUTS = {"agent": {"name": "custom", "factory": "fnrl:ddpg", "kwargs": {"n_step": 2}}, "network": None}
 
@@ -121,6 +126,25 @@ STATIC = {
     "train.warmup": (5, {}),
     "train.updates_per_step": (0.5, {}),
     "train.update_every": (4, {}),
+    "train.warmup_actions": ("policy", {}),
+    "env.pixels": (9, FILM),
+    "env.frame_stack": (2, {}),
+    "env.critic_only": (["secret"], FILM),
+    "agent.huber_loss": (True, {}),
+    "agent.random_shift": (1, FILM),
+    "agent.smooth_actor": (True, {}),
+    "agent.noise_decay_updates": (6, DECAY),
+    "agent.noise_final_fraction": (0.5, DECAY),
+    "network.conv_style": ("drq", FILM),
+    "network.image_features": (3, FILM),
+    "network.shared_encoder": (True, FILM),
+    "replay.hindsight": ("final", HER),
+    "replay.hindsight_fraction": (0.5, HER),
+    "replay.success_reward": (0, HER),
+    "replay.priority": ("lap", PER),
+    "replay.priority_exponent": (0.5, PER),
+    "replay.importance_exponent": (0.5, PER),
+    "replay.importance_updates": (5, PER),
 }
 # Numbers are leaves of the state. Between them, these programs must read every one.
 READERS = [
@@ -130,11 +154,16 @@ READERS = [
     PPO,
     {"agent.name": "flashsac"},
     {"agent.name": "fasttd3"},
+    TD3 | {"agent.bc_alpha": 1, "agent.actor_bc_weight": 1, "agent.critic_bc_weight": 1},
 ]
 # These concern the outer loop. Each must change what a run does or leaves behind.
 OUTER = {
     "env.workers": (1, {"env.kwargs": {"pay_process_id": True}}),
+    "env.action_repeat": (2, {}),
     "replay.save": (False, {}),
+    "replay.data": ("data", {}),
+    "replay.data_fraction": (0.25, {"replay.data": "data"}),
+    "train.offline_updates": (3, {"replay.data": "data"}),
     "train.checkpoint_every": (7, {}),
     "train.keep_checkpoints": (1, {"train.checkpoint_every": 7}),
     "train.init_from": ("source", {}),
@@ -213,6 +242,9 @@ def test_a_key_of_the_outer_loop_changes_what_a_run_leaves(key):
     value, context = OUTER[key]
     if key == "train.init_from":
         what_a_run_leaves({}, value)
+    if "replay.data" in (key, *context):
+        what_a_run_leaves({}, "source")
+        fnrl.record("source", episodes=2, out="data")
     assert what_a_run_leaves(context, "without") != what_a_run_leaves(context | {key: value}, "with")
 
 

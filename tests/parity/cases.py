@@ -140,3 +140,18 @@ METHOD_CASES = {
         | {"critic_torso": "batch_norm", "unit_weights": True},
     ),
 }
+
+REBRAC = {"bc_alpha": 1, "actor_bc_weight": 0.3, "critic_bc_weight": 0.2, "actor_q": "min"}
+# Each but the last has prioritised replay's weights.
+DATA_CASES = {
+    "TD3+BC": Case("td3bc", SMALL),
+    "ReBRAC": Case("td3bc", SMALL | REBRAC | {"normalize_observations": False}),
+    "ReBRAC: 3-step returns": Case("td3bc", SMALL | REBRAC | {"n_step": 3}),
+    "TD3: LAP's Huber loss": Case("td3", SMALL | {"huber_loss": True}),
+    "DrQ-v2": Case(
+        "drqv2",
+        SMALL | {"conv_channels": (4, 3), "image_features": 5, "random_shift": 2, "noise_decay_updates": 60},
+        Box(0, 255, (2, 11, 12), "uint8"),
+        batch_size=6,
+    ),
+}

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.parity.cases import CASES, METHOD_CASES
+from tests.parity.cases import CASES, DATA_CASES, METHOD_CASES
+from tests.parity.data_pair import DataPair
 from tests.parity.method_pair import MethodPair
 from tests.parity.pair import first_step, long_run
 
@@ -26,6 +27,16 @@ def test_a_methods_losses_and_raw_gradients_of_one_step_in_float32(name):
 @pytest.mark.parametrize("name", METHOD_CASES)
 def test_everything_of_a_method_after_100_updates_in_float64(name):
     long_run(METHOD_CASES[name], MethodPair).check()
+
+
+@pytest.mark.parametrize("name", DATA_CASES)
+def test_cloning_weights_and_pixels_for_one_step_in_float32(name):
+    first_step(DATA_CASES[name], DataPair).check()
+
+
+@pytest.mark.parametrize("name", DATA_CASES)
+def test_cloning_weights_and_pixels_after_100_updates_in_float64(name):
+    long_run(DATA_CASES[name], DataPair).check()
 
 
 def test_the_references_share_no_code_with_fnrl():

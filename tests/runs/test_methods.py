@@ -6,10 +6,9 @@ import onnxruntime
 import pytest
 
 import fnrl
-from fnrl.agents.methods import METHODS
 from fnrl.interop.fnrl_policy import Policy
 from tests.marks import slow_unless
-from tests.running import assert_same_state, rows, saved, tiny, train
+from tests.running import METHODS, assert_same_state, rows, saved, tiny, train
 
 HOST = {"id": "Pendulum-v1", "count": 2}
 SCAN = HOST | {"suite": "builtin"}

@@ -15,14 +15,13 @@ import numpy as np
 import pytest
 
 import fnrl
-from fnrl.agents.methods import METHODS
 from fnrl.cli import main
 from fnrl.cli.devices import arrange_cpu
 from fnrl.config.sources import load_config
 from fnrl.config.yaml_text import dump_yaml
 from tests.collectives import racing_collectives
 from tests.loopback import finish, start_job
-from tests.running import ROOT, assert_same_state, rows, saved, tiny, train
+from tests.running import METHODS, ROOT, assert_same_state, rows, saved, tiny, train
 
 PENDULUM = {"suite": "builtin", "id": "Pendulum-v1", "count": 4}
 SPREAD = {"suite": "builtin", "id": "simple_spread-v4", "count": 4}

@@ -12,6 +12,7 @@ from fnrl.config.sources import load_config
 from fnrl.core.trees import take
 from fnrl.runs.plan import Plan
 from fnrl.training.driver import RunSpec
+from tests.marks import slow_unless
 from tests.running import tiny
 
 PENDULUM = {"suite": "builtin", "id": "Pendulum-v1"}
@@ -43,6 +44,23 @@ def test_replay_is_updated_in_place(suite, seeds):
     for program in [driver._chunk] if suite == "builtin" else [driver._interact.call, driver._learn.call]:
         assert program.memory_analysis().temp_size_in_bytes < 999_983
         assert not [line for line in program.as_text().splitlines() if "999983" in line and " copy(" in line]
+
+
+PARTS = {
+    "PER and frames": {"replay.priority": "per", "env.frame_stack": 2, "agent.n_step": 2},
+    "LAP and hindsight": {"replay.priority": "lap", "replay.hindsight": "future"},
+}
+
+
+@pytest.mark.parametrize("seeds", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("host", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("parts", slow_unless(["PER and frames"], PARTS))
+def test_so_are_its_parts(parts, host, seeds):
+    env = {"factory": "tests.goal_envs:Point"} if host else {"suite": "builtin", "id": "Reach-v0"}
+    driver = driver_for(tiny(env, seeds=seeds), PARTS[parts] | {"replay.capacity": 999_983})
+    driver.compile(fresh=False)
+    for program in [driver._interact.call, driver._learn.call] if host else [driver._chunk]:
+        assert program.memory_analysis().temp_size_in_bytes < 999_983
 
 
 def test_the_program_does_not_grow_with_the_update_count():

@@ -75,7 +75,7 @@ def adding_one(observation_space, action_space, silent=False):
 
 @pytest.fixture
 def newest(monkeypatch):
-    monkeypatch.setattr(plan, "make_store", lambda *_: Newest())
+    monkeypatch.setattr(plan.Stores, "own", lambda *_: Newest())
 
 
 def config_for(env, **kwargs):

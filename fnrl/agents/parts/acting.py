@@ -70,8 +70,12 @@ def act(
     drawn: tuple[Array, Draws] | None,
     reward: ArrayLike | None,
     random: ArrayLike,
+    critic_features: Features | None = None,
 ) -> tuple[Array, Carry]:
-    """The env's action and the new carry. The action is deterministic when nothing was `drawn`."""
+    """The env's action and the new carry. The action is deterministic when nothing was `drawn`.
+
+    A carry that holds the critics' memory needs `critic_features`.
+    """
     step = current_step(parts, state, features, carry, reward)
     memory, output = parts.actor.step(state.actor, carry.get("memory"), step)
     changes = {"memory": memory}
@@ -80,12 +84,13 @@ def act(
     else:
         noise, draws = drawn
         action, changes["noise"] = parts.exploration.explore(
-            output, noise, draws, carry.get("noise"), state.hyper
+            output, noise, draws, carry.get("noise"), parts.scheduled(state.hyper, state.updates)
         )
         action = jnp.where(random, parts.policy.uniform(noise), action)
     executed = parts.actions.decode(action)
     # Memory reads the action that the env gets, after clipping, because that is what replay holds.
     changes["action"] = action = parts.actions.encode(executed)
-    if CRITIC_MEMORY in carry:
-        changes[CRITIC_MEMORY], _ = step_critics(parts, state, step, carry, action)
+    if critic_features is not None:
+        critic_step = step._replace(features=critic_features)
+        changes[CRITIC_MEMORY], _ = step_critics(parts, state, critic_step, carry, action)
     return executed, {name: changes.get(name, value) for name, value in carry.items()}

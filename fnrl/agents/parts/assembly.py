@@ -1,5 +1,6 @@
 """The parts of one actor and its critics, chosen once when the agent is built."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
@@ -8,12 +9,13 @@ import jax.numpy as jnp
 
 from fnrl.agents.base import AgentState
 from fnrl.agents.config import AgentConfig, OffPolicyConfig
+from fnrl.agents.parts.cloning import Cloning
 from fnrl.agents.parts.critic_heads import CriticHead, make_head
 from fnrl.agents.parts.distributions import Distribution
 from fnrl.agents.parts.exploration import Exploration
 from fnrl.agents.parts.optimizer import Optimizer, make_optimizer
 from fnrl.agents.parts.windows import Windows
-from fnrl.core.types import Array, Features, Key, Tree
+from fnrl.core.types import Array, Features, Hyper, Key, Tree
 from fnrl.networks.build import make_network
 from fnrl.networks.config import NetworkConfig
 from fnrl.networks.inputs import step_shapes
@@ -48,11 +50,14 @@ class Parts(Generic[ConfigT]):
     actor_optimizer: Optimizer
     critic_optimizer: Optimizer
     critic_lists_actions: bool = False  # one Q for each discrete action, in place of an action input
+    cloning: Cloning = Cloning()  # noqa: RUF009
+    # (hyper, updates) -> the hyperparameters in force. A loaded policy has no count of updates.
+    scheduled: Callable[[Hyper, Array | None], Hyper] = lambda hyper, updates: hyper
 
     @property
     def needs_key(self) -> bool:
         draws_critics = isinstance(self.config, OffPolicyConfig) and self.config.target_q == "subset"
-        return self.actor.needs_key or self.critic.needs_key or draws_critics
+        return self.actor.needs_key or self.critic.needs_key or draws_critics or self.windows.random_shift > 0
 
     def by_action(self, output: Array) -> Array:
         """The output of critics that list every action, as `[K, ..., A, head's outputs]`."""

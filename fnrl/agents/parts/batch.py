@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from fnrl.agents.parts.windows import Returns, Windows
+from fnrl.agents.parts.windows import NextAction, Returns, Windows
 from fnrl.core.trees import zero_where
 from fnrl.core.types import Array, Features, Tree
 from fnrl.networks.config import NetworkConfig
@@ -26,6 +26,7 @@ class Batch(NamedTuple):
     truncated: Array
     mask: Array | None  # 1 where a row counts, and 0 for padding and absent agents. None if all count
     weight: Array | None  # the mask times the replay's importance weight
+    next_action: NextAction | None = None  # in normalised units, for a loss that asks for it
 
 
 def make_batch(windows: Windows, inputs: NetworkInputs, executed: Array, returns: Returns) -> Batch:

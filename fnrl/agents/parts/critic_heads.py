@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from fnrl.agents.config import OffPolicyConfig
 from fnrl.core import losses, return_distributions
@@ -34,8 +35,8 @@ class CriticHead(NamedTuple):
     target_value: Callable[[Array], Array] = lambda target: target
 
 
-def scalar_head(combine: Combine = losses.lowest) -> CriticHead:
-    """One number, the expected return. Its loss is the squared error."""
+def scalar_head(combine: Combine = losses.lowest, huber: bool = False) -> CriticHead:
+    """One number, the expected return. Its loss is the squared error, or the Huber loss with threshold 1."""
 
     def value(output: Array) -> Array:
         return output[..., 0]
@@ -46,7 +47,10 @@ def scalar_head(combine: Combine = losses.lowest) -> CriticHead:
     def loss(output: Array, target: Array) -> Array:
         return losses.squared_error(value(output), target)
 
-    return CriticHead(1, value, target, loss)
+    def huber_loss(output: Array, target: Array) -> Array:
+        return optax.huber_loss(value(output) - target)
+
+    return CriticHead(1, value, target, huber_loss if huber else loss)
 
 
 def quantile_head(quantiles: int, dropped: int) -> CriticHead:
@@ -99,4 +103,4 @@ def make_head(config: OffPolicyConfig) -> CriticHead:
         return quantile_head(config.quantiles, config.dropped_quantiles)
     if config.critic_head == "categorical":
         return categorical_head(config.atoms, config.value_min, config.value_max, config.target_q != "mean")
-    return scalar_head(combine_by(config.target_q))
+    return scalar_head(combine_by(config.target_q), config.huber_loss)

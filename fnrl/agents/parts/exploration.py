@@ -142,5 +142,17 @@ def correlated(inner: Exploration, noise: str, actions: Actions) -> Exploration:
     return pink(inner, actions.size)
 
 
+def decaying_noise(length: int, final_fraction: float) -> Callable[[Hyper, Array | None], Hyper]:
+    """DrQ-v2's: the TD3 family's sigmas fall linearly over `length` updates. A loaded policy has the last."""
+
+    def scheduled(hyper: Hyper, updates: Array | None) -> Hyper:
+        progress = 1 if updates is None else jnp.minimum(updates.astype(float_dtype()) / float(length), 1)
+        factor = 1 + (final_fraction - 1) * progress
+        sigmas = hyper.keys() & {"noise_scale", "noise_scale_min", "target_noise"}
+        return hyper | {name: factor * hyper[name] for name in sigmas}
+
+    return scheduled
+
+
 def _zeros(*shape: int) -> Array:
     return jnp.zeros(shape, float_dtype())

@@ -20,7 +20,7 @@ class Noise(NamedTuple):
 
 
 class NoiseAndKey(NamedTuple):
-    """The noise of an agent that has dropout or draws a subset of its critics, with the key for those."""
+    """The noise of an agent that has dropout, random shifts or a subset of critics, and their key."""
 
     noise: Tree
     key: Key
@@ -31,7 +31,7 @@ def draw_action_noise(policy: Distribution, windows: Windows, key: Key, rows: tu
     if windows.sequence_length is None:
         both = policy.noise(key, (2, rows[-1]))
         return Noise(both[0], both[1])
-    both = policy.noise(key, (2, rows[0] - windows.burn_in, rows[-1]))
+    both = policy.noise(key, (2, rows[0] - windows.burn_in - windows.next_action, rows[-1]))
     return Noise(both[0], both[1, : windows.sequence_length])
 
 
@@ -52,7 +52,8 @@ def drawn_noise(
         return noise.noise, noise.key
     if needs_key:
         raise ConfigError(
-            "this agent has dropout or a subset of critics, so its `noise` must come from `draw_noise`"
+            "this agent has dropout, random shifts or a subset of critics, "
+            "so its `noise` must come from `draw_noise`"
         )
     return noise, None
 

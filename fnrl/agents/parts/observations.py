@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from fnrl.core.normalizer import Normalizer, init_normalizer, normalize, update_normalizer
 from fnrl.core.types import Array, Features, Tree
 from fnrl.spaces.observations import Observations
+from fnrl.spaces.tasks import Solo
 
 
 class ObservationPreprocessor(NamedTuple):
@@ -41,3 +42,41 @@ class ObservationPreprocessor(NamedTuple):
 
     def _rows(self, vector: Array) -> Array:
         return vector.reshape(-1, self.agents * vector.shape[-1])
+
+
+class SoloPreprocessor(NamedTuple):
+    """The actor's features, and beside them those that only the critics read, if `env.critic_only` names any.
+
+    With such keys, the normaliser is a dict that has one for each of the two.
+    """
+
+    seen: ObservationPreprocessor
+    privileged: ObservationPreprocessor | None
+
+    @classmethod
+    def of(cls, task: Solo, normalized: bool) -> "SoloPreprocessor":
+        privileged = ObservationPreprocessor(task.privileged, normalized) if task.privileged else None
+        return cls(ObservationPreprocessor(task.actor_observations, normalized), privileged)
+
+    def init(self) -> Tree:
+        if self.privileged is None:
+            return self.seen.init()
+        return {"actor": self.seen.init(), "critic_only": self.privileged.init()}
+
+    def observe(self, normalizer: Tree, observation: Tree) -> Tree:
+        if self.privileged is None:
+            return self.seen.observe(normalizer, observation)
+        return {
+            "actor": self.seen.observe(normalizer["actor"], observation),
+            "critic_only": self.privileged.observe(normalizer["critic_only"], observation),
+        }
+
+    def features(self, normalizer: Tree, observation: Tree) -> Features:
+        return self.seen.features(normalizer["actor"] if self.privileged else normalizer, observation)
+
+    def for_critic(self, normalizer: Tree, observation: Tree, features: Features) -> Features:
+        """The actor's `features` of `observation`, and then the rest."""
+        if self.privileged is None:
+            return features
+        more = self.privileged.features(normalizer["critic_only"], observation)
+        return Features(jnp.concatenate([features.vector, more.vector], -1), features.images + more.images)

@@ -20,6 +20,7 @@ from fnrl.networks.network import STATISTICS, weights_of, with_statistics
 from fnrl.spaces.actions import BoxActions
 
 TD_ERROR = "td_error"  # the one metric that has an entry for each row
+IMAGE_GRADIENT = "image_gradient"  # for a shared encoder, which takes it out of the critics' metrics
 
 
 class LossInfo(NamedTuple):
@@ -61,9 +62,9 @@ def step_critic(
     """One optimiser step on `loss`. It is differentiated for the critics alone, so nothing else can move."""
     key = None if key is None else jax.random.fold_in(key, 0)
 
-    def objective(weights: Tree) -> tuple[Array, LossInfo]:
+    def objective(weights: Tree, images: Tree) -> tuple[Array, LossInfo]:
         critic = with_statistics(weights, state.critic.get(STATISTICS))
-        value, info = loss(critic, parts, state, batch, noise, key)
+        value, info = loss(critic, parts, state, _with_images(batch, images), noise, key)
         if parts.config.critic_loss is None:
             return value, info
         terms = _loss_terms(parts, state._replace(critic=critic), batch, value, info, weights, batch.weight)
@@ -71,13 +72,25 @@ def step_critic(
         return value, info._replace(metrics=info.metrics | metrics)
 
     weights = weights_of(state.critic)
-    (value, info), gradient = jax.value_and_grad(objective, has_aux=True)(weights)
+    images = batch.critic_inputs.steps.features.images if parts.network.shared_encoder else None
+    (value, info), (gradient, image_gradient) = jax.value_and_grad(objective, (0, 1), has_aux=True)(
+        weights, images
+    )
     weights, moments, norm = parts.critic_optimizer.step(
         weights, gradient, state.critic_optimizer, state.hyper, state.updates
     )
     critic = with_statistics(parts.critic.project(weights), info.statistics)
     state = state._replace(critic=critic, critic_optimizer=moments)
-    return state, {"critic_loss": value, "critic_grad_norm": norm, **info.metrics}
+    metrics = {"critic_loss": value, "critic_grad_norm": norm, **info.metrics}
+    return state, metrics if images is None else metrics | {IMAGE_GRADIENT: image_gradient}
+
+
+def _with_images(batch: Batch, images: Tree) -> Batch:
+    if images is None:
+        return batch
+    inputs = batch.critic_inputs
+    steps = inputs.steps._replace(features=inputs.steps.features._replace(images=images))
+    return batch._replace(critic_inputs=inputs._replace(steps=steps))
 
 
 def step_actor(

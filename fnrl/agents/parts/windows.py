@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from fnrl.agents.config import OffPolicyConfig
+from fnrl.agents.config import OffPolicyConfig, TD3Config
 from fnrl.core.returns import n_step_returns
 from fnrl.core.trees import take, take_rows, widen
 from fnrl.core.types import Array, Hyper, Transition, Tree, float_dtype
@@ -23,19 +23,23 @@ class Windows(NamedTuple):
     burn_in: int = 0
     sequence_length: int | None = None  # of the trained part; None without memory
     rollout_length: int | None = None
+    random_shift: int = 0  # pixels
+    next_action: bool = False  # whether one more row follows, of which only the action is read
 
     @classmethod
     def of_replay(cls, config: OffPolicyConfig, network: NetworkConfig) -> "Windows":
+        next_action = isinstance(config, TD3Config) and config.critic_bc_weight is not None
+        windows = cls(config.n_step, random_shift=config.random_shift, next_action=next_action)
         if network.recurrent:
-            return cls(config.n_step, config.burn_in, config.sequence_length)
-        return cls(config.n_step)
+            return windows._replace(burn_in=config.burn_in, sequence_length=config.sequence_length)
+        return windows
 
     @property
     def size(self) -> int | None:
         """How many consecutive rows a sample holds, or `None` if it has no time axis."""
-        if self.sequence_length is None and self.n_step == 1:
+        if self.sequence_length is None and self.n_step == 1 and not self.next_action:
             return self.rollout_length
-        return self.burn_in + (self.sequence_length or 1) + self.n_step - 1
+        return self.burn_in + (self.sequence_length or 1) + self.n_step - 1 + self.next_action
 
     @property
     def batch_axis(self) -> int:
@@ -70,6 +74,13 @@ class Windows(NamedTuple):
         return leading
 
 
+class NextAction(NamedTuple):
+    """The stored action that followed a row. It is not `known` after an episode's end."""
+
+    action: Array
+    known: Array
+
+
 class Returns(NamedTuple):
     """For each trained row, the target is `reward + discount * V(next observation)`."""
 
@@ -87,12 +98,15 @@ class Prepared(NamedTuple):
     window: Transition
     returns: Returns
     bootstrap_row: Array | None  # with memory and n > 1: where each sum ends, counted after the burn-in
+    next_action: NextAction | None = None  # for each trained row, at its next observation
 
 
 def prepare(
     windows: Windows, batch: Transition, hyper: Hyper, weight: ArrayLike | None, present: Array | None = None
 ) -> Prepared:
     """Scales and sums the rewards of stored rows. A team's rewards and `present` end in an agent axis."""
+    if windows.next_action:
+        return _prepare_with_next_action(windows, batch, hyper, weight)
     reward = jnp.asarray(batch.reward, float_dtype()) * hyper["reward_scale"]
     terminated = jnp.asarray(batch.terminated, bool)
     truncated = jnp.asarray(batch.truncated, bool)
@@ -114,6 +128,24 @@ def prepare(
         return Prepared(batch, _weighted(returns, weight, windows), row)
     first_row = take(batch, 0)._replace(next_observation=take(take_rows(batch.next_observation, row), 0))
     return Prepared(first_row, _weighted(take(returns, 0), weight, windows), None)
+
+
+def _prepare_with_next_action(
+    windows: Windows, batch: Transition, hyper: Hyper, weight: ArrayLike | None
+) -> Prepared:
+    """The next action travels with the next observation, so that n-step sums pick the same row of both."""
+    windows = windows._replace(next_action=False)
+    rows = take(batch, slice(-1))
+    known = ~jnp.logical_or(rows.terminated, rows.truncated)
+    if batch.valid is not None:
+        known &= jnp.asarray(batch.valid[1:], bool)
+    rows = rows._replace(next_observation=(rows.next_observation, NextAction(batch.action[1:], known)))
+    window, returns, bootstrap_row, _ = prepare(
+        windows, rows if windows.size else take(rows, 0), hyper, weight
+    )
+    next_observation, next_action = window.next_observation
+    next_action = windows.at_bootstrap(next_action, bootstrap_row)
+    return Prepared(window._replace(next_observation=next_observation), returns, bootstrap_row, next_action)
 
 
 def _mask(batch: Transition, present: Array | None) -> Array | None:

@@ -25,7 +25,7 @@ def independent_batches(
     groups: list[GroupAlgorithm], preprocessor: TeamPreprocessor, state: AgentState, prepared: Prepared
 ) -> list[Batch]:
     """Each agent's critic reads only its own observation and action."""
-    window, returns, bootstrap_row = prepared
+    window, returns, bootstrap_row, _ = prepared
     network = groups[0].parts.network
     windows = groups[0].parts.windows
     features = preprocessor.features(state.normalizer, window.observation)
@@ -60,7 +60,7 @@ def central_batches(
     others_from_policy: bool,
 ) -> list[Batch]:
     """Each agent's critic reads the joint observation and, if it is a Q function, the joint action."""
-    window, _, bootstrap_row = prepared
+    window, _, bootstrap_row, _ = prepared
     windows = groups[0].parts.windows
     layout = JointActionLayout.of(preprocessor.task)
     batches = independent_batches(groups, preprocessor, state, prepared)

@@ -22,6 +22,7 @@ from fnrl.agents.base import Agent, AgentState, Carry, acting_part, init_hyper
 from fnrl.agents.config import TeamConfig
 from fnrl.agents.parts import acting
 from fnrl.agents.parts.assembly import InputShapes
+from fnrl.agents.parts.augmentation import augment
 from fnrl.agents.parts.batch import Batch
 from fnrl.agents.parts.noise import drawn_noise, target_noise_at, with_network_key
 from fnrl.agents.parts.steps import TD_ERROR
@@ -141,6 +142,7 @@ def team_agent(task: Team, config: TeamConfig, make_algorithm: MakeAlgorithm) ->
         windows.check(batch, task.reward_shape)
         noise, network_key = drawn_noise(draw_noise, batch, key, noise, needs_key)
         prepared = prepare(windows, batch, state.hyper, weight, batch.observation.present)
+        prepared = augment(task, windows, prepared, network_key)
         noises = [target_noise_at(of_group, prepared.bootstrap_row) for of_group in noise]
         batches = batches_of(state, prepared, noises)
 

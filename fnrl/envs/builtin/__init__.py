@@ -1,1 +1,1 @@
-"""Tasks written in JAX, each held step for step to its original by a test."""
+"""Tasks written in JAX. A test holds each port step for step to its original."""

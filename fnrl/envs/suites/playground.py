@@ -4,15 +4,14 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
-from fnrl.core.trees import all_finite
+from fnrl.core.trees import all_finite, select
 from fnrl.core.types import Array, Key, Tree
 from fnrl.envs.suites.base import Adapter, Step
 from fnrl.errors import require_extra
 
 
-def _seen(observation: Tree) -> Tree:
-    """A policy must not see `privileged_state`."""
-    return observation["state"] if isinstance(observation, dict) else observation
+def _box(size: int | tuple[int, ...]) -> spaces.Box:
+    return spaces.Box(-np.inf, np.inf, tuple(np.atleast_1d(size)))
 
 
 class Playground(Adapter):
@@ -28,18 +27,25 @@ class Playground(Adapter):
         self.env = registry.load(id, config)
         self.limit = config.episode_length
         self.repeat = config.action_repeat
-        self.observation_space = spaces.Box(
-            -np.inf, np.inf, tuple(np.atleast_1d(_seen(self.env.observation_size)))
+        sizes = self.seen(self.env.observation_size)
+        self.observation_space = (
+            spaces.Dict({key: _box(size) for key, size in sizes.items()})
+            if isinstance(sizes, dict)
+            else _box(sizes)
         )
         self.action_space = spaces.Box(-1, 1, (self.env.action_size,))
 
+    def seen(self, observation: Tree) -> Tree:
+        """A policy must not see `privileged_state`."""
+        return observation["state"] if isinstance(observation, dict) else observation
+
     def reset(self, key: Key) -> tuple[Tree, Array]:
         state = self.env.reset(key)
-        return (state, jnp.int32(0)), _seen(state.obs)
+        return (state, jnp.int32(0)), self.seen(state.obs)
 
     def full_step(self, key: Key, state: Tree, action: Array) -> Step:
         inner, time = state
-        last_observation = _seen(inner.obs)
+        last_observation = self.seen(inner.obs)
         reward = jnp.zeros(())
         finite_reward = jnp.zeros(())
         terminated = jnp.bool_(False)
@@ -50,15 +56,22 @@ class Playground(Adapter):
             finite_reward += jnp.where(jnp.isfinite(paid), paid, 0)
             terminated |= inner.done > 0
         time += self.repeat
-        observation = _seen(inner.obs)
+        observation = self.seen(inner.obs)
         # Playground ends an episode whose physics blew up. A NaN that does not end one is left to be found.
         diverged = terminated & ~all_finite((observation, reward, inner.data.qpos, inner.data.qvel))
         return Step(
             state=(inner, time),
-            observation=jnp.where(diverged, last_observation, observation),
+            observation=select(diverged, last_observation, observation),
             reward=jnp.where(diverged, finite_reward, reward),
             terminated=terminated,
             truncated=time >= self.limit,
             info={**inner.info, **inner.metrics},
             diverged=diverged,
         )
+
+
+class PrivilegedPlayground(Playground):
+    """For `env.critic_only`: it shows every key of the observation."""
+
+    def seen(self, observation: Tree) -> Tree:
+        return observation

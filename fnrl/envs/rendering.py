@@ -1,0 +1,31 @@
+"""Pictures from an env's `render`, on a machine that may have no display."""
+
+import os
+import sys
+from collections.abc import Callable
+
+import numpy as np
+
+from fnrl.errors import ConfigError
+
+
+def off_screen_variables() -> dict[str, str]:
+    """Environment variables that the user has not set, and that rendering without a window needs."""
+    # Under SDL's `dummy` video driver, highway-env draws nothing.
+    wanted = {"SDL_VIDEODRIVER": "offscreen", "SDL_AUDIODRIVER": "dummy"}
+    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        wanted["MUJOCO_GL"] = "osmesa"
+    return {name: value for name, value in wanted.items() if name not in os.environ}
+
+
+def rendered_frame(render: Callable[[], object]) -> np.ndarray:
+    try:
+        frame = np.asarray(render())
+    except NotImplementedError:
+        raise ConfigError("the env cannot be rendered: give it a `render` that returns a picture") from None
+    except Exception as error:
+        hint = " MuJoCo needs OSMesa (libosmesa6), or MUJOCO_GL=egl." if "mujoco" in sys.modules else ""
+        raise ConfigError(f"the env cannot be rendered: {type(error).__name__}: {error}.{hint}") from error
+    if frame.ndim != 3 or frame.dtype != np.uint8:
+        raise ConfigError("the env's `render` should return a uint8 picture of [height, width, 3]")
+    return frame[..., :3]

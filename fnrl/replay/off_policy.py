@@ -1,0 +1,260 @@
+"""The `Store` of an off-policy agent: a ring, with any of frames, priorities and hindsight as its parts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fnrl.core.trees import by_names, named_leaves, select, take
+from fnrl.core.types import Array, Key, Transition, Tree, float_dtype
+from fnrl.replay.frames import Frames, newest_frames
+from fnrl.replay.hindsight import Hindsight
+from fnrl.replay.places import Filling, draw_uniformly, window_ages
+from fnrl.replay.priorities import Priorities, SumTree, build_tree, leaves_of, set_leaves
+from fnrl.replay.ring import ReplayBuffer, RingState, mark_unwritten
+from fnrl.replay.store import Sample
+
+
+class Position(NamedTuple):
+    """A row's place in its env copy's life."""
+
+    episode: Array
+    step: Array  # within the episode
+
+    def after(self, ended: Array) -> "Position":
+        return Position(self.episode + ended, jnp.where(ended, 0, self.step + 1))
+
+
+class Rows(NamedTuple):
+    """What a part does not need is `None`."""
+
+    transitions: Tree
+    position: Position | None = None  # `[env, time]`
+    last_frames: Tree = None
+    priorities: SumTree | None = None  # leaf `time * copies + env`
+
+
+class ReplayState(NamedTuple):
+    rows: Rows
+    cursor: Array
+    size: Array
+    position: Position | None = None  # `[env]`, of the next row
+    largest_priority: Array | None = None
+    feedbacks: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Replay:
+    """With `frames`, the ring's rows hold one frame and no next observation."""
+
+    ring: ReplayBuffer
+    batch_size: int
+    window: int | None
+    frames: Frames | None = None
+    priorities: Priorities | None = None
+    hindsight: Hindsight | None = None
+
+    on_policy = False
+    time_axis = 1
+
+    def init(self) -> ReplayState:
+        transitions, cursor, size = self.ring.init()
+        state = ReplayState(Rows(transitions), cursor, size)
+        if self.frames or self.hindsight:
+            state = _with_rows(state, position=_zero_positions(self._copies, self.ring.length))
+            state = state._replace(position=_zero_positions(self._copies))
+        if self.frames:
+            state = _with_rows(state, last_frames=self.frames.init(self._frame, self._copies))
+        if self.priorities:
+            tree = build_tree(jnp.zeros(self._copies * self.ring.length, float_dtype()))
+            state = _with_rows(state, priorities=tree)
+            state = state._replace(largest_priority=jnp.ones((), float_dtype()), feedbacks=jnp.int32(0))
+        return state
+
+    def holding(self, transitions: Transition) -> ReplayState:
+        """The state of a ring of one copy that `transitions` fill, in NumPy. They hold frames, not stacks."""
+        ended = transitions.terminated | transitions.truncated
+        starts = np.concatenate([[0], ended.nonzero()[0] + 1])
+        episode = np.cumsum(ended) - ended
+        position = Position(episode, np.arange(len(ended)) - starts[episode])
+        last_frames = None
+        if self.frames:
+            last_frames = take(transitions.next_observation, ended)
+            last_frames = jax.tree.map(lambda leaf: leaf.reshape(len(leaf), -1), last_frames)
+            transitions = transitions._replace(next_observation=None)
+        rows = Rows(self.ring._pack(transitions, np), jax.tree.map(np.int32, position), last_frames)
+        following = Position(np.int32([ended.sum()]), np.int32([0]))  # type: ignore[arg-type]
+        return ReplayState(take(rows, None), np.int32(0), np.int32(len(ended)), following)  # type: ignore[arg-type]
+
+    def add(self, state: ReplayState, transition: Transition) -> ReplayState:
+        if self.priorities:
+            state = self._open_newest_window(state)
+        if self.frames and state.position:
+            # Until its episode goes on, every step's next frame is that episode's last.
+            slot = state.position.episode[:, None] % self.frames.slots
+            frames = newest_frames(transition.next_observation)
+            state = _with_rows(state, last_frames=self.frames.put(state.rows.last_frames, slot, frames))
+            transition = transition._replace(
+                observation=newest_frames(transition.observation), next_observation=None
+            )
+        if position := state.position:
+            column = take(position, (slice(None), None))
+            state = _with_rows(state, position=_write(state.rows.position, column, state.cursor))
+            state = state._replace(position=position.after(transition.terminated | transition.truncated))
+        return _with_ring(state, self.ring.add(_ring(state), transition))
+
+    def sample(self, state: ReplayState, key: Key) -> Sample:
+        if not (self.frames or self.priorities or self.hindsight):
+            return Sample(self.ring.sample(_ring(state), key, self.batch_size, self.window))
+        filling = self._filling(state)
+        leaf = weight = None
+        if self.priorities:
+            assert state.rows.priorities and state.feedbacks is not None
+            leaf, weight = self.priorities.draw(state.rows.priorities, key, self.batch_size, state.feedbacks)
+            env = leaf % self._copies
+            first = filling.age_of(leaf // self._copies)
+        else:
+            hidden = jnp.maximum(state.size - (self.ring.length - self._history), 0)
+            env, first = draw_uniformly(key, self.batch_size, self._copies, state.size - hidden, self.window)
+            first = first.astype(jnp.int32) + hidden
+
+        age = window_ages(first, self.window)
+        rows = self.read(state, env, age)
+        if self.hindsight and state.rows.position:
+            steps = state.rows.position.step
+            goal_age = self.hindsight.goal_ages(filling, steps, env, age, jax.random.fold_in(key, 1))
+            goal = self.read(state, env, goal_age).next_observation["achieved_goal"]
+            rows = self.hindsight.relabel(rows, goal)
+        return Sample(mark_unwritten(rows, age < state.size) if self.window else rows, weight, leaf)
+
+    def read(self, state: ReplayState, env: Array, age: Array) -> Transition:
+        """The transitions as they were added."""
+        filling = self._filling(state)
+
+        def rows_at(env: Array, age: Array) -> Transition:
+            return self.ring._unpack(
+                jax.tree.map(lambda x: filling.read(x, env, age), state.rows.transitions)
+            )
+
+        rows = rows_at(env, age)
+        if not self.frames:
+            return rows
+        episode, step = jax.tree.map(lambda ring: filling.read(ring, env, age), state.rows.position)
+        stack = rows_at(env[..., None], self.frames.ages_of_stack(age, step)).observation
+        is_last = rows.terminated | rows.truncated | (age == state.size - 1)
+        next_frame = select(
+            is_last,
+            self.frames.get(state.rows.last_frames, env, episode, like=rows.observation),
+            rows_at(env, jnp.minimum(age + 1, self.ring.length - 1)).observation,
+        )
+        may_lose = self.frames.slots < self.ring.length
+        lost = is_last & ~self._has_its_slot(state, env, episode) if may_lose else None
+        return self.frames.assemble(rows, stack, next_frame, lost)
+
+    def feedback(self, state: ReplayState, index: Tree, td_error: Array) -> ReplayState:
+        assert self.priorities and state.rows.priorities
+        assert state.largest_priority is not None and state.feedbacks is not None
+        priority = self.priorities.of_error(td_error)
+        return _with_rows(state, priorities=set_leaves(state.rows.priorities, index, priority))._replace(
+            largest_priority=jnp.maximum(state.largest_priority, priority.max()),
+            feedbacks=state.feedbacks + 1,
+        )
+
+    def end_episodes(self, state: ReplayState, copies: Array) -> ReplayState:
+        if position := state.position:
+            begun = copies & (position.step > 0)
+            state = state._replace(position=select(begun, position.after(begun), position))
+        return _with_ring(state, self.ring.end_episodes(_ring(state), copies))
+
+    def to_arrays(self, state: ReplayState, start: Array, length: int) -> dict[str, Array]:
+        """A transition's fields, so that the packing in memory is no part of the stored format."""
+        rows = self.ring._read(_ring(state), start, length)
+        position = jax.tree.map(
+            lambda x: jax.lax.dynamic_slice_in_dim(x, start, length, 1), state.rows.position
+        )
+        extras = {"position": position}
+        if self.frames:
+            # Each last frame lies beside its episode's last row. The zeros elsewhere compress to nothing.
+            env = jnp.arange(self._copies)[:, None]
+            is_newest = start + jnp.arange(length) == (state.cursor - 1) % self.ring.length
+            is_last = rows.terminated | rows.truncated | is_newest
+            has_frame = is_last & self._has_its_slot(state, env, position.episode)
+            frames = self.frames.get(state.rows.last_frames, env, position.episode, like=rows.observation)
+            zeros = jax.tree.map(jnp.zeros_like, frames)
+            extras |= {"has_last_frame": has_frame, "last_frame": select(has_frame, frames, zeros)}
+        if state.rows.priorities:
+            leaves = leaves_of(state.rows.priorities)
+            by_time = jax.lax.dynamic_slice_in_dim(leaves, start * self._copies, length * self._copies)
+            extras["priority"] = by_time.reshape(length, self._copies).T
+        return named_leaves(rows) | named_leaves(extras)
+
+    def from_arrays(self, state: ReplayState, start: Array, arrays: Mapping[str, Array]) -> ReplayState:
+        if state.rows.position:
+            position = Position(arrays["position.episode"], arrays["position.step"])
+            state = _with_rows(state, position=_write(state.rows.position, position, start))
+        if self.frames:
+            frames = by_names({"last_frame": self._frame}, arrays)["last_frame"]
+            slots = self.frames.slots
+            slot = jnp.where(arrays["has_last_frame"], arrays["position.episode"] % slots, slots)
+            state = _with_rows(state, last_frames=self.frames.put(state.rows.last_frames, slot, frames))
+        if state.rows.priorities:
+            leaves = leaves_of(state.rows.priorities)
+            leaves = jax.lax.dynamic_update_slice(
+                leaves, arrays["priority"].T.ravel(), [start * self._copies]
+            )
+            state = _with_rows(state, priorities=build_tree(leaves))
+        return _with_ring(state, self.ring._write(_ring(state), start, by_names(self.ring.example, arrays)))
+
+    @property
+    def _copies(self) -> int:
+        return self.ring.env_count or 1
+
+    @property
+    def _frame(self) -> Tree:
+        return self.ring.example.observation
+
+    @property
+    def _history(self) -> int:
+        return self.frames.history if self.frames else 0
+
+    def _filling(self, state: ReplayState) -> Filling:
+        return Filling(self.ring.length, state.cursor, state.size)
+
+    def _has_its_slot(self, state: ReplayState, env: Array, episode: Array) -> Array:
+        assert self.frames and state.position
+        newest = state.position.episode - (state.position.step == 0)
+        return newest[env] - episode < self.frames.slots
+
+    def _open_newest_window(self, state: ReplayState) -> ReplayState:
+        """The row about to be added completes one window, and pushes the oldest one's start out."""
+        assert state.rows.priorities and state.largest_priority is not None
+        rows_before = jnp.minimum((self.window or 1) - 1, state.size)
+        times = jnp.stack([state.cursor + self._history, state.cursor - rows_before]) % self.ring.length
+        leaves = times[:, None] * self._copies + jnp.arange(self._copies, dtype=jnp.int32)
+        priorities = jnp.repeat(jnp.arange(2) * state.largest_priority, self._copies)
+        return _with_rows(state, priorities=set_leaves(state.rows.priorities, leaves.ravel(), priorities))
+
+
+def _zero_positions(*shape: int) -> Position:
+    return Position(jnp.zeros(shape, jnp.int32), jnp.zeros(shape, jnp.int32))
+
+
+def _write(rings: Tree, columns: Tree, start: Array) -> Tree:
+    return jax.tree.map(
+        lambda ring, x: jax.lax.dynamic_update_slice_in_dim(ring, x, start, 1), rings, columns
+    )
+
+
+def _with_rows(state: ReplayState, **changes: Tree) -> ReplayState:
+    return state._replace(rows=state.rows._replace(**changes))
+
+
+def _ring(state: ReplayState) -> RingState:
+    return RingState(state.rows.transitions, state.cursor, state.size)
+
+
+def _with_ring(state: ReplayState, ring: RingState) -> ReplayState:
+    return _with_rows(state, transitions=ring.rows)._replace(cursor=ring.cursor, size=ring.size)

@@ -1,0 +1,147 @@
+"""From a config to the store of a run's own steps, and to its dataset."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import jax
+import numpy as np
+
+from fnrl.agents.base import Agent
+from fnrl.config.schema import Config
+from fnrl.core.trees import take
+from fnrl.core.types import Array, Transition, Tree, float_dtype
+from fnrl.envs.goals import goal_judge
+from fnrl.envs.make import Env
+from fnrl.errors import ConfigError
+from fnrl.replay.data import Data
+from fnrl.replay.frames import Frames, slots_for
+from fnrl.replay.hindsight import Hindsight
+from fnrl.replay.off_policy import Replay, ReplayState
+from fnrl.replay.priorities import Priorities
+from fnrl.replay.ring import ReplayBuffer, example_transition
+from fnrl.replay.rollout import Rollout
+from fnrl.replay.store import Store
+from fnrl.spaces.tasks import Solo
+from fnrl.storage.datasets import checksum, read_dataset
+
+_EXPONENTS = {"lap": 0.4, "per": 0.6}
+_ROWS_AT_ONCE = 1024
+
+
+def _check_parts(config: Config, env: Env) -> None:
+    replay = config.replay
+    asked = {
+        "hindsight": replay.hindsight != "none",
+        "priority": replay.priority != "none",
+        "data": replay.data,
+    }
+    for name in filter(asked.get, asked):
+        if config.train.data_parallel > 1:
+            raise ConfigError(f"`replay.{name}` does not combine with `train.data_parallel`")
+        if name != "priority" and not isinstance(env.task, Solo):
+            raise ConfigError(f"`replay.{name}` needs an env with one agent, but this one has a team")
+    for name in ("frame_stack", "action_repeat"):
+        if asked["hindsight"] and getattr(config.env, name) > 1:
+            raise ConfigError(
+                f"`replay.hindsight` does not combine with `env.{name}`: `compute_reward` judges single steps"
+            )
+
+
+class Stores:
+    def __init__(self, config: Config, env: Env, agent: Agent) -> None:
+        _check_parts(config, env)
+        self._config = config
+        self._env = env
+        self._window = agent.window
+
+    def own(self, with_valid: bool) -> Store:
+        """`with_valid` is for an env some of whose steps are no transitions."""
+        config = self._config
+        example = example_transition(self._env.task)._replace(
+            valid=np.zeros((), bool) if with_valid else None
+        )
+        copies = config.env.count
+        window = self._window or 1
+        if config.on_policy:
+            return Rollout(example, window, copies)
+        if config.replay.capacity < copies * window:
+            raise ConfigError(
+                f"`replay.capacity` should be at least {copies * window:,}, to hold {window} steps "
+                f"of each of {copies} env copies, but is {config.replay.capacity:,}"
+            )
+        ring = ReplayBuffer(example, config.replay.capacity // copies, copies, config.train.data_parallel)
+        batch_size = config.replay.batch_size - config.replay.data_rows
+        store = Replay(ring, batch_size, self._window, None, self._priorities, self._hindsight)
+        depth = config.env.frame_stack
+        if depth == 1 or ring.shards > 1:  # a sharded ring keeps whole stacks
+            return store
+        ring = replace(ring, example=self._row_of_one_frame, length=ring.length + depth - 1)
+        frames = Frames(depth, slots_for(ring.example.observation, ring.length), history=depth - 1)
+        return replace(store, ring=ring, frames=frames)
+
+    def data(self) -> Data | None:
+        settings = self._config.replay
+        task = self._env.task
+        if not settings.data:
+            return None
+        assert isinstance(task, Solo)
+        transitions = read_dataset(settings.data, task.unstacked)
+        length = len(transitions.reward)
+        if length < (self._window or 1):
+            raise ConfigError(
+                f"`replay.data` has {length} steps, but one sample takes {self._window} in a row"
+            )
+        ring = ReplayBuffer(example_transition(task), length, 1)
+        store = Replay(ring, settings.batch_size, self._window, hindsight=self._hindsight)
+        if task.frame_stack > 1:
+            episodes = int((transitions.terminated | transitions.truncated).sum())
+            frames = Frames(task.frame_stack, slots=episodes, history=0)
+            store = replace(store, ring=replace(ring, example=self._row_of_one_frame), frames=frames)
+        return Data(store, store.holding(transitions), checksum(transitions), settings.data_rows)
+
+    @property
+    def _row_of_one_frame(self) -> Transition:
+        assert isinstance(self._env.task, Solo)
+        return example_transition(self._env.task.unstacked)._replace(next_observation=None)
+
+    @property
+    def _priorities(self) -> Priorities | None:
+        settings = self._config.replay
+        if settings.priority == "none":
+            return None
+        given = settings.priority_exponent
+        exponent = _EXPONENTS[settings.priority] if given is None else given
+        return Priorities(
+            settings.priority, exponent, settings.importance_exponent, settings.importance_updates
+        )
+
+    @cached_property
+    def _hindsight(self) -> Hindsight | None:
+        settings = self._config.replay
+        if settings.hindsight == "none":
+            return None
+        judge = goal_judge(self._env, settings.success_reward)
+        return Hindsight(settings.hindsight, settings.hindsight_fraction, judge)
+
+
+def having_observed(data: Data, agent: Agent, states: Tree) -> Tree:
+    """`states`, one for each run, with the data's observations and rewards in their normalisers."""
+
+    def observe(state: Tree, returns: Array, rows: Transition) -> tuple[Tree, Array]:
+        def observe_reward(both: tuple[Tree, Array], row: Transition) -> tuple[tuple[Tree, Array], None]:
+            return agent.observe_rewards(*both, row.reward, row.terminated | row.truncated), None
+
+        state = agent.observe(state, rows.observation)
+        ends = take(rows._replace(observation=None, next_observation=None), (slice(None), None))
+        return jax.lax.scan(observe_reward, (state, returns), ends)[0]
+
+    @jax.jit
+    def observe_rows(states: Tree, returns: Array, stored: ReplayState, ages: Array) -> tuple[Tree, Array]:
+        return jax.vmap(observe, (0, 0, None))(states, returns, data.store.read(stored, 0 * ages, ages))
+
+    stored = jax.device_put(data.state)
+    returns = np.zeros((len(jax.tree.leaves(states)[0]), 1), float_dtype())
+    ages = np.arange(int(data.state.size), dtype=np.int32)
+    for start in range(0, len(ages), _ROWS_AT_ONCE):
+        states, returns = observe_rows(states, returns, stored, ages[start : start + _ROWS_AT_ONCE])
+    return jax.device_get(states)
