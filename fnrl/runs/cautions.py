@@ -19,8 +19,11 @@ SHARED_SIMULATOR = (
 _DEFINING = (
     "agent.critic_head",
     "agent.target_critic",
+    "agent.bc_alpha",
+    "agent.random_shift",
     "agent.normalize_rewards",
     "network.torso",
+    "network.shared_encoder",
     "network.critic_dropout",
     "network.unit_weights",
 )
