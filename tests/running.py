@@ -26,7 +26,7 @@ def tiny(env="Walk", agent="ddpg", **sections):
         "eval": {"episodes": 1, "every": 0},
         "log": {"every": 20, "tensorboard": False},
     }
-    if config["agent"]["name"] == "ppo":
+    if config["agent"]["name"].endswith("ppo"):
         del config["replay"], config["train"]["warmup"]
     return config | {k: config.get(k, {}) | v if isinstance(v, dict) else v for k, v in sections.items()}
 

@@ -10,7 +10,7 @@ from fnrl.agents.parts.batch import Batch
 from fnrl.agents.parts.noise import draw_action_noise
 from fnrl.core.types import Array, Hyper, Key, Metrics, Tree
 from fnrl.networks.inputs import NetworkInputs
-from fnrl.spaces.actions import Actions
+from fnrl.spaces.products import Actions
 
 
 def _action_noise(parts: Parts[ConfigT], key: Key, rows: tuple[int, ...]) -> Tree:

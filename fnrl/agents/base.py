@@ -72,10 +72,12 @@ class UpdateFn(Protocol):
         *,
         noise: Tree = None,
         weight: ArrayLike | None = None,
+        memory: Tree = None,
     ) -> tuple[Tree, Metrics]:
         """The new state and its metrics. `batch` holds `[B]` rows, or `[window, B]` if there is a `window`.
 
         `weight` (`[B]`) scales each sample in the critics' loss. The metrics then include `td_error`, `[B]`.
+        Those of PPO with memory include `memory`: pass it to the update on the rollout that follows.
         """
 
 
@@ -92,7 +94,7 @@ class QFn(Protocol):
 
 
 class ValueFn(Protocol):
-    def __call__(self, state: Tree, observation: Tree) -> Tree:
+    def __call__(self, state: Tree, observation: Tree, *, carry: Tree = None, reward: Tree = None) -> Tree:
         """PPO's expected return, in the env's reward units."""
 
 

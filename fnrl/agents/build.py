@@ -25,13 +25,15 @@ from fnrl.agents.parts.shared_encoder import shared_encoder
 from fnrl.agents.reward_scaling import with_reward_scaling
 from fnrl.agents.solo import solo_agent
 from fnrl.agents.teams.by_name import by_name
+from fnrl.agents.teams.own_team import packed
 from fnrl.agents.teams.team import team_agent
 from fnrl.core.types import Key, Metrics, Transition, Tree
 from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
 from fnrl.settings.user_code import resolve
-from fnrl.spaces.actions import Actions, DiscreteActions
-from fnrl.spaces.tasks import Task, Team
+from fnrl.spaces.actions import DiscreteActions
+from fnrl.spaces.products import Actions
+from fnrl.spaces.tasks import Solo, Task, Team, spaces_of
 
 
 def make_algorithm(
@@ -51,6 +53,8 @@ def make_algorithm(
 def build_agent(task: Task, config: AgentSettings, network: NetworkConfig) -> Agent:
     """As the trainer takes it: a team's functions work on packed arrays."""
     agent = _build(task, config, network)
+    if isinstance(task, Team) and isinstance(config, CustomConfig):
+        agent = packed(task, agent)
     return replace(agent, _origin=Origin(task, config, network, agent.act))
 
 
@@ -74,7 +78,8 @@ def _build(task: Task, config: AgentSettings, network: NetworkConfig) -> Agent:
     if isinstance(task, Team):
         if not isinstance(config, TeamConfig):
             raise ConfigError(
-                f"{config.name} trains one agent, but this env has a team: use maddpg, matd3 or masac"
+                f"{config.name} trains one agent, but this env has a team: "
+                "use maddpg, matd3, masac, mappo or ippo"
             )
         agent = team_agent(task, config, algorithm)
     else:
@@ -99,14 +104,12 @@ def _observing_after_updates(agent: Agent) -> Agent:
 
 
 def _custom_agent(task: Task, config: CustomConfig) -> Agent:
-    if isinstance(task, Team):
-        raise ConfigError("a custom agent plays alone, but this env has a team")
-    if task.critic_only:
+    if isinstance(task, Solo) and task.critic_only:
         raise ConfigError("`env.critic_only` does not apply to a custom agent, which chooses what it reads")
     assert config.factory is not None
     factory = resolve(config.factory, "agent.factory")
     try:
-        agent = factory(task.observations.space, task.actions.space, **config.kwargs)
+        agent = factory(*spaces_of(task), **config.kwargs)
     except TypeError as error:
         raise ConfigError(
             f"cannot call `agent.factory` with the spaces and `agent.kwargs`: {error}"

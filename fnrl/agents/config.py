@@ -231,6 +231,9 @@ class SACConfig(OffPolicyConfig):
     log_std_min: Real = setting(-20.0, "For Box actions: the policy's lowest log standard deviation.")
     log_std_max: Real = setting(2.0, "The highest.")
     soft_log_std: bool = setting(False, "Keep it between those with tanh, and not by clamping.")
+    clip_mean: Positive | None = setting(
+        None, "For Box actions: a bound on the mean before tanh, as a model that was trained with gSDE has."
+    )
     tanh_epsilon: NonNegative = setting(
         0.0, "If above 0, use `log(1 - tanh² + epsilon)` in place of the exact correction."
     )
@@ -253,16 +256,21 @@ class SACConfig(OffPolicyConfig):
         return self
 
 
+CriticInput = Literal["all", "state", "own", "pooled"]
+_CRITIC_INPUT = (
+    "What a critic sees: all observations and actions, the env's `state()` and all actions, only its own "
+    "agent's, or those and the mean of an embedding of each other agent's. PPO's sees no action."
+)
+_SHARE = "Agents with equal spaces use the same networks."
+_NORMALIZE_VALUES = "The critic predicts returns that are standardised by running statistics."
+
+
 class TeamConfig(Settings):
-    critic_input: Literal["all", "state", "own"] = setting(
-        "all",
-        "What a critic sees: all observations and actions, the env's `state()` and all actions, "
-        "or only its own agent's.",
-    )
+    critic_input: CriticInput = setting("all", _CRITIC_INPUT)
     other_actions: Literal["replay", "policy"] = setting(
         "replay", "Where the other agents' actions in an actor's loss come from."
     )
-    share_parameters: bool = setting(False, "Agents with equal spaces use the same networks.")
+    share_parameters: bool = setting(False, _SHARE)
 
 
 class MADDPGConfig(TeamConfig, DDPGConfig):
@@ -287,12 +295,36 @@ class PPOConfig(AgentConfig):
     )
     entropy_weight: Annotated[NonNegative, TRACED] = setting(0.0, "Weight of the entropy bonus.")
     normalize_advantages: bool = setting(True, "Standardise the advantages over each rollout.")
+    normalize_values: bool = setting(False, _NORMALIZE_VALUES)
+    value_clip: Annotated[Positive | None, TRACED] = setting(
+        None, "If set, the critic gains nothing from moving a prediction further than this in one update."
+    )
+    target_kl: Annotated[Positive | None, TRACED] = setting(
+        None, "If set, an update stops early once the approximate KL divergence passes 1.5 times this."
+    )
+    sequence_length: Count = setting(16, "With memory: steps of each sequence that are trained on.")
     initial_log_std: Annotated[Real, TRACED] = setting(
         0.0, "For Box actions: where the log standard deviation starts, in normalised units."
     )
     max_grad_norm: Annotated[Positive | None, TRACED] = setting(
         0.5, "Clip the actor's gradient, and the critic's, to this norm."
     )
+
+
+class MAPPOConfig(TeamConfig, PPOConfig):
+    share_parameters: bool = setting(True, _SHARE)
+    normalize_values: bool = setting(True, _NORMALIZE_VALUES)
+
+    @model_validator(mode="after")
+    def _critic_reads_no_action(self) -> Self:
+        if self.critic_input == "pooled" or self.other_actions == "policy":
+            key = "critic_input=pooled" if self.critic_input == "pooled" else "other_actions=policy"
+            raise ValueError(f"`agent.{key}` does not apply to {self.name}, whose critic reads no action")
+        return self
+
+
+class IPPOConfig(MAPPOConfig):
+    critic_input: CriticInput = setting("own", _CRITIC_INPUT)
 
 
 ALGORITHM_CONFIGS: dict[str, type[AgentSettings]] = {
@@ -303,6 +335,8 @@ ALGORITHM_CONFIGS: dict[str, type[AgentSettings]] = {
     "matd3": MATD3Config,
     "masac": MASACConfig,
     "ppo": PPOConfig,
+    "mappo": MAPPOConfig,
+    "ippo": IPPOConfig,
     "custom": CustomConfig,
 }
 AGENT_CONFIGS = ALGORITHM_CONFIGS | {name: ALGORITHM_CONFIGS[own.family] for name, own in METHODS.items()}

@@ -5,7 +5,6 @@ Shapes: `K` counts critics and `A` actions. `...` is `[B]`, or `[T, B]` with mem
 sac.py says what the networks' functions and the batch's fields are.
 """
 
-import math
 from functools import partial
 
 import jax
@@ -29,7 +28,7 @@ from fnrl.agents.parts.steps import (
     step_in_turn,
 )
 from fnrl.agents.parts.temperature import step_temperature, temperature
-from fnrl.agents.sac import init, target_action
+from fnrl.agents.sac import init, target_action, target_entropy
 from fnrl.core.losses import expected_soft_value, mean_of_each, td_target, weighted_mean
 from fnrl.core.types import Array, Key, Metrics, Tree
 from fnrl.errors import ConfigError
@@ -94,12 +93,11 @@ def update(
     parts: Parts[SACConfig], state: AgentState, batch: Batch, noise: Noise, key: Key | None = None
 ) -> tuple[AgentState, Metrics]:
     """The steps of sac.py's `update`. By default the target entropy is half of a uniform policy's."""
-    target_entropy = state.hyper.get("target_entropy", 0.5 * math.log(parts.actions.size))
 
     def step_policy(state: AgentState) -> tuple[AgentState, Metrics]:
         state, metrics = step_actor(actor_loss, parts, state, batch, noise, key)
         state, alpha_metrics = step_temperature(
-            parts.config, state, batch, metrics["entropy"], target_entropy
+            parts.config, state, batch, metrics["entropy"], target_entropy(parts, state.hyper, batch)
         )
         return state, metrics | alpha_metrics
 

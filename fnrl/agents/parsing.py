@@ -66,8 +66,6 @@ def parse_settings(
 
 
 def _check_ppo_network(network: NetworkConfig) -> None:
-    if network.recurrent:
-        raise ConfigError("ppo does not support `network.memory`. Every off-policy agent does.")
     if network.shared_encoder:
         raise ConfigError("ppo does not support `network.shared_encoder`. Its networks each have their own.")
     if network.action_layer is not None:

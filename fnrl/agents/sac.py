@@ -3,13 +3,15 @@
 Shapes: `K` counts critics and `A` action dimensions. `...` is `[B]`, or time and batch, `[T, B]`,
 when the networks are recurrent.
 Parts: the policy is `squashed_gaussian` (parts/distributions.py). The equations here are those of the default
-parts. Others replace the squared error (parts/critic_heads.py) or the minimum (parts/critics.py).
+parts. Others replace the squared error (parts/critic_heads.py) or the minimum (parts/critics.py), or make the
+policy a product for an action of several factors (parts/products.py).
 Networks (networks/network.py): `.next` reads s'. `.train` reads the stored s, takes no step, and also returns
 batch norm's `statistics`, if there are any.
 Batch (parts/batch.py): `discount` is `gamma * (1 - d)`. `mask` leaves padding out of a mean, and `weight` is
 the mask times any importance weights.
 """
 
+import math
 from functools import partial
 
 from fnrl.agents.algorithm import Algorithm
@@ -25,9 +27,10 @@ from fnrl.agents.parts.assembly import (
 )
 from fnrl.agents.parts.batch import Batch
 from fnrl.agents.parts.critics import actor_q, critic_outputs
-from fnrl.agents.parts.distributions import jittered, squashed_gaussian
+from fnrl.agents.parts.distributions import Distribution, jittered, relaxed_choice, squashed_gaussian
 from fnrl.agents.parts.exploration import correlated, sampling
 from fnrl.agents.parts.noise import Noise
+from fnrl.agents.parts.products import policy_for
 from fnrl.agents.parts.steps import (
     LossInfo,
     move_targets,
@@ -39,9 +42,12 @@ from fnrl.agents.parts.steps import (
 from fnrl.agents.parts.temperature import init_temperature, step_temperature, temperature
 from fnrl.core.losses import mean_of_each, weighted_mean
 from fnrl.core.types import Array, Hyper, Key, Metrics, Tree
+from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
 from fnrl.networks.inputs import NetworkInputs
 from fnrl.spaces.actions import BoxActions
+from fnrl.spaces.masks import choice_counts, uniform_entropy
+from fnrl.spaces.products import Actions, factors_of
 
 
 def critic_loss(
@@ -104,7 +110,7 @@ def update(
     def step_policy(state: AgentState) -> tuple[AgentState, Metrics]:
         state, metrics = step_actor(actor_loss, parts, state, batch, noise, key)
         state, alpha_metrics = step_temperature(
-            parts.config, state, batch, metrics["entropy"], target_entropy(parts, state.hyper)
+            parts.config, state, batch, metrics["entropy"], target_entropy(parts, state.hyper, batch)
         )
         return state, metrics | alpha_metrics
 
@@ -115,11 +121,19 @@ def update(
     return state, metrics | {"alpha": alpha}
 
 
-def target_entropy(parts: Parts[SACConfig], hyper: Hyper) -> Array | float:
-    """By default, -1 for each action dimension whose bounds differ."""
-    assert isinstance(parts.actions, BoxActions)
-    dimensions = float(parts.actions.free.sum())
-    return hyper.get("target_entropy", parts.config.target_entropy_per_dimension * dimensions)
+def target_entropy(parts: Parts[SACConfig], hyper: Hyper, batch: Batch) -> Array | float:
+    """By default, -1 for each Box dimension whose bounds differ, and half of what uniform choices have.
+
+    With a mask, those are the choices that it allows: a higher target could never be reached.
+    """
+    dimensions = sum(
+        float(own.free.sum()) for own in factors_of(parts.actions) if isinstance(own, BoxActions)
+    )
+    mask = parts.windows.trained(batch.actor_inputs.steps.features.action_mask)
+    uniform: Array | float = sum(map(math.log, choice_counts(parts.actions)))
+    if mask is not None:
+        uniform = weighted_mean(uniform_entropy(mask, parts.actions), batch.mask)
+    return hyper.get("target_entropy", parts.config.target_entropy_per_dimension * dimensions + 0.5 * uniform)
 
 
 def init(parts: Parts[SACConfig], key: Key, hyper: Hyper) -> AgentState:
@@ -137,13 +151,19 @@ def target_action(parts: Parts[SACConfig], state: AgentState, inputs: NetworkInp
 
 
 def algorithm(
-    config: SACConfig, network: NetworkConfig, actions: BoxActions, shapes: InputShapes
+    config: SACConfig, network: NetworkConfig, actions: Actions, shapes: InputShapes
 ) -> Algorithm[SACConfig]:
-    if config.deterministic:  # the ablation that has no entropy term
-        policy = jittered(actions)
-    else:
+    def for_box(box: BoxActions) -> Distribution:
+        if config.deterministic:  # the ablation that has no entropy term
+            return jittered(box)
         log_std_range = (config.log_std_min, config.log_std_max)
-        policy = squashed_gaussian(actions, config.tanh_epsilon, log_std_range, config.soft_log_std)
+        return squashed_gaussian(
+            box, config.tanh_epsilon, log_std_range, config.soft_log_std, config.clip_mean
+        )
+
+    if config.deterministic and choice_counts(actions):
+        raise ConfigError("`agent.deterministic` needs Box actions")
+    policy = policy_for(actions, for_box, relaxed_choice)
     exploration = correlated(sampling(policy), config.noise, actions)
     parts = off_policy_parts(config, network, actions, shapes, policy, exploration)
     return Algorithm(parts, init, update, target_action)

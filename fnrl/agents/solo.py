@@ -16,12 +16,14 @@ from fnrl.agents.parts.augmentation import augment
 from fnrl.agents.parts.batch import make_batch, network_inputs
 from fnrl.agents.parts.noise import drawn_noise, target_noise_at, with_network_key
 from fnrl.agents.parts.observations import SoloPreprocessor
+from fnrl.agents.parts.rollout_memory import MEMORY
 from fnrl.agents.parts.shared_encoder import SharedEncoder
 from fnrl.agents.parts.steps import TD_ERROR
+from fnrl.agents.parts.value_scale import as_return
 from fnrl.agents.parts.windows import Prepared, prepare
+from fnrl.core.trees import take
 from fnrl.core.types import Array, Features, Key, Metrics, Transition, Tree
 from fnrl.errors import ConfigError
-from fnrl.networks.inputs import Step
 from fnrl.networks.network import initial_memory
 from fnrl.spaces.tasks import Solo
 
@@ -58,7 +60,8 @@ def solo_agent(task: Solo, make_algorithm: MakeAlgorithm, encoder: SharedEncoder
     def initial_carry(*batch: int, critics: bool = False) -> Carry:
         carry = acting.initial_carry(parts, batch)
         if critics and parts.network.recurrent:
-            carry[acting.CRITIC_MEMORY] = initial_memory(parts.network, (*batch, parts.config.critics))
+            members = (parts.config.critics,) if algorithm.reads_actions else ()
+            carry[acting.CRITIC_MEMORY] = initial_memory(parts.network, (*batch, *members))
         return carry
 
     def act(
@@ -83,7 +86,7 @@ def solo_agent(task: Solo, make_algorithm: MakeAlgorithm, encoder: SharedEncoder
         return with_network_key(noise, key) if parts.needs_key else noise
 
     def learn(
-        state: AgentState, prepared: Prepared, noise: Tree, key: Key | None
+        state: AgentState, prepared: Prepared, noise: Tree, key: Key | None, memory: Tree
     ) -> tuple[AgentState, Metrics]:
         window, returns, bootstrap_row, next_action = prepared
         next_observation = windows.at_bootstrap(window.next_observation, bootstrap_row)
@@ -103,7 +106,7 @@ def solo_agent(task: Solo, make_algorithm: MakeAlgorithm, encoder: SharedEncoder
         def update_on(state: AgentState, features: Features) -> tuple[AgentState, Metrics]:
             actor_inputs = inputs_of(features=features, next_features=next_features)
             batch = make_batch(windows, actor_inputs, window.action, returns)._replace(
-                next_action=next_action
+                next_action=next_action, start=take(memory, None)
             )
             if task.critic_only:
                 critic_inputs = inputs_of(
@@ -123,12 +126,15 @@ def solo_agent(task: Solo, make_algorithm: MakeAlgorithm, encoder: SharedEncoder
         *,
         noise: Tree = None,
         weight: ArrayLike | None = None,
+        memory: Tree = None,
     ) -> tuple[AgentState, Metrics]:
         windows.check(batch, ())
         noise, network_key = drawn_noise(draw_noise, batch, key, noise, parts.needs_key)
         prepared = augment(task, windows, prepare(windows, batch, state.hyper, weight), network_key)
         noise = target_noise_at(noise, prepared.bootstrap_row)
-        state, metrics = learn(state, prepared, noise, network_key)
+        state, metrics = learn(state, prepared, noise, network_key, memory)
+        if MEMORY in metrics:
+            metrics[MEMORY] = take(metrics[MEMORY], 0)
         td_error = metrics.pop(TD_ERROR, None)
         if weight is not None and td_error is not None:
             metrics[TD_ERROR] = td_error.max(0) if windows.sequence_length else td_error
@@ -165,10 +171,14 @@ def solo_agent(task: Solo, make_algorithm: MakeAlgorithm, encoder: SharedEncoder
         _, output = acting.step_critics(parts, state, step, carry, action)
         return parts.q_values(output, action) / state.hyper["reward_scale"]
 
-    def value(state: AgentState, observation: Tree) -> Array:
-        step = Step(critic_features(state, observation))
-        _, output = parts.critic.step(state.critic, None, step)
-        return parts.head.value(output) / state.hyper["reward_scale"]
+    def value(
+        state: AgentState, observation: Tree, *, carry: Carry | None = None, reward: ArrayLike | None = None
+    ) -> Array:
+        features = critic_features(state, observation)
+        carry = carry_with_critics(carry, features.vector.shape[:-1])
+        step = acting.current_step(parts, state, features, carry, reward)
+        _, output = acting.step_critics(parts, state, step, carry, None)
+        return as_return(state.critic, parts.head.value(output)) / state.hyper["reward_scale"]
 
     agent = Agent(
         init,

@@ -37,11 +37,13 @@ from fnrl.agents.parts.exploration import (
     correlated,
     decaying_noise,
     gaussian_noise,
+    mixed_noise,
     ornstein_uhlenbeck_noise,
     per_copy_noise,
     sampling,
 )
 from fnrl.agents.parts.noise import Noise
+from fnrl.agents.parts.products import policy_for
 from fnrl.agents.parts.steps import (
     LossInfo,
     move_targets,
@@ -55,7 +57,8 @@ from fnrl.core.types import Array, Hyper, Key, Metrics, Tree
 from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
 from fnrl.networks.inputs import NetworkInputs
-from fnrl.spaces.actions import Actions, DiscreteActions
+from fnrl.spaces.actions import BoxActions, DiscreteActions
+from fnrl.spaces.products import Actions, ProductActions
 
 
 def smoothed(parts: Parts[TD3Config], state: AgentState, action: Array, noise: Array) -> Array:
@@ -141,17 +144,19 @@ def init(parts: Parts[TD3Config], key: Key, hyper: Hyper) -> AgentState:
 def algorithm(
     config: TD3Config, network: NetworkConfig, actions: Actions, shapes: InputShapes
 ) -> Algorithm[TD3Config]:
+    policy = policy_for(actions, partial(deterministic, squash=config.action_output), gumbel_softmax)
+    if config.noise_scale_min is not None and not isinstance(actions, BoxActions):
+        raise ConfigError("`agent.noise_scale_min` needs Box actions: set it to null")
     if isinstance(actions, DiscreteActions):
-        if config.noise_scale_min is not None:
-            raise ConfigError("`agent.noise_scale_min` needs Box actions: set it to null")
-        policy = gumbel_softmax(actions)
         exploration = sampling(policy)
-    else:
-        policy = deterministic(actions, config.action_output)
+    elif isinstance(actions, ProductActions):
         if config.noise == "ou":
-            exploration = ornstein_uhlenbeck_noise(policy)
-        else:
-            exploration = gaussian_noise(policy) if config.noise_scale_min is None else per_copy_noise(policy)
+            raise ConfigError("`agent.noise=ou` needs Box actions: use `held`")
+        exploration = mixed_noise(policy)
+    elif config.noise == "ou":
+        exploration = ornstein_uhlenbeck_noise(policy)
+    else:
+        exploration = gaussian_noise(policy) if config.noise_scale_min is None else per_copy_noise(policy)
     exploration = correlated(exploration, config.noise, actions)
     parts = off_policy_parts(config, network, actions, shapes, policy, exploration)
     parts = replace(parts, cloning=make_cloning(config))

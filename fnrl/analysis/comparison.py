@@ -9,6 +9,7 @@ from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
+from fnrl.analysis.labels import with_labels
 from fnrl.analysis.notes import note_lengths, note_returns, note_tasks
 from fnrl.analysis.reading import read_runs
 from fnrl.analysis.run import DEFAULT_METRIC, Run, grouped, read_curves, returns_note
@@ -113,15 +114,20 @@ def _improvement(final: ByTask, baseline: ByTask) -> Estimate | None:
 
 
 def compare(
-    *folders: str | os.PathLike[str], metric: str = DEFAULT_METRIC, task: str | None = None
+    *folders: str | os.PathLike[str],
+    metric: str = DEFAULT_METRIC,
+    task: str | None = None,
+    labels: Sequence[str] | None = None,
 ) -> list[MethodRow]:
     """For each method: its counts of seeds, and estimates that each have a `value` and an `interval`.
 
     `metric` is any key of metrics.jsonl, and higher counts as better. `task` takes all the runs as one task
     of that name. Scores are raw, unless methods share several tasks: then each task's are first scaled so
     that its final ones span 0 to 1. Failed and unscored seeds are counted, and left out of the estimates.
+    `labels` names the methods, in order.
     """
     runs = read_runs(folders, task)
+    with_labels(runs, labels)
     scores = _summary_scores(runs) if metric == DEFAULT_METRIC else _logged_scores(runs, metric)
     note_tasks(runs)
     note_returns(runs, metric)

@@ -118,6 +118,8 @@ def read_run_folder(folder: Path) -> list[Run]:
         raise ConfigError(lost_summary(folder))
     summary = read_summary(folder)
     config = load_config(folder / "config.yaml").essential()
+    if "action_masks" not in read_yaml(folder / "config.yaml")["env"]:  # type: ignore[index]
+        config["env.action_masks"] = True  # or an older run would be another method than its newer seeds
     path = folder / "metrics.jsonl"
     rows = functools.partial(_read_rows, path)
     # It holds a wall-clock time, so only a copy of the folder has the same.

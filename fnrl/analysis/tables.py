@@ -1,9 +1,10 @@
-"""The rows of `fnrl.compare` as Markdown and CSV."""
+"""The rows of `fnrl.compare` as Markdown, CSV and LaTeX, and ranked for a terminal."""
 
 import csv
 import io
 import math
 import re
+import textwrap
 from collections.abc import Sequence
 from typing import Literal
 
@@ -25,7 +26,7 @@ def _markdown_text(text: str) -> str:
     return re.sub(r"([|\\`*<\[])", r"\\\1", " ".join(text.split()))
 
 
-def _markdown_cell(found: Estimate | None, metric: str) -> str:
+def _cell(found: Estimate | None, metric: str) -> str:
     if not found:
         return ""
     decimals = 2
@@ -38,7 +39,7 @@ def _markdown_cell(found: Estimate | None, metric: str) -> str:
     return f"{value} [{low:.{decimals}f}, {high:.{decimals}f}]"
 
 
-def _caption(table: Sequence[MethodRow], metric: str) -> str:
+def _notes(table: Sequence[MethodRow], metric: str) -> list[str]:
     sentences = ["Intervals are 95%, over seeds."]
     if metric != DEFAULT_METRIC:
         sentences.append(f"Scores are {metric}, and higher counts as better.")
@@ -52,7 +53,7 @@ def _caption(table: Sequence[MethodRow], metric: str) -> str:
         for row in table
         if "returns_note" in row
     ]
-    return "\n\n".join(map(_markdown_text, paragraphs))
+    return paragraphs
 
 
 def as_markdown(table: Sequence[MethodRow], metric: str = DEFAULT_METRIC) -> str:
@@ -62,8 +63,89 @@ def as_markdown(table: Sequence[MethodRow], metric: str = DEFAULT_METRIC) -> str
         mark = f" {_NOT_THE_ENVS_RETURNS}" if "returns_note" in row else ""
         names = [_markdown_text(row["method"]) + mark, _markdown_text(", ".join(row["tasks"]))]
         counts = [str(row[key]) for key in _COUNTS]
-        lines.append(names + counts + [_markdown_cell(row[key], metric) for key in _ESTIMATES])
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + "\n" + _caption(table, metric)
+        lines.append(names + counts + [_cell(row[key], metric) for key in _ESTIMATES])
+    notes = "\n\n".join(map(_markdown_text, _notes(table, metric)))
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + "\n" + notes
+
+
+def _name(row: MethodRow) -> str:
+    return row["method"] + f" {_NOT_THE_ENVS_RETURNS}" * ("returns_note" in row)
+
+
+def _seeds(row: MethodRow) -> str:
+    scored = row["seeds"] - row["failed"] - row["unscored"]
+    return str(scored) if scored == row["seeds"] else f"{scored} of {row['seeds']}"
+
+
+def _final_mean(row: MethodRow) -> float:
+    return row["final_mean"]["value"] if row["final_mean"] else -math.inf
+
+
+def _main_columns(table: Sequence[MethodRow], metric: str) -> tuple[list[str], list[list[str]]]:
+    keys = list(_ESTIMATES)[:3]
+    rows = [[_name(row), _seeds(row), *(_cell(row[key], metric) for key in keys)] for row in table]
+    return ["method", "seeds", "final mean", "final IQM", "P(better)"], rows
+
+
+def ranked(table: Sequence[MethodRow], metric: str) -> tuple[list[str], list[list[str]]]:
+    """A header and rows, from the highest final mean down."""
+    return _main_columns(sorted(table, key=_final_mean, reverse=True), metric)
+
+
+def _explanations(table: Sequence[MethodRow], metric: str) -> list[str]:
+    tasks = ", ".join(sorted({task for row in table for task in row["tasks"]}))
+    first, *others = _notes(table, metric)
+    return [
+        f"On {tasks}. {first} P(better) is the chance that a run beats one of {table[0]['method']}.",
+        *others,
+    ]
+
+
+def caption(table: Sequence[MethodRow], metric: str) -> str:
+    return "\n".join(textwrap.fill(paragraph, 100) for paragraph in _explanations(table, metric))
+
+
+def _latex_text(text: str) -> str:
+    named = {
+        "\\": "backslash",
+        "~": "asciitilde",
+        "^": "asciicircum",
+        "<": "less",
+        ">": "greater",
+        "|": "bar",
+        "†": "dagger",
+    }
+    text = re.sub(
+        r"[\\~^<>|†&%$#_{}]", lambda c: rf"\text{named[c[0]]}{{}}" if c[0] in named else rf"\{c[0]}", text
+    )
+    return " ".join(text.split())
+
+
+def as_latex(table: Sequence[MethodRow], metric: str = DEFAULT_METRIC) -> str:
+    """For the booktabs package. The highest final mean is bold."""
+    header, rows = _main_columns(table, metric)
+    best = max(table, key=_final_mean)
+    lines = []
+    for row, (name, seeds, *estimates) in zip(table, rows, strict=True):
+        if row is best and estimates[0]:
+            estimates[0] = re.sub(r"^\S+", r"\\mathbf{\g<0>}", estimates[0])
+        numbers = ["$" + each.replace(" [", r"\;[") + "$" if each else "" for each in estimates]
+        lines.append(" & ".join([f"{{{_latex_text(name)}}}", seeds, *numbers]) + r" \\")
+    return "\n".join(
+        [
+            r"\begin{table}",
+            r"\centering",
+            rf"\caption{{{_latex_text(' '.join(_explanations(table, metric)))}}}",
+            r"\begin{tabular}{lrrrr}",
+            r"\toprule",
+            " & ".join(header) + r" \\",
+            r"\midrule",
+            *lines,
+            r"\bottomrule",
+            r"\end{tabular}",
+            r"\end{table}",
+        ]
+    )
 
 
 def _csv_text(text: str) -> str:

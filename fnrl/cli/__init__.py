@@ -66,6 +66,7 @@ def _run(arguments: Namespace) -> int:
     log = logging.getLogger("fnrl")
     notes = _Notes()
     results = sys.stdout
+    arguments.on_a_terminal = results.isatty()
     level = log.level
     propagate = log.propagate
     log.addHandler(notes)

@@ -78,6 +78,10 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     evaluate.add_argument("--episodes", type=int, metavar="N", help="for each seed (default: eval.episodes)")
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
     evaluate.add_argument("--video", metavar="FILE", help="record the first episode as .mp4 or .gif")
+    evaluate.add_argument("--against", metavar="OTHER", help="a run folder that plays the other sides")
+    evaluate.add_argument(
+        "--side", metavar="PREFIX", help="with --against: how the names of DIR's agents start"
+    )
     picks_a_policy(evaluate, "all")
     may_distrust(evaluate)
 
@@ -112,28 +116,42 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
             help="any key of metrics.jsonl (default: eval_return)",
         )
         subcommand.add_argument("--task", metavar="NAME", help="take all the runs as one task, of this name")
+        subcommand.add_argument("--labels", nargs="+", metavar="NAME", help="the methods' names, in order")
 
     compare = command("compare", "Compare methods' scores, with intervals over seeds.", "folders")
     reads_a_metric(compare)
     formats = compare.add_mutually_exclusive_group()
     formats.add_argument("--json", action="store_true", help="print JSON in place of Markdown")
     formats.add_argument("--csv", action="store_true", help="print CSV in place of Markdown")
+    formats.add_argument("--latex", action="store_true", help="print a LaTeX table, for booktabs")
 
     plot = command("plot", "Draw learning curves.", "folders")
     plot.add_argument("--out", metavar="FILE", required=True, help="a .png, .svg or .pdf")
     reads_a_metric(plot)
-    plot.add_argument("--x", default="step", choices=["step", "seconds"], help="the horizontal axis")
+    plot.add_argument(
+        "--x", default="step", choices=["step", "seconds", "updates"], help="the horizontal axis"
+    )
     plot.add_argument("--title", help="in place of the task's name")
+    plot.add_argument("--smooth", type=int, default=1, metavar="N", help="average each seed's last N values")
+    plot.add_argument("--log-x", action="store_true", help="a logarithmic horizontal axis")
+    plot.add_argument("--log-y", action="store_true", help="a logarithmic vertical axis")
+    plot.add_argument("--profile", action="store_true", help="draw performance profiles in place of curves")
 
     export = command("export", "Write a policy for a program that has no fnrl.", "folder")
     export.add_argument("--format", required=True, choices=["numpy", "onnx", "stablehlo"])
     export.add_argument("--out", metavar="PATH", required=True, help="the file to write")
+    export.add_argument("--batch", type=int, metavar="N", help="give every array a leading axis of this size")
     export.add_argument("--trust", action="store_true", help="import the custom code that the policy names")
     picks_a_policy(export, "the first that did not fail")
 
     imports = command("import-torch", "Turn torch weights into a run folder.", "file", "config", "overrides")
     imports.add_argument("--out", metavar="DIR", required=True, help="the run folder to make")
     imports.add_argument("--layers", metavar="FILE", help="a YAML map of layer names, for any state dict")
+    imports.add_argument(
+        "--vec-normalize",
+        metavar="FILE",
+        help="the model's VecNormalize file, or none (default: one beside it)",
+    )
 
     arguments, rest = parser.parse_known_args(argv)
     if any(word.startswith("-") or not hasattr(arguments, "overrides") for word in rest):

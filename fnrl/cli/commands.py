@@ -11,25 +11,29 @@ from fnrl.cli.cluster import join_job
 from fnrl.cli.compilation_cache import keeping_compilations
 from fnrl.cli.devices import arrange_cpu
 from fnrl.cli.sweep_table import sweep_table, was_stopped_by_an_error
-from fnrl.config.sources import load_config, parse_overrides, presets, split_overrides
+from fnrl.cli.terminal import aligned
+from fnrl.config.sources import parse_overrides, presets, split_overrides
 from fnrl.config.yaml_text import parse_yaml
 from fnrl.errors import ConfigError, FailedWithResult, TrainingError
 from fnrl.runs.api import load_for_training, run_path, train_with
 from fnrl.runs.recording import record
 from fnrl.runs.run_envs import RunEnvs
 from fnrl.runs.scoring import evaluate
-from fnrl.runs.sweep import grid_points, sweep
+from fnrl.runs.sweep import load_points, sweep
 from fnrl.storage.files import to_json
+from fnrl.storage.folder import as_it_was_trained
 
 
 def train_command(arguments: Namespace) -> str:
     overrides = parse_overrides(arguments.overrides)
-    envs = RunEnvs(load_for_training(arguments.config, overrides))
+    config = load_for_training(arguments.config, overrides)
+    out = run_path(arguments.config, overrides, arguments.out)
+    envs = RunEnvs(as_it_was_trained(config, out))
     cache = keeping_compilations(arguments.compilation_cache, arguments.no_compilation_cache)
     with contextlib.closing(envs), cache:
         if not join_job(arguments):
             arrange_cpu([envs.config], envs)
-        result = train_with(envs, run_path(arguments.config, overrides, arguments.out))
+        result = train_with(envs, out)
     steps, seconds, compiling = (result.summary[key] for key in ("steps", "seconds", "compile_seconds"))
     lines = [f"{result.out}: {steps:,} steps in {seconds:,.0f} s, of which {compiling:,.0f} s compiling"]
     for run in result.summary["runs"]:
@@ -45,13 +49,13 @@ def sweep_command(arguments: Namespace) -> str:
     grid = {key: parse_yaml(f"[{text}]", f"the values of `{key}`") for key, text in texts.items()}
     if not (shard := re.fullmatch(r"([0-9]+)/([0-9]+)", arguments.shard)):
         raise ConfigError(f"`--shard` should be I/N, such as 0/4, but is {arguments.shard}")
-    configs = [load_config(arguments.config, point) for point in grid_points(grid).values()]
+    configs = [config for config, _ in load_points(arguments.config, grid).values()]
     with keeping_compilations(arguments.compilation_cache, arguments.no_compilation_cache):
         arrange_cpu(configs)
         results = sweep(arguments.config, grid, out=arguments.out, shard=(int(shard[1]), int(shard[2])))
     if results and all(run["failed"] for result in results for run in result.summary["runs"]):
         raise TrainingError(f"every run in {arguments.out} failed; each summary.json says how")
-    table = sweep_table(results, configs[0].eval.best_by)
+    table = sweep_table(results, configs[0].eval.best_by, arguments.on_a_terminal)
     if stopped := [result.out.name for result in results if was_stopped_by_an_error(result)]:
         raise FailedWithResult(f"the env raised in {', '.join(stopped)}; each summary.json says how", table)
     return table
@@ -59,11 +63,15 @@ def sweep_command(arguments: Namespace) -> str:
 
 def compare_command(arguments: Namespace) -> str:
     from fnrl.analysis.comparison import compare  # scipy.stats is slow to import
-    from fnrl.analysis.tables import as_csv, as_markdown
+    from fnrl.analysis.tables import as_csv, as_latex, as_markdown, caption, ranked
 
-    table = compare(*arguments.folders, metric=arguments.metric, task=arguments.task)
+    table = compare(*arguments.folders, metric=arguments.metric, task=arguments.task, labels=arguments.labels)
     if arguments.json:
         return to_json(table)
+    if arguments.latex:
+        return as_latex(table, arguments.metric)
+    if arguments.on_a_terminal and not arguments.csv:
+        return f"{aligned(*ranked(table, arguments.metric))}\n\n{caption(table, arguments.metric)}"
     return as_csv(table) if arguments.csv else as_markdown(table, arguments.metric)
 
 
@@ -76,6 +84,11 @@ def plot_command(arguments: Namespace) -> str:
         metric=arguments.metric,
         x=arguments.x,
         title=arguments.title,
+        labels=arguments.labels,
+        smooth=arguments.smooth,
+        log_x=arguments.log_x,
+        log_y=arguments.log_y,
+        profile=arguments.profile,
         task=arguments.task,
     )
     return arguments.out
@@ -90,13 +103,16 @@ def eval_command(arguments: Namespace) -> str:
         seed=arguments.seed,
         best=arguments.best,
         video=arguments.video,
+        against=arguments.against,
+        side=arguments.side,
         trust=not arguments.no_trust,
     )
     if arguments.json:
         return to_json(result)
     returns = result["returns"]
     lines = [f"return {result['return']:,.2f} over {len(returns)} episodes (std {np.std(returns):,.2f})"]
-    lines += [f"{name}: {mean:,.2f}" for name, mean in result.get("agent_returns", {}).items()]
+    parts = result.get("agent_returns", {}) | result.get("side_returns", {})
+    lines += [f"{name}: {mean:,.2f}" for name, mean in parts.items()]
     if "success" in result:
         lines.append(f"success {result['success']:.2f}")
     lines += [f"info {key}: {mean:,.4g}" for key, mean in result.get("info", {}).items()]
@@ -131,6 +147,7 @@ def export_command(arguments: Namespace) -> str:
         seed=arguments.seed,
         best=arguments.best,
         trust=arguments.trust,
+        batch=arguments.batch,
     )
     return "\n".join(map(str, files))
 
@@ -140,7 +157,12 @@ def import_torch_command(arguments: Namespace) -> str:
 
     overrides = parse_overrides(arguments.overrides)
     out = import_torch(
-        arguments.file, arguments.config, overrides, out=arguments.out, layers=arguments.layers
+        arguments.file,
+        arguments.config,
+        overrides,
+        out=arguments.out,
+        layers=arguments.layers,
+        vec_normalize=arguments.vec_normalize,
     ).out
     return f"{out}: score it with `fnrl eval {out}`, or train it further with `fnrl train {out}`"
 

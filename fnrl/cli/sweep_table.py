@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fnrl.cli.terminal import aligned
 from fnrl.runs.api import Result
 
 
@@ -17,16 +18,20 @@ def _failed_seeds(result: Result) -> int:
     return len(runs) if was_stopped_by_an_error(result) else sum(run["failed"] for run in runs)
 
 
-def _mean(result: Result, metric: str) -> float | None:
-    """Over the seeds' final evaluations."""
+def _finals(result: Result, metric: str) -> list[float]:
+    """The seeds' final evaluations."""
     if was_stopped_by_an_error(result):
-        return None
+        return []
     each = [run.get("metrics", {}) | {"eval_return": run["return"]} for run in result.summary["runs"]]
-    values = [metrics[metric] for metrics in each if metrics.get(metric) is not None]
+    return [metrics[metric] for metrics in each if metrics.get(metric) is not None]
+
+
+def _mean(result: Result, metric: str) -> float | None:
+    values = _finals(result, metric)
     return float(np.mean(values)) if values else None
 
 
-def sweep_table(results: Sequence[Result], best_by: str) -> str:
+def sweep_table(results: Sequence[Result], best_by: str, on_a_terminal: bool = False) -> str:
     others = sorted(
         {name for result in results for run in result.summary["runs"] for name in run.get("metrics", {})}
     )
@@ -37,11 +42,13 @@ def sweep_table(results: Sequence[Result], best_by: str) -> str:
         return _failed_seeds(result), *(np.inf if mean is None else -mean for mean in means), result.out.name
 
     def shown(result: Result, metric: str) -> str:
-        mean = _mean(result, metric)
-        return "-" if mean is None else f"{mean:,.2f}"
+        values = _finals(result, metric)
+        if on_a_terminal and len(values) > 1:
+            return f"{np.mean(values):,.2f} ± {np.std(values, ddof=1):,.2f}"
+        return f"{np.mean(values):,.2f}" if values else "-"
 
-    def cells(result: Result) -> list[object]:
-        counts = [len(result.returns), _failed_seeds(result)]
+    def cells(result: Result) -> list[str]:
+        counts = [str(len(result.returns)), str(_failed_seeds(result))]
         return [
             result.out.name,
             shown(result, "eval_return"),
@@ -50,5 +57,7 @@ def sweep_table(results: Sequence[Result], best_by: str) -> str:
         ]
 
     header = ["point", "final return", "seeds", "failed", *others]
-    rows = [header, ["---"] * len(header), *map(cells, sorted(results, key=rank))]
-    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in rows)
+    rows = [cells(result) for result in sorted(results, key=rank)]
+    if on_a_terminal:
+        return f"{aligned(header, rows)}\n\nA spread is the standard deviation over seeds."
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))

@@ -23,7 +23,7 @@ exit status 2. `3e-4`, `1e6`, `1_000_000` and `010` are the decimal numbers that
 {MOST_DEPTH} levels, and {MOST_VALUES:,} values once its aliases are expanded.
 
 Keys marked * are numbers in the agent's state: runs that differ only in them share one compilation.
-`ppo` refuses `replay.*`, and the keys of `train` that concern the warm-up and the updates' timing. Its
+`ppo`, `mappo` and `ippo` refuse `replay.*`, and `train`'s keys for the warm-up and the updates' timing. Their
 networks default to 64-64, tanh and orthogonal weights. A key for memory does nothing without one, so
 that a sweep can switch `network.memory` on and off. So it is with the keys of a critic head or a torso.
 A [named method](methods.md), such as `tqc`, takes the keys of `sac` or `td3` with defaults of its own.

@@ -19,7 +19,16 @@ from fnrl.envs.config import EnvConfig
 from fnrl.errors import ConfigError, check_format
 from fnrl.networks.config import NetworkConfig
 from fnrl.replay.config import ReplayConfig
-from fnrl.settings.base import Count, Natural, Settings, setting, suggestion
+from fnrl.settings.base import (
+    Count,
+    Natural,
+    Settings,
+    key_suggestion,
+    refuse_env_instance,
+    setting,
+    suggestion,
+)
+from fnrl.settings.foreign import FOREIGN_KEYS
 from fnrl.training.config import EvalConfig, LogConfig, TrainConfig
 
 FORMAT_VERSION = 1
@@ -150,8 +159,39 @@ def _keys_of(section: str) -> set[str]:
 
 
 def _home_of(name: str) -> str:
-    """Where a key that is in the wrong section belongs."""
-    return next((f"{section}.{name}" for section in SECTIONS if name in _keys_of(section)), "")
+    """A hint for a key that is in the wrong section, or that is another library's."""
+    homes = [f"{section}.{name}" for section in SECTIONS if name in _keys_of(section)]
+    homes += [name] * (name in ("seed", "seeds"))
+    if name in FOREIGN_KEYS or not homes:
+        return key_suggestion(name, [])
+    return f" Did you mean {' or '.join(f'`{home}`' for home in homes)}?"
+
+
+def _following_the_run(config: Config) -> Config:
+    """Gives the rates' schedule the length of this run. `agent.model_fields_set` does not list it."""
+    train = config.train
+    if isinstance(config.agent, PPOConfig):
+        updates = -(-train.steps // config.env.count) // config.agent.rollout_length
+    else:
+        updates = train.offline_updates + round(max(train.steps - train.warmup, 0) * train.updates_per_step)
+    agent = config.agent.model_copy(update={"lr_schedule_updates": max(updates, 1)})
+    agent.model_fields_set.discard("lr_schedule_updates")
+    return config.model_copy(update={"agent": agent})
+
+
+def keys_of_other_agents(data: Mapping[str, Any]) -> list[str]:
+    """The dotted keys in `data` that some agent has, but not the one that it names."""
+    agent = data.get("agent")
+    kind = AGENT_CONFIGS.get(str(agent.get("name")).strip().lower()) if isinstance(agent, Mapping) else None
+    if kind is None:
+        return []
+    foreign = [f"agent.{name}" for name in _keys_of("agent") - kind.model_fields.keys()]
+    if issubclass(kind, PPOConfig):
+        foreign += _OFF_POLICY_ONLY
+    if kind is CustomConfig:
+        foreign += [f"network.{name}" for name in _keys_of("network")]
+    given = {f"{section}.{name}" for section, own in data.items() if isinstance(own, Mapping) for name in own}
+    return sorted(given & set(foreign))
 
 
 def parse_config(data: Mapping[str, Any]) -> Config:
@@ -159,17 +199,26 @@ def parse_config(data: Mapping[str, Any]) -> Config:
     check_format(top.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, "the config")
     sections = {name: top.pop(name, None) for name in SECTIONS}
     for key in top.keys() - Config.model_fields.keys():
-        hint = f" Did you mean `{_home_of(key)}`?" if _home_of(key) else suggestion(key, Config.model_fields)
+        hint = _home_of(key) or suggestion(key, Config.model_fields)
         hint = hint or " Most keys have a section, as in `agent.actor_lr`; `fnrl check` lists them all."
         raise ConfigError(f"`{key}` is not a setting.{hint}")
     for name, section in sections.items():
         if not isinstance(section, Mapping | None):
+            refuse_env_instance(section)
             example = {"env": f", such as `env.id: {section}`", "agent": f", such as `agent.name: {section}`"}
             raise ConfigError(f"`{name}` should be a section of keys{example.get(name, '')}")
         sections[name] = dict(section or {})
         for key in sections[name].keys() - _keys_of(name):
-            if home := _home_of(key) or (key if key in ("seed", "seeds") else ""):
-                raise ConfigError(f"`{name}.{key}` is not a setting. Did you mean `{home}`?")
+            if hint := _home_of(key):
+                raise ConfigError(f"`{name}.{key}` is not a setting.{hint}")
+    for key in ("id", "factory"):
+        refuse_env_instance(sections["env"].get(key))
+    method = METHODS.get(str(sections["agent"].get("name")).strip().lower())
+    schedule = {**(method.agent if method else {}), **sections["agent"]}
+    has_length = schedule.get("lr_schedule_updates") is not None
+    follows_the_run = schedule.get("lr_schedule", "constant") != "constant" and not has_length
+    if follows_the_run:
+        sections["agent"]["lr_schedule_updates"] = 1  # until the rest of the config is known
 
     agent, network = parse_settings(sections["agent"], sections["network"])
     uses_lap = str(sections["replay"].get("priority")).strip().lower() == "lap"
@@ -178,7 +227,10 @@ def parse_config(data: Mapping[str, Any]) -> Config:
     del sections["agent"], sections["network"]
     if isinstance(agent, TeamConfig):
         sections["env"].setdefault("suite", "pettingzoo")
-    if network.recurrent:
+    # Runs from before masks were obeyed go on as they were trained. A custom agent gets the env's own spaces.
+    if "format_version" in data or isinstance(agent, CustomConfig):
+        sections["env"].setdefault("action_masks", False)
+    if network.recurrent and not _is_on_policy(agent):
         sections["replay"].setdefault("batch_size", 32)
     if agent.name in METHODS:
         copies = EnvConfig.parse(sections["env"], "env.").count
@@ -199,7 +251,7 @@ def parse_config(data: Mapping[str, Any]) -> Config:
             f"{agent.name} is to make {config.train.offline_updates:,} `train.offline_updates`, which "
             "needs a dataset in `replay.data`"
         )
-    return config
+    return _following_the_run(config) if follows_the_run else config
 
 
 def _check_evaluation(config: Config) -> None:

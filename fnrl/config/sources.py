@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fnrl.config.schema import SECTIONS, Config, parse_config
+from fnrl.config.schema import SECTIONS, Config, keys_of_other_agents, parse_config
 from fnrl.config.yaml_text import parse_yaml, read_yaml
 from fnrl.errors import ConfigError
-from fnrl.settings.base import suggestion
+from fnrl.settings.base import refuse_env_instance, suggestion
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -49,7 +49,11 @@ def split_overrides(words: Sequence[str]) -> dict[str, str]:
 
 def parse_override(key: str, text: str) -> Any:
     kind = key.removeprefix("eval.")  # the keys of `eval.env` are typed as those of `env`
-    if kind in ("env.id", "env.factory", "train.init_from") and text != "null" and text[0] not in "'\"":
+    if (
+        kind in ("env.id", "env.factory", "train.init_from", "replay.data")
+        and text != "null"
+        and text[0] not in "'\""
+    ):
         return text
     if kind in ("env.wrappers", "env.action_bounds") and text != "null" and text[0] not in "[{":
         text = f"[{text}]"
@@ -71,6 +75,7 @@ def _with(data: Any, path: Sequence[str], value: Any, key: str) -> Any:
 
 
 def read_source(source: Source) -> Mapping[str, Any]:
+    refuse_env_instance(source)
     data = source if isinstance(source, Mapping) else read_yaml(locate(source))
     if not isinstance(data, Mapping):
         raise ConfigError(f"{source} should hold sections such as `env:` and `agent:`")
@@ -78,6 +83,26 @@ def read_source(source: Source) -> Mapping[str, Any]:
 
 
 def load_config(source: Source, overrides: Mapping[str, Any] | None = None) -> Config:
+    return parse_config(_merged(source, overrides))
+
+
+def load_for_any_agent(source: Source, overrides: Mapping[str, Any]) -> tuple[Config, list[str]]:
+    """The config without the keys that its agent does not have, and those keys."""
+    data = _merged(source, overrides)
+    dropped = keys_of_other_agents(data)
+    for key in dropped:
+        section, _, name = key.partition(".")
+        data[section] = {other: value for other, value in data[section].items() if other != name}
+    return parse_config(data), dropped
+
+
+def given_keys(source: Source, overrides: Mapping[str, Any] | None) -> set[str]:
+    """The dotted keys that are set, and not left to their defaults."""
+    sections = _merged(source, overrides).items()
+    return {f"{section}.{name}" for section, own in sections if isinstance(own, Mapping) for name in own}
+
+
+def _merged(source: Source, overrides: Mapping[str, Any] | None) -> dict[str, Any]:
     given = read_source(source)
     dotted = {key: value for key, value in given.items() if "." in str(key)}
     data = {key: value for key, value in given.items() if key not in dotted}
@@ -87,7 +112,7 @@ def load_config(source: Source, overrides: Mapping[str, Any] | None = None) -> C
             raise ConfigError(f"`{key}` is given twice")
     for key, value in (*dotted.items(), *(overrides or {}).items()):
         data = _with(data, str(key).split("."), value, key)
-    return parse_config(data)
+    return data
 
 
 def label(overrides: Mapping[str, Any]) -> str:

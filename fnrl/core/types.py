@@ -35,6 +35,7 @@ class Features(NamedTuple):
 
     vector: Array
     images: tuple[Array, ...] = ()
+    action_mask: Array | None = None  # `[..., choices]`: 1 for each that is allowed, and else 0
 
 
 def float_dtype() -> np.dtype:

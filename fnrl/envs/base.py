@@ -94,6 +94,10 @@ def global_generators_kept() -> Iterator[None]:
 
 def bounded(space: spaces.Space, bounds: Bounds | None) -> spaces.Space:
     """`space` with `bounds` on its unbounded dimensions."""
+    if bounds is not None and isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, bounded(part, bounds)) for key, part in space.spaces.items()])
+    if bounds is not None and isinstance(space, spaces.Tuple):
+        return spaces.Tuple([bounded(part, bounds) for part in space.spaces])
     if bounds is None or not isinstance(space, spaces.Box) or space.low.dtype.kind == "b":
         return space
     if space.low.dtype.kind != "f":

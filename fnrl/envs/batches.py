@@ -32,7 +32,8 @@ def write_rows(batch: Tree, rows: int | slice, values: Tree) -> None:
 
 
 def _show_one_array(envs: Sequence[HostEnv]) -> TypeGuard[Sequence[GymnasiumEnv]]:
-    return isinstance(envs[0], GymnasiumEnv) and isinstance(envs[0].task.example_observation, np.ndarray)
+    examples = (envs[0].task.example_observation, envs[0].task.example_action)
+    return isinstance(envs[0], GymnasiumEnv) and all(isinstance(each, np.ndarray) for each in examples)
 
 
 class SeparateCopies:

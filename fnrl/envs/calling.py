@@ -30,6 +30,10 @@ _FORWARDING = (
 )
 
 
+class EmptyMask(EnvError):
+    """An action mask that leaves an agent no choice."""
+
+
 def _shows_old_api(error: BaseException) -> bool:
     """The same words from a user's own line are a mistake in that line, whatever the interface."""
     frame = list(traceback.walk_tb(error.__traceback__))[-1][0]
@@ -45,6 +49,8 @@ def _env_error(error: BaseException) -> EnvError:
 
 def as_the_envs_fault(error: BaseException) -> ConfigError | EnvError:
     """For what a call of the env's own method has just raised."""
+    if isinstance(error, EmptyMask):
+        return EnvError(str(error))
     return ConfigError(f"{OLD_API} ({error})") if _shows_old_api(error) else _env_error(error)
 
 

@@ -44,6 +44,10 @@ class EnvConfig(Settings):
     frame_stack: Annotated[Count, Field(le=1024)] = setting(
         1, "How many of the newest observations the agent sees. Replay keeps each of them once."
     )
+    action_masks: bool = setting(
+        True,
+        "Obey the env's action masks. False by default for a custom agent, or a stored run without it.",
+    )
     critic_only: Names = setting(
         (), "Keys of a Dict observation that the actor never sees, and that the trained policy does not need."
     )

@@ -9,7 +9,8 @@ import numpy as np
 from gymnasium import spaces
 
 from fnrl.core.types import Array, Tree, float_dtype
-from fnrl.envs.host import HostEnv, layers_of
+from fnrl.envs.host import HostEnv
+from fnrl.envs.layers import layers_of
 from fnrl.envs.make import Env
 from fnrl.errors import ConfigError, describe
 from fnrl.spaces.tasks import Solo

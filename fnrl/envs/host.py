@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
 import gymnasium
@@ -13,6 +13,7 @@ from fnrl.core.types import Tree
 from fnrl.envs.base import Bounds, Outcome, bounded
 from fnrl.envs.calling import OLD_API, call_env, exit_as_error, returned_values
 from fnrl.envs.info import as_mapping, no_info, read_info, team_info
+from fnrl.envs.layers import Transparent, layers_of
 from fnrl.errors import ConfigError
 from fnrl.spaces.agent_ids import AgentId, check_ids
 from fnrl.spaces.tasks import Solo, Task, Team, TeamObservation
@@ -46,13 +47,6 @@ def _scalar(kind: type[Scalar], value: Tree, name: str) -> Scalar:
         raise ConfigError(f"the env's {name} should be one number, but is {repr(value)[:80]}") from None
 
 
-def layers_of(env: object) -> Iterator[object]:
-    """Its wrappers from the outside in, and then the env itself."""
-    while env is not None:
-        yield env
-        env = getattr(env, "__dict__", {}).get("env")
-
-
 class HostEnv(ABC, Generic[Inner]):
     task: Task
 
@@ -74,7 +68,7 @@ class HostEnv(ABC, Generic[Inner]):
         for layer in layers_of(self.env):
             if hasattr(type(layer), name):
                 return getattr(layer, name)
-            if type(layer) not in _TRANSPARENT:
+            if type(layer) not in _TRANSPARENT and not isinstance(layer, Transparent):
                 return None
         return None
 

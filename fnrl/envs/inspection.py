@@ -11,25 +11,12 @@ from fnrl.core.types import Tree
 from fnrl.envs.host import HostEnv
 from fnrl.envs.jax_env import SteppedJaxEnv
 from fnrl.envs.make import Env
+from fnrl.envs.random_actions import random_action
 from fnrl.errors import ConfigError, EnvError, describe
-from fnrl.spaces.actions import Actions, DiscreteActions
 from fnrl.spaces.observations import map_parts
 from fnrl.spaces.tasks import Solo, Task
 
 TRIAL_STEPS = 300
-
-
-def random_action(task: Task, generator: np.random.Generator) -> Tree:
-    def draw(actions: Actions) -> np.ndarray:
-        if isinstance(actions, DiscreteActions):
-            return np.array(actions.start + generator.integers(actions.size), np.int32)
-        return (
-            generator.uniform(actions.low, actions.high)
-            .reshape(actions.space.shape)
-            .astype(actions.example.dtype)
-        )
-
-    return draw(task.actions) if isinstance(task, Solo) else task.stack(lambda group, _: draw(group.actions))
 
 
 @contextlib.contextmanager
@@ -42,11 +29,12 @@ def as_config_error() -> Iterator[None]:
 
 
 def try_one_step(env: Env) -> None:
-    action = random_action(env.task, np.random.default_rng(0))
+    generator = np.random.default_rng(0)
     if isinstance(env, HostEnv):
-        env.reset(0)
-        env.step(action)
+        observation = env.reset(0)
+        env.step(random_action(env.task, generator, observation))
         return
+    action = random_action(env.task, generator)
 
     def once() -> Tree:
         key = jax.random.key(0)
@@ -82,7 +70,7 @@ def inspect_env(env: Env, steps: int = TRIAL_STEPS) -> list[str]:
         warnings["seed"] = "two resets with one seed differ, so runs will not repeat or resume exactly"
     observation = start
     for index in range(steps):
-        outcome = stepped.step(random_action(task, generator))
+        outcome = stepped.step(random_action(task, generator, observation))
         _check_finite("observation", (observation, outcome.next_observation), index + 1)
         _check_finite("reward", outcome.reward, index + 1)
         for seen in (observation, outcome.next_observation):

@@ -18,6 +18,7 @@ from fnrl.envs.calling import exit_as_error
 from fnrl.envs.config import EnvConfig
 from fnrl.envs.host import GymnasiumEnv, HostEnv, ParallelEnv, PettingZooEnv
 from fnrl.envs.jax_env import JaxEnv, PackedJaxEnv
+from fnrl.envs.masks import with_masks
 from fnrl.envs.rendering import off_screen_variables
 from fnrl.envs.suites.gymnax import Gymnax
 from fnrl.envs.suites.jaxmarl import JaxMARL
@@ -26,7 +27,8 @@ from fnrl.envs.vector import GymnasiumVector
 from fnrl.errors import ConfigError, describe, missing_extra, require_extra
 from fnrl.settings.base import suggestion
 from fnrl.settings.user_code import import_module, reference_name, resolve
-from fnrl.spaces.tasks import Solo
+from fnrl.spaces.masks import mask_key
+from fnrl.spaces.tasks import Solo, Task, Team, spaces_of
 
 Env = HostEnv | PackedJaxEnv
 Made = TypeVar("Made")
@@ -132,28 +134,39 @@ def _as_the_agent_sees_it(env: Any, config: EnvConfig, with_state: bool, info_ke
     adapted = _adapt(env, config, with_state, info_keys)
     keys = ("action_repeat", "pixels", "frame_stack", "critic_only")
     asked = [key for key in keys if getattr(config, key) != EnvConfig.model_fields[key].default]
-    if not asked:
-        return adapted
-    if not isinstance(adapted.task, Solo):
+    is_vector = isinstance(adapted, GymnasiumVector)
+    if asked and not isinstance(adapted.task, Solo):
         hint = " A team's critics can read its `state()`: see `agent.critic_input`." * bool(
             config.critic_only
         )
         raise ConfigError(f"`env.{asked[0]}` needs an env with one agent, but this one has a team.{hint}")
-    if isinstance(adapted, GymnasiumVector) and asked != ["critic_only"]:
+    if is_vector and asked not in ([], ["critic_only"]):
         raise ConfigError(f"`env.{asked[0]}` needs an env that fnrl resets itself, not a VectorEnv")
 
-    actions = adapted.task.actions.space
+    own_task = adapted.task
+    if config.action_masks and not is_vector:
+        env = with_masks(env, own_task, config.on_host)
     if config.action_repeat > 1:
         env = (views.ActionRepeat if config.on_host else jax_views.ActionRepeat)(env, config.action_repeat)
     if config.pixels:
-        env = views.Pixels(env, config.pixels, config.critic_only)
+        assert isinstance(own_task, Solo)
+        mask = mask_key(env.observation_space, own_task.actions) if config.action_masks else None
+        env = views.Pixels(env, config.pixels, [*config.critic_only, *filter(None, [mask])])
     if config.frame_stack > 1:
         env = (views.FrameStack if config.on_host else jax_views.FrameStack)(env, config.frame_stack)
     if env is not adapted.env:
         adapted = _adapt(env, config, with_state, info_keys)
-    assert isinstance(adapted.task, Solo)
-    adapted.task = Solo(adapted.task.observations.space, actions, config.critic_only, config.frame_stack)
+    adapted.task = _with_settings(adapted.task, own_task, config)  # type: ignore[assignment]
     return adapted
+
+
+def _with_settings(wrapped: Task, own: Task, config: EnvConfig) -> Task:
+    if isinstance(wrapped, Solo):
+        assert isinstance(own, Solo)
+        spaces = (wrapped.observations.space, own.actions.space)
+        return Solo(*spaces, config.critic_only, config.frame_stack, config.action_masks)
+    state_space = None if wrapped.state is None else wrapped.state.space
+    return Team(*spaces_of(wrapped), state_space, config.action_masks)
 
 
 def _adapt(env: Any, config: EnvConfig, with_state: bool, info_keys: Sequence[str]) -> Env:

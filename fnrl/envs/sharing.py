@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from fnrl.envs.base import Outcome, SteppedEnv, global_generators_kept
-from fnrl.envs.inspection import random_action
+from fnrl.envs.random_actions import random_action
 from fnrl.errors import ConfigError, EnvError
 
 _STEPS = 3
@@ -20,9 +20,9 @@ _UNREACHED = -np.inf
 def _disturb(env: SteppedEnv, step: int) -> None:
     """Leaves the env in a state that the first copy's trial does not pass through."""
     with global_generators_kept():  # sharing them is not sharing a simulator
-        if step != 1:
-            env.reset(1 + step)
-        if step != 2 and env.step(random_action(env.task, np.random.default_rng(1 + step))).over:
+        # A mask is known only from an observation.
+        observation = env.reset(1 + step) if step != 1 or env.task.has_masks else None
+        if step != 2 and env.step(random_action(env.task, np.random.default_rng(1 + step), observation)).over:
             env.reset(1)
 
 
@@ -37,15 +37,16 @@ def _trial(env: SteppedEnv, other: SteppedEnv | None) -> np.ndarray:
     width = sum(leaf.size for leaf in jax.tree.leaves(env.task.example_observation))
     shown = np.full((_STEPS, width + 2), _UNREACHED)
     with global_generators_kept():
-        env.reset(0)
+        observation = env.reset(0)
         for step in range(_STEPS):
             if other is not None:
                 _disturb(other, step)
             try:
-                outcome = env.step(random_action(env.task, generator))
+                outcome = env.step(random_action(env.task, generator, observation))
             except EnvError:  # a difference like any other, if it only happens beside `other`
                 break
             shown[step] = _shown(outcome)
+            observation = outcome.observation
             if outcome.over:
                 break
     return shown
@@ -80,16 +81,15 @@ def _second_step(env: SteppedEnv, between: Callable[[], None]) -> np.ndarray | N
     """What `env` shows on the second step from a seed, if it gets that far. `between` runs in any case."""
     generator = np.random.default_rng(0)
 
-    def step(first: bool) -> Outcome | None:
+    def step(before: Outcome | None) -> Outcome | None:
         with global_generators_kept(), contextlib.suppress(ConfigError, EnvError):
-            if first:
-                env.reset(0)
-            return env.step(random_action(env.task, generator))
+            observation = env.reset(0) if before is None else before.observation
+            return env.step(random_action(env.task, generator, observation))
         return None
 
-    outcome = step(first=True)
+    outcome = step(None)
     between()
-    outcome = None if outcome is None or outcome.over else step(first=False)
+    outcome = None if outcome is None or outcome.over else step(outcome)
     return None if outcome is None else _shown(outcome)
 
 

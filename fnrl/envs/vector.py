@@ -13,6 +13,7 @@ from fnrl.envs.batches import write_rows
 from fnrl.envs.calling import call_env, returned_values
 from fnrl.envs.host import HostEnv
 from fnrl.envs.info import as_mapping, read_info
+from fnrl.envs.random_actions import random_action
 from fnrl.errors import ConfigError
 from fnrl.spaces.tasks import Solo
 
@@ -95,10 +96,18 @@ class GymnasiumVector(HostEnv[VectorEnv]):
         return self._with_resets_marked(outcome) if self.spends_steps_on_resets else outcome
 
     def reset(self, seed: int) -> Tree:
-        return take(self.reset_all([seed]), 0)
+        self._shown = self.reset_all([seed])
+        return take(self._shown, 0)
 
     def step(self, action: Tree) -> Outcome:
-        return take(self.step_all(np.repeat(np.asarray(action)[None], self.count, 0)), 0)
+        actions = jax.tree.map(lambda leaf: np.stack([leaf] * self.count), action)
+        for copy in range(1, self.count) if self.task.has_masks else ():  # each has a mask of its own
+            write_rows(
+                actions, copy, random_action(self.task, np.random.default_rng(0), take(self._shown, copy))
+            )
+        outcome = self.step_all(actions)
+        self._shown = outcome.observation
+        return take(outcome, 0)
 
     def render(self) -> object:
         frames = super().render()

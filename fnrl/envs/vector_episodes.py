@@ -27,8 +27,10 @@ class VectorEpisodes:
 
     def step(self, actions: Tree) -> Outcome:
         """`actions` and the result have a leading axis over the copies of all runs."""
-        shares = actions.reshape(len(self._envs), self._count, *actions.shape[1:])
-        each = [env.step_all(share) for env, share in zip(self._envs, shares, strict=True)]
+        each = [
+            env.step_all(take(actions, slice(run * self._count, (run + 1) * self._count)))
+            for run, env in enumerate(self._envs)
+        ]
         self._steps += 1
         return each[0] if len(each) == 1 else jax.tree.map(lambda *parts: np.concatenate(parts), *each)
 

@@ -22,7 +22,10 @@ from fnrl.errors import ConfigError, TrainingError, missing_extra
 from fnrl.interop import fnrl_policy
 from fnrl.interop.graph import trace
 from fnrl.runs.policy import Policy, load_policy
-from fnrl.spaces.actions import Actions, DiscreteActions, IntegerBoxActions
+from fnrl.spaces.actions import DiscreteActions, IntegerBoxActions
+from fnrl.spaces.masks import WRAPPED
+from fnrl.spaces.observations import BESIDE
+from fnrl.spaces.products import Factor, map_factors
 from fnrl.spaces.stored import describe_space
 from fnrl.spaces.tasks import Solo, Task
 from fnrl.storage.files import PARTIAL, write_atomically
@@ -31,7 +34,7 @@ from fnrl.storage.policy_file import acting_settings, find_policy, read_descript
 log = logging.getLogger("fnrl")
 Arrays = dict[str, Any]
 Runner = Callable[[Arrays], Arrays]
-_ONE_OF_THE_TEAM = {"maddpg": "ddpg", "matd3": "td3", "masac": "sac"}
+_ONE_OF_THE_TEAM = {"maddpg": "ddpg", "matd3": "td3", "masac": "sac", "mappo": "ppo", "ippo": "ppo"}
 _SOLO = object()  # in place of an agent's id, which may be any value
 
 
@@ -44,14 +47,16 @@ class _Actor(NamedTuple):
 
 
 def _path_of(keys: Sequence[object]) -> list[object]:
-    return [getattr(key, "key", getattr(key, "idx", None)) for key in keys]
+    path = [getattr(key, "key", getattr(key, "idx", None)) for key in keys]
+    return path[1:] if path[:1] == [WRAPPED] else path
 
 
-def _observation_inputs(observation: Tree) -> Arrays:
-    leaves = jax.tree.leaves_with_path(observation)
-    named = {".".join(map(str, ("observation", *_path_of(keys)))): leaf for keys, leaf in leaves}
+def _by_dotted_name(what: str, tree: Tree) -> Arrays:
+    """An observation's or an action's arrays. A mask that lies beside an observation is named `mask`."""
+    leaves = [(_path_of(keys), leaf) for keys, leaf in jax.tree.leaves_with_path(tree)]
+    named = {"mask" if path == [BESIDE] else ".".join(map(str, (what, *path))): leaf for path, leaf in leaves}
     if len(named) < len(leaves):
-        raise ConfigError("two parts of the observation have the same dotted name")
+        raise ConfigError(f"two parts of the {what} have the same dotted name")
     return named
 
 
@@ -62,7 +67,7 @@ def _carry_arrays(prefix: str, carry: Tree) -> Arrays:
 def _named(policy: Policy, reads_reward: bool) -> _Actor:
     task = policy._task
     assert isinstance(task, Solo)
-    observation = _observation_inputs(task.example_observation)
+    observation = _by_dotted_name("observation", task.example_observation)
     start = jax.device_get(policy.initial_carry())
     carry = _carry_arrays("carry", start)
     if any(np.any(part) for part in carry.values()):
@@ -75,11 +80,12 @@ def _named(policy: Policy, reads_reward: bool) -> _Actor:
         )
         held = jax.tree.unflatten(jax.tree.structure(start), [arrays[name] for name in carry])
         action, held = policy._agent.act(policy.params, seen, held, reward=arrays.get("reward"))
-        return {"action": task.actions.to_jax_env(action)} | _carry_arrays("next_carry", held)
+        return _by_dotted_name("action", task.actions.to_jax_env(action)) | _carry_arrays("next_carry", held)
 
     described = {name: {"shape": array.shape, "dtype": array.dtype.name} for name, array in inputs.items()}
     for name, (keys, _) in zip(observation, jax.tree.leaves_with_path(task.example_observation), strict=True):
-        described[name]["path"] = _path_of(keys)
+        if name != "mask":
+            described[name]["path"] = _path_of(keys)
     description = {"format_version": fnrl_policy.FORMAT_VERSION, "inputs": described}
     return _Actor(function, inputs, description | {"action_space": describe_space(task.actions.space)})
 
@@ -91,12 +97,16 @@ def _actors(
     if isinstance(policy._task, Solo):
         yield _SOLO, policy
         return
+    if agent["name"] not in _ONE_OF_THE_TEAM:
+        raise ConfigError(
+            "a custom team cannot be exported: fnrl cannot tell which part of it is each agent's"
+        )
     of_one = {key: value for key, value in agent.items() if key not in TeamConfig.model_fields}
     of_one["name"] = _ONE_OF_THE_TEAM[agent["name"]]
     configs = parse_settings(of_one, network | {"action_layer": None})
     params = jax.device_get(policy.params)
     for number, group in enumerate(policy._task.groups):
-        task = Solo(group.observations.space, group.actions.space)
+        task = Solo(group.observations.space, group.actions.space, masks=policy._task.has_masks)
         width = len(group.observations.continuous)
         for index, name in enumerate(group.names):
             actor = params.actor[number] if agent["share_parameters"] else take(params.actor[number], index)
@@ -155,7 +165,25 @@ def _write_stablehlo(actor: _Actor, path: Path) -> Runner:
 _WRITERS = {"numpy": _write_numpy, "onnx": _write_onnx, "stablehlo": _write_stablehlo}
 
 
-def _tolerance(actions: Actions) -> np.ndarray | int:
+def _written(format: str, actor: _Actor, path: Path, batch: int | None) -> Runner:
+    """Writes the file, and runs it on one row. In a batch that is the last, and the others hold zeros."""
+    if batch is None:
+        return _WRITERS[format](actor, path)
+
+    def as_last_row(arrays: Arrays) -> Arrays:
+        return {name: np.stack([*[np.zeros_like(row)] * (batch - 1), row]) for name, row in arrays.items()}
+
+    inputs = {
+        name: own | {"shape": (batch, *own["shape"])} for name, own in actor.description["inputs"].items()
+    }
+    batched = _Actor(
+        jax.vmap(actor.function), as_last_row(actor.inputs), actor.description | {"inputs": inputs}
+    )
+    run = _WRITERS[format](batched, path)
+    return lambda arrays: take(run(as_last_row(arrays)), -1)
+
+
+def _tolerance(actions: Factor) -> np.ndarray | int:
     if isinstance(actions, DiscreteActions):
         return 0
     tolerance = 1e-4 * np.maximum(abs(actions.low), abs(actions.high))
@@ -170,21 +198,31 @@ def _check(run: Runner, actor: _Actor, task: Task, policy: Policy, name: object)
     task.observations.space.seed(0)
     arrays = dict(actor.inputs)
     carry = policy.initial_carry()
-    tolerance = _tolerance(task.actions)
+    names = _by_dotted_name("action", task.example_action)
+    structure = jax.tree.structure(task.example_action)
     for step in range(20):
         raw = task.observations.space.sample()
         reward = np.array(np.cos(step), np.float32)
-        arrays |= _observation_inputs(task.pack(raw)) | ({"reward": reward} if "reward" in arrays else {})
-        found = run(arrays)
-        arrays |= {key.removeprefix("next_"): value for key, value in found.items() if key != "action"}
-        action, carry = policy.act(raw if name is _SOLO else {name: raw}, carry, reward=reward)
-        error = np.abs(
-            np.float64(task.actions.to_env(found["action"])) - (action if name is _SOLO else action[name])
+        arrays |= _by_dotted_name("observation", task.pack(raw)) | (
+            {"reward": reward} if "reward" in arrays else {}
         )
-        if not (error.ravel() <= tolerance).all():
-            raise TrainingError(
-                f"the export's action differs from the policy's by {error.max():.3g}, so it is not kept"
-            )
+        found = run(arrays)
+        arrays |= {key.removeprefix("next_"): value for key, value in found.items() if key not in names}
+        # Not `act`, which refuses a mask that bars everything, as a random one may.
+        action, carry = policy._step(raw if name is _SOLO else {name: raw}, carry, None, reward, ())
+        exported = task.actions.to_env(
+            jax.tree.unflatten(structure, [np.asarray(found[key]) for key in names])
+        )
+        map_factors(_check_close, task.actions, exported, action if name is _SOLO else action[name])
+
+
+def _check_close(actions: Factor, exported: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    error = np.abs(np.float64(exported) - expected)
+    if not (error.ravel() <= _tolerance(actions)).all():
+        raise TrainingError(
+            f"the export's action differs from the policy's by {error.max():.3g}, so it is not kept"
+        )
+    return error
 
 
 def export(
@@ -195,14 +233,17 @@ def export(
     seed: int | None = None,
     best: bool = False,
     trust: bool = False,
+    batch: int | None = None,
 ) -> list[Path]:
     """Write a run's deterministic policy as `numpy`, `onnx` or `stablehlo`. Returns the files.
 
     A team gives a file for each agent, with the agent's name before the suffix of `out`.
-    `trust` is `load_policy`'s.
+    `trust` is `load_policy`'s. With `batch`, every array has a leading axis of that size.
     """
     if format not in _WRITERS:
         raise ConfigError(f"the format should be one of {', '.join(_WRITERS)}, but is {format}")
+    if batch is not None and batch < 1:
+        raise ConfigError(f"the batch should be at least 1, but is {batch}")
     out = Path(out).expanduser()
     chosen, source = find_policy(folder, seed, best)
     if seed is None and len(saved_seeds(Path(folder).expanduser(), best)) > 1:
@@ -220,7 +261,7 @@ def export(
         partial = path.with_name(path.name + PARTIAL)
         try:
             with jax.default_matmul_precision("highest"):  # an accelerator's rounding is not the file's fault
-                _check(_WRITERS[format](actor, partial), actor, single._task, policy, name)
+                _check(_written(format, actor, partial, batch), actor, single._task, policy, name)
             written.append(partial.replace(path))
         finally:
             partial.unlink(missing_ok=True)

@@ -45,6 +45,18 @@ _OPERATORS: dict[str, Any] = {
 }
 
 
+def _action(space: dict[str, Any], name: str, outputs: dict[str, Any]) -> Any:
+    if space["type"] == "Dict":
+        return {key: _action(part, f"{name}.{key}", outputs) for key, part in space["spaces"]}
+    if space["type"] == "Tuple":
+        return tuple(_action(part, f"{name}.{index}", outputs) for index, part in enumerate(space["spaces"]))
+    action = np.array(outputs[name], space["dtype"])
+    if space["type"] != "Box":
+        return action[()]
+    low, high = (np.array(space[bound]).astype(space["dtype"]) for bound in ("low", "high"))
+    return np.clip(action, low, high, out=action)  # a cast may have rounded past a bound
+
+
 class Policy:
     """Takes one raw observation, and gives the env's action."""
 
@@ -79,12 +91,19 @@ class Policy:
         }
 
     def act(
-        self, observation: Any, carry: dict[str, np.ndarray], reward: Any = None
+        self, observation: Any, carry: dict[str, np.ndarray], reward: Any = None, mask: Any = None
     ) -> tuple[Any, dict[str, Any]]:
-        """`reward` is the previous one, 0 at first. Only a memory that reads it needs it."""
+        """`reward` is the previous one, 0 at first. Only a memory that reads it needs it.
+
+        `mask` is the action mask, if the env gives it outside the observation. Without it, all is allowed.
+        """
+        if mask is not None and "mask" not in self.description["inputs"]:
+            raise ValueError("this policy takes no `mask` beside its observation")
         inputs = {}
         for name, entry in self.description["inputs"].items():
             value: Any = {**carry, "reward": reward}.get(name, observation if "path" in entry else None)
+            if name == "mask":
+                value = np.ones(entry["shape"]) if mask is None else np.asarray(mask) != 0
             for key in entry.get("path", ()):
                 value = value[key]
             if value is None:
@@ -92,17 +111,9 @@ class Policy:
             if np.size(value) != math.prod(entry["shape"]):
                 raise ValueError(f"`{name}` should have shape {tuple(entry['shape'])}, not {np.shape(value)}")
             inputs[name] = np.asarray(value, entry["dtype"]).reshape(entry["shape"])
-        outputs, space = self.run(inputs), self.description["action_space"]
-        action = np.array(outputs["action"], space["dtype"])
-        if space["type"] == "Box":  # a cast may have rounded past a bound
-            np.clip(
-                action,
-                *(np.array(space[bound]).astype(space["dtype"]) for bound in ("low", "high")),
-                out=action,
-            )
-        return action if space["type"] == "Box" else action[()], {
-            name: outputs[f"next_{name}"] for name in carry
-        }
+        outputs = self.run(inputs)
+        action = _action(self.description["action_space"], "action", outputs)
+        return action, {name: outputs[f"next_{name}"] for name in carry}
 
     def run(self, inputs: dict[str, Any]) -> dict[str, Any]:
         values = self._constants | inputs

@@ -12,17 +12,22 @@ import numpy as np
 
 from fnrl.agents.base import AgentState
 from fnrl.agents.config import SACConfig
-from fnrl.config.sources import Source, load_config
+from fnrl.agents.reward_scaling import Normalizers
+from fnrl.config.schema import Config
+from fnrl.config.sources import Source, given_keys, load_config, locate, presets
 from fnrl.config.yaml_text import read_yaml
-from fnrl.core.trees import named_leaves, take
-from fnrl.core.types import Tree
+from fnrl.core.normalizer import Normalizer
+from fnrl.core.trees import from_named_leaves, named_leaves, take
+from fnrl.core.types import Tree, float_dtype
 from fnrl.errors import ConfigError
-from fnrl.interop.torch_layers import LayerMap, links, params_of
-from fnrl.interop.torch_layouts import Layout, read_layout
+from fnrl.interop.torch_layers import LayerMap, Layout, links, params_of
+from fnrl.interop.torch_layouts import read_layout
+from fnrl.interop.vec_normalize import Statistics, find_beside, read_statistics
 from fnrl.runs.api import Result
 from fnrl.runs.plan import Plan
 from fnrl.runs.writer import RunWriter
-from fnrl.spaces.actions import Actions, DiscreteActions, IntegerBoxActions
+from fnrl.spaces.actions import BoxActions, IntegerBoxActions
+from fnrl.spaces.products import Actions, ProductActions
 from fnrl.spaces.tasks import Solo, Task
 from fnrl.storage.folder import read_summary
 
@@ -98,11 +103,9 @@ def _for_fnrl_inputs(critic: Tree, layer: str, task: Task, env_units: bool) -> T
     if env_units:
         actions = [holder.actions for holder in holders.values()]
         center = np.concatenate(
-            [np.zeros(a.size) if isinstance(a, DiscreteActions) else a.center for a in actions]
+            [a.center if isinstance(a, BoxActions) else np.zeros(a.size) for a in actions]
         )
-        radius = np.concatenate(
-            [np.ones(a.size) if isinstance(a, DiscreteActions) else a.radius for a in actions]
-        )
+        radius = np.concatenate([a.radius if isinstance(a, BoxActions) else np.ones(a.size) for a in actions])
         bias = bias + center @ kernel[-len(center) :]
         kernel[-len(center) :] *= radius[:, None]
     return critic | {layer: {"kernel": kernel, "bias": bias}}
@@ -116,7 +119,7 @@ def _action_layer(plan: Plan) -> str:
 
 
 def _is_rescaled(actions: Actions) -> bool:
-    return isinstance(actions, DiscreteActions) or bool((actions.radius != 1).any() or actions.center.any())
+    return not isinstance(actions, BoxActions) or bool((actions.radius != 1).any() or actions.center.any())
 
 
 def _stack(trees: list[Tree]) -> Tree:
@@ -134,6 +137,11 @@ def _with_weights(plan: Plan, layout: Layout, state: AgentState) -> AgentState:
         of_role = maps.get(role, maps.get(role.removeprefix("target_"), []))
         stacked = "critic" in role and not plan.config.on_policy
         shapes = {name: leaf.shape[lead + stacked :] for name, leaf in named_leaves(fresh).items()}
+        if layout.convert:
+            each = [
+                layout.convert(role, k, params_of(layout.tensors, own), task) for k, own in enumerate(of_role)
+            ]
+            return from_named_leaves(fresh, named_leaves(_stack(each) if stacked else each[0]), "the model")
         each = [_checked(layout, layers, shapes) for layers in of_role]
         if "critic" in role and takes_actions:
             each = [
@@ -157,6 +165,48 @@ def _with_weights(plan: Plan, layout: Layout, state: AgentState) -> AgentState:
     return state
 
 
+def _with_normalizer(state: AgentState, normalizer: Normalizer) -> AgentState:
+    normalizer = jax.tree.map(lambda array: array.astype(float_dtype()), normalizer)
+    if isinstance(state.normalizer, Normalizers):
+        return state._replace(normalizer=state.normalizer._replace(observations=normalizer))
+    return state._replace(normalizer=normalizer)
+
+
+def _statistics(file: Path, layout: Layout, given: str | os.PathLike[str] | None) -> Statistics | None:
+    if given == "none" or (given is None and not layout.may_be_normalized):
+        return None
+    if layout.convert is None:
+        raise ConfigError("`--vec-normalize` needs a Stable-Baselines3 model, imported without `--layers`")
+    path = find_beside(file) if given is None else Path(given).expanduser()
+    if path is None:
+        log.warning(
+            "No VecNormalize file lies beside the model. If it was trained under one, it acts wrongly "
+            "without those statistics: name their file with `--vec-normalize`. If it was not, "
+            "`--vec-normalize none` says so."
+        )
+        return None
+    log.warning("Using the VecNormalize statistics in %s.", path)
+    return read_statistics(path)
+
+
+def _hyperparameters(
+    layout: Layout, given: Config, source: Source, overrides: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """The file's, but for those that the user has set. The differences are logged."""
+    is_preset = not isinstance(source, Mapping) and locate(source) in presets().values()
+    typed = given_keys({} if is_preset else source, overrides)
+    values = given.flat()
+    differing = {key: value for key, value in layout.defaults.items() if values[key] != value}
+    taken = {key: value for key, value in differing.items() if key not in typed}
+    if taken:
+        log.info("From the model: %s.", ", ".join(f"{key}={value}" for key, value in taken.items()))
+    if kept := [
+        f"{key}={values[key]} (the model's is {differing[key]})" for key in differing if key in typed
+    ]:
+        log.warning("Your settings differ from the model's: %s.", ", ".join(kept))
+    return taken
+
+
 def import_torch(
     file: str | os.PathLike[str],
     config: Source,
@@ -164,10 +214,13 @@ def import_torch(
     *,
     out: str | os.PathLike[str],
     layers: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+    vec_normalize: str | os.PathLike[str] | None = None,
 ) -> Result:
     """Make a run folder at step 0 that holds a torch file's networks. No pickled code is run.
 
-    The layout and the layer sizes come from the file; the env and all else from `config`.
+    The layout and the layer sizes come from the file, and the env from `config`. A Stable-Baselines3 model's
+    hyperparameters replace a preset's, but not those of your own config or of `overrides`.
+    `vec_normalize` is its VecNormalize's file, or `none`. By default it is sought beside the model.
     `layers` is a layer map, or a YAML file of one, for a layout that fnrl does not know.
     """
     layer_map = read_yaml(Path(layers).expanduser()) if isinstance(layers, str | os.PathLike) else layers
@@ -180,19 +233,33 @@ def import_torch(
             f"{file} is {layout.name}, so `agent.name` should be {' or '.join(layout.algorithms)}"
         )
     decided = (
-        _sizes(layout) | layout.settings | {"agent.normalize_observations": False, "train.init_from": None}
+        _sizes(layout)
+        | layout.settings
+        | {"agent.normalize_observations": False, "train.init_from": None, "env.action_masks": False}
     )
+    statistics = _statistics(Path(file).expanduser(), layout, vec_normalize)
+    if statistics:
+        decided["agent.normalize_observations"] = bool(statistics.observations)
+        if statistics.reward_scale and not getattr(given.agent, "normalize_rewards", False):
+            layout.defaults["agent.reward_scale"] = statistics.reward_scale  # the critics' units
     if "critic" not in layout.agents[0]:
-        log.warning("The layer map has no critic, so further training starts with new ones.")
+        log.warning("There is no critic to import, so further training starts with new ones.")
     elif not given.on_policy:
         decided["agent.critics"] = len(layout.agents[0]["critic"])
-    plan = Plan(load_config(config, {**(overrides or {}), **decided}))
+    plan = Plan(
+        load_config(
+            config, {**_hyperparameters(layout, given, config, overrides), **(overrides or {}), **decided}
+        )
+    )
     plan.close()
+    layout.check(plan.task)
     if len(layout.agents) != (len(plan.task.names) or 1):
         raise ConfigError(
             f"{file} holds {len(layout.agents)} agent(s), but the env has {len(plan.task.names) or 1}"
         )
     holders = [plan.task] if isinstance(plan.task, Solo) else plan.task.groups
+    if any(isinstance(holder.actions, ProductActions) for holder in holders) and not given.on_policy:
+        raise ConfigError("only PPO's weights can be imported for an action that has several parts")
     if any(isinstance(holder.actions, IntegerBoxActions) for holder in holders):
         raise ConfigError(
             "weights cannot be imported for a Box of integer actions: fnrl rounds them its own way"
@@ -206,6 +273,9 @@ def import_torch(
             "That system never rescaled its actions. fnrl maps the actor's [-1, 1] onto %s.", actions.space
         )
     state = jax.device_get(jax.jit(plan.agent.init)(jax.random.key(given.seed)))
+    if statistics and statistics.observations:
+        assert isinstance(plan.task, Solo)
+        state = _with_normalizer(state, statistics.normalizer(plan.task))
     states = _stack([_with_weights(plan, layout, state)] * given.seeds)
     path = Path(out).expanduser()
     with contextlib.closing(RunWriter(path, plan.config)) as writer:

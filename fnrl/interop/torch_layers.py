@@ -1,19 +1,45 @@
 """How torch's tensors map to fnrl's parameters. A layer map goes from fnrl's layer names to torch's."""
 
 import re
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError
+from fnrl.spaces.tasks import Task
 
 # Several torch layers may make one of fnrl's, side by side: SAC's head is the mean, then the log std.
 LayerMap = Mapping[str, str | Sequence[str]]
 
 _CELL = {"input.kernel": "weight_ih", "input.bias": "bias_ih", "kernel": "weight_hh", "bias": "bias_hh"}
 _NAME = re.compile(r"(hidden|encoder)(_norm)?_\d+|head|cell|log_std")
+
+
+@dataclass
+class Layout:
+    """`agents` holds, for each agent, the layer maps of its networks. Only critics have several."""
+
+    name: str
+    tensors: dict[str, np.ndarray]
+    agents: list[dict[str, list[LayerMap]]]
+    algorithms: tuple[str, ...] = ()  # that it fits; empty for any
+    settings: dict[str, Any] = field(default_factory=dict)  # that the weights decide
+    defaults: dict[str, Any] = field(default_factory=dict)  # the file's own hyperparameters
+    critic_sees_env_units: bool = False
+    actor_is_unscaled: bool = False
+    may_be_normalized: bool = False  # by a VecNormalize, which is saved apart
+    check: Callable[[Task], None] = lambda task: None
+    # (role, which critic, its mapped layers, task) -> fnrl's parameters, where a map alone does not give them
+    convert: Callable[[str, int, Tree, Task], Tree] | None = None
+
+
+def mlp_map(*names: str | tuple[str, ...]) -> dict[str, Any]:
+    """The map of hidden layers in order, and then a head."""
+    *hidden, head = names
+    return {f"hidden_{index}": name for index, name in enumerate(hidden)} | {"head": head}
 
 
 def links(layers: LayerMap, available: Container[str]) -> Iterator[tuple[str, list[str]]]:

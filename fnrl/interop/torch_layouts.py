@@ -1,76 +1,27 @@
 """The torch files that fnrl recognises. Each comes down to tensors and layer maps."""
 
 import json
+import pickle
 import re
 import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fnrl.errors import ConfigError
+from fnrl.interop.sb3_models import stable_baselines
 from fnrl.interop.torch_files import read_tensors
-from fnrl.interop.torch_layers import LayerMap
+from fnrl.interop.torch_layers import LayerMap, Layout, mlp_map
 
 _TEAM_FILE = re.compile(r"agent_(\d+)_(actor|target_actor|critic|target_critic)")
 
 
-@dataclass
-class Layout:
-    """`agents` holds, for each agent, the layer maps of its networks. Only critics have several."""
-
-    name: str
-    tensors: dict[str, np.ndarray]
-    agents: list[dict[str, list[LayerMap]]]
-    algorithms: tuple[str, ...] = ()  # that it fits; empty for any
-    settings: dict[str, Any] = field(default_factory=dict)
-    critic_sees_env_units: bool = False
-    actor_is_unscaled: bool = False
-
-
 def _mlp(prefix: str, *names: Any) -> dict[str, Any]:
     *hidden, head = names
-    layers = {f"hidden_{index}": f"{prefix}.{name}" for index, name in enumerate(hidden)}
-    return layers | {"head": [f"{prefix}.{name}" for name in (head if isinstance(head, tuple) else (head,))]}
-
-
-def _numbered(tensors: Mapping[str, Any], pattern: str) -> list[int]:
-    return sorted({int(found[1]) for name in tensors if (found := re.match(pattern, name))})
-
-
-def _stable_baselines(archive: zipfile.ZipFile, path: Path) -> Layout:
-    tensors = read_tensors(archive.read("policy.pth"), f"{path}: policy.pth")
-    data = json.loads(archive.read("data"))  # its pickled entries stay text
-    options = data.get("policy_kwargs", {})
-    activation = re.sub(r".*\.(\w+)'>", r"\1", options.get("activation_fn", "ReLU")).lower()
-    if data.get("use_sde") or any("features_extractor" in name for name in tensors):
-        raise ConfigError(f"{path} uses gSDE or a learnt features extractor, which cannot be imported")
-    if not (critics := _numbered(tensors, r"critic\.qf(\d+)\.")):
-        raise ConfigError(f"{path} is not a DDPG, TD3 or SAC model")
-
-    def sequential(prefix: str) -> list[int]:
-        numbers = _numbered(tensors, rf"{re.escape(prefix)}\.(\d+)\.")
-        return list(range(0, max(numbers, default=-1) + 1, 2))  # a gap is then named as a missing layer
-
-    networks: dict[str, list[LayerMap]] = {
-        role: [_mlp(f"{prefix}.qf{k}", *sequential(f"{prefix}.qf{k}") or [0]) for k in critics]
-        for role, prefix in (("critic", "critic"), ("target_critic", "critic_target"))
-    }
-    settings: dict[str, Any] = {"network.activation": activation}
-    if "actor.log_std.weight" not in tensors:
-        for role, prefix in (("actor", "actor.mu"), ("target_actor", "actor_target.mu")):
-            networks[role] = [_mlp(prefix, *sequential(prefix) or [0])]
-        return Layout("Stable-Baselines3 DDPG or TD3", tensors, [networks], ("ddpg", "td3"), settings)
-    networks["actor"] = [
-        _mlp("actor", *(f"latent_pi.{i}" for i in sequential("actor.latent_pi")), ("mu", "log_std"))
-    ]
-    variables = read_tensors(archive.read("pytorch_variables.pth"), f"{path}: pytorch_variables.pth")
-    tuned = "log_ent_coef" in variables
-    alpha = np.exp(variables["log_ent_coef"]) if tuned else variables["ent_coef_tensor"]
-    settings |= {"agent.alpha": alpha.item(), "agent.tune_alpha": tuned}
-    return Layout("Stable-Baselines3 SAC", tensors, [networks], ("sac",), settings)
+    heads = head if isinstance(head, tuple) else (head,)
+    return mlp_map(*(f"{prefix}.{name}" for name in hidden), tuple(f"{prefix}.{name}" for name in heads))
 
 
 def _sac_checkpoint(tensors: dict[str, np.ndarray]) -> Layout:
@@ -83,6 +34,19 @@ def _sac_checkpoint(tensors: dict[str, np.ndarray]) -> Layout:
     return Layout(
         "pytorch-soft-actor-critic", tensors, [networks], ("sac",), settings, critic_sees_env_units=True
     )
+
+
+def _sac_pair_of_files(actor: dict[str, np.ndarray], path: Path) -> Layout:
+    """That system's older form: `sac_actor_<env>_`, and maybe `sac_critic_<env>_` beside it."""
+    tensors = {f"policy_state_dict.{name}": array for name, array in actor.items()}
+    beside = path.with_name(path.name.replace("actor", "critic"))
+    has_critic = beside != path and beside.is_file()
+    if has_critic:
+        critic = read_tensors(beside.read_bytes(), str(beside))
+        tensors |= {f"critic_state_dict.{name}": array for name, array in critic.items()}
+    layout = _sac_checkpoint(tensors)
+    layout.agents = [{role: layout.agents[0][role] for role in ("actor", "critic")[: 1 + has_critic]}]
+    return layout
 
 
 def _rnn_ddpg(tensors: dict[str, np.ndarray]) -> Layout:
@@ -162,16 +126,23 @@ def read_layout(path: Path, layers: Mapping[str, Any] | None) -> Layout:
                 if "policy.pth" in archive.namelist() and layers is not None:
                     return _from_map(read_tensors(archive.read("policy.pth"), str(path)), layers)
                 if "policy.pth" in archive.namelist():
-                    return _stable_baselines(archive, path)
+                    return stable_baselines(archive, path)
+                if {"parameters", "parameter_list"} <= set(archive.namelist()):
+                    raise ConfigError(
+                        f"{path} is from the TensorFlow Stable-Baselines. Only Stable-Baselines3's "
+                        "models, which hold a policy.pth, can be imported."
+                    )
         tensors = read_tensors(path.read_bytes(), str(path))
     except OSError as error:
         raise ConfigError(f"cannot read {error.filename}: {error.strerror}") from None
-    except (zipfile.BadZipFile, KeyError, json.JSONDecodeError) as error:
+    except (zipfile.BadZipFile, KeyError, json.JSONDecodeError, pickle.UnpicklingError, EOFError) as error:
         raise ConfigError(f"{path} is not a whole Stable-Baselines3 model: {error}") from None
     if layers is not None:
         return _from_map(tensors, layers)
     if any(name.startswith("policy_state_dict.") for name in tensors):
         return _sac_checkpoint(tensors)
+    if {"linear1.weight", "linear2.weight", "mean_linear.weight", "log_std_linear.weight"} <= tensors.keys():
+        return _sac_pair_of_files(tensors, path)
     if any(name.startswith("actor.rnn.") for name in tensors):
         return _rnn_ddpg(tensors)
     found = sorted({name.rpartition(".")[0] for name in tensors})

@@ -96,7 +96,9 @@ def _from_stack(acting: Stack, example: Tree) -> Network:
     def train(params: Tree, inputs: NetworkInputs, mask: Array | None, key: Key | None) -> tuple[Array, Tree]:
         return now(params, inputs), None
 
-    return Network(init, pure(acting, "__call__"), train, now, without_key("next"))
+    return Network(
+        init, pure(acting, "__call__"), train, now, without_key("next"), pure(learning, "memories")
+    )
 
 
 def _with_torso(base: Network, acting: Torso, inputs: int) -> Network:
@@ -149,7 +151,7 @@ def _with_torso(base: Network, acting: Torso, inputs: int) -> Network:
         return apply_both
 
     now, following = then_torso(base.now), then_torso(base.next)
-    return Network(init, step, train, now, following, joint if config.has_batch_norm else None)
+    return Network(init, step, train, now, following, base.memories, joint if config.has_batch_norm else None)
 
 
 def _with_custom_layers(base: Network, config: NetworkConfig, custom: CustomLayers) -> Network:
@@ -177,7 +179,15 @@ def _with_custom_layers(base: Network, config: NetworkConfig, custom: CustomLaye
     def then_head(apply: ApplyFn) -> ApplyFn:
         return lambda params, inputs, action=None, key=None: head(params, apply(params, inputs, action))[0]
 
-    return Network(init, step, train, then_head(base.now), then_head(base.next), needs_key=custom.needs_key)
+    return Network(
+        init,
+        step,
+        train,
+        then_head(base.now),
+        then_head(base.next),
+        base.memories,
+        needs_key=custom.needs_key,
+    )
 
 
 def _projected(network: Network, config: NetworkConfig) -> Network:

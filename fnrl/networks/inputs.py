@@ -17,10 +17,10 @@ class Step(NamedTuple):
 
 
 class NetworkInputs(NamedTuple):
-    """Stored rows as one network sees them. Without memory every array is `[B]`, and the last two are `None`.
+    """Stored rows as one network sees them. Without memory each array is `[B]`, and the last three `None`.
 
-    With memory, `steps`, `action` and `first` span the whole window, `[W, B]`. The other two have an
-    entry for each trained row, `[T, B]`.
+    With memory, `steps`, `action` and `first` span the whole window, `[W, B]`. `next_steps` and
+    `bootstrap_row` have an entry for each trained row, `[T, B]`.
     """
 
     steps: Step
@@ -28,6 +28,7 @@ class NetworkInputs(NamedTuple):
     action: Array | None = None  # the stored action, which only a critic reads
     first: Array | None = None  # true where the memory starts from zero
     bootstrap_row: Array | None = None  # the row that `next_steps` follows, if not the trained row itself
+    memory: Array | None = None  # its first row is the memory that the window starts from, if not zero
 
 
 def memory_inputs(config: NetworkConfig, action: Array | None, reward: Array | None) -> Array | None:

@@ -13,6 +13,7 @@ from fnrl.networks.inputs import NetworkInputs, Step
 from fnrl.tuning import cpu_kernels
 
 STATISTICS = "statistics"  # the entry of a network's parameters that no optimiser moves, if it has one
+VALUE_SCALE = "value_scale"  # nor this one, which `agent.normalize_values` gives PPO's critic
 LOG_STD = "log_std"  # the entry that `with_log_std` reads
 
 
@@ -44,6 +45,8 @@ class Network(NamedTuple):
         The output for the stored observation and another action.
     next(params, inputs, action, key) -> output
         The output for the next observation.
+    memories(params, inputs) -> (before, after)
+        A recurrent network's memory on either side of each row.
     joint(params, inputs, next_action, mask) -> (output, next output, statistics)
         `train` and `next` as one batch in training mode. Only a torso with batch norm has it.
     project(params) -> params
@@ -58,6 +61,7 @@ class Network(NamedTuple):
     train: Callable[[Tree, Tree, Array | None, Key | None], tuple[Array, Tree]]
     now: ApplyFn
     next: ApplyFn
+    memories: Callable[[Tree, NetworkInputs], tuple[Array, Array]]
     joint: JointFn | None = None
     project: Callable[[Tree], Tree] = lambda params: params
     needs_key: bool = False
@@ -65,7 +69,7 @@ class Network(NamedTuple):
 
 def weights_of(params: Tree) -> Tree:
     """The parameters that gradients move."""
-    return {name: value for name, value in params.items() if name != STATISTICS}
+    return {name: value for name, value in params.items() if name not in (STATISTICS, VALUE_SCALE)}
 
 
 def with_statistics(weights: Tree, statistics: Tree) -> Tree:

@@ -80,6 +80,9 @@ class Stack(nn.Module):
         _, _, after = self._history(inputs, slice(self.burn_in, None))
         return self(take_rows(after, inputs.bootstrap_row), inputs.next_steps, action)[1]
 
+    def memories(self, inputs: NetworkInputs) -> tuple[Array, Array]:
+        return self._history(inputs, slice(self.burn_in, None))[1:]
+
     def _history(self, inputs: NetworkInputs, rows: slice) -> tuple[Array, Array, Array]:
         """For `rows`, which start after the burn-in: the embedding, and the memory before and after each."""
 
@@ -91,7 +94,9 @@ class Stack(nn.Module):
 
         vector = inputs.steps.features.vector
         width = memory_width(self.config.memory, self.config.memory_size)
-        start = jnp.zeros((vector.shape[1], width), vector.dtype)
+        start = (
+            jnp.zeros((vector.shape[1], width), vector.dtype) if inputs.memory is None else inputs.memory[0]
+        )
         if self.burn_in:
             _, _, warmed = unroll(start, slice(self.burn_in))
             start = jax.lax.stop_gradient(warmed[-1])
@@ -100,7 +105,7 @@ class Stack(nn.Module):
         return embedding, before, after
 
     def _embed(self, step: Step) -> Array:
-        vector, images = step.features
+        vector, images, _ = step.features
         return _join(vector, *(self._embed_image(index, image) for index, image in enumerate(images)))
 
     def _embed_image(self, index: int, image: Array) -> Array:

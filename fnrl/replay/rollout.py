@@ -2,14 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from fnrl.core.trees import by_names, named_leaves
+from fnrl.core.trees import by_names, named_leaves, widen, zero_where
 from fnrl.core.types import Array, Key, Transition, Tree
-from fnrl.replay.ring import RingState
 from fnrl.replay.store import Sample
+
+
+class RolloutState(NamedTuple):
+    rows: Transition
+    cursor: Array
+    size: Array
+    memory: Tree = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,16 +24,18 @@ class Rollout:
     example: Transition
     length: int
     env_count: int
+    memory_shapes: Tree = None  # of what one update hands on to the next
 
     on_policy = True
     time_axis = 0
 
-    def init(self) -> RingState:
+    def init(self) -> RolloutState:
         shape = (self.length, self.env_count)
         rows = jax.tree.map(lambda leaf: jnp.zeros(shape + leaf.shape, leaf.dtype), self.example)
-        return RingState(rows, jnp.zeros((), jnp.int32), jnp.full((), self.length, jnp.int32))
+        memory = jax.tree.map(jnp.zeros_like, self.memory_shapes)
+        return RolloutState(rows, jnp.zeros((), jnp.int32), jnp.full((), self.length, jnp.int32), memory)
 
-    def add(self, state: RingState, transition: Transition) -> RingState:
+    def add(self, state: RolloutState, transition: Transition) -> RolloutState:
         rows = jax.tree.map(
             lambda rows, row: jax.lax.dynamic_update_index_in_dim(rows, row, state.cursor, 0),
             state.rows,
@@ -34,22 +43,24 @@ class Rollout:
         )
         return state._replace(rows=rows, cursor=(state.cursor + 1) % self.length)
 
-    def sample(self, state: RingState, key: Key) -> Sample:
+    def sample(self, state: RolloutState, key: Key) -> Sample:
         """The whole rollout. It is in time order just when it is full, which is when updates fall."""
-        return Sample(state.rows)
+        return Sample(state.rows, memory=state.memory)
 
-    def feedback(self, state: RingState, index: Tree, td_error: Array) -> RingState:
-        return state
+    def feedback(self, state: RolloutState, index: Tree, result: Tree) -> RolloutState:
+        return state._replace(memory=result)
 
-    def end_episodes(self, state: RingState, copies: Array) -> RingState:
-        flags = state.rows.truncated.at[(state.cursor - 1) % self.length].max(copies)
-        return state._replace(rows=state.rows._replace(truncated=flags))
+    def end_episodes(self, state: RolloutState, copies: Array) -> RolloutState:
+        flags = state.rows.truncated
+        flags = flags.at[(state.cursor - 1) % self.length].max(widen(copies, flags[0]))
+        memory = zero_where(state.memory, copies & (state.cursor == 0))  # that row's update is already made
+        return state._replace(rows=state.rows._replace(truncated=flags), memory=memory)
 
-    def to_arrays(self, state: RingState, start: Array, length: int) -> dict[str, Array]:
+    def to_arrays(self, state: RolloutState, start: Array, length: int) -> dict[str, Array]:
         rows = jax.tree.map(lambda rows: jax.lax.dynamic_slice_in_dim(rows, start, length), state.rows)
         return named_leaves(rows)
 
-    def from_arrays(self, state: RingState, start: Array, arrays: Mapping[str, Array]) -> RingState:
+    def from_arrays(self, state: RolloutState, start: Array, arrays: Mapping[str, Array]) -> RolloutState:
         rows = jax.tree.map(
             lambda rows, piece: jax.lax.dynamic_update_slice_in_dim(rows, piece, start, 0),
             state.rows,

@@ -15,6 +15,7 @@ class Sample(NamedTuple):
     rows: Transition
     weight: Array | None = None
     index: Tree = None
+    memory: Tree = None  # where a rollout's recurrent networks start from
 
 
 class Store(Protocol):
@@ -44,8 +45,8 @@ class Store(Protocol):
 
     def sample(self, state: Tree, key: Key) -> Sample: ...
 
-    def feedback(self, state: Tree, index: Tree, td_error: Array) -> Tree:
-        """Take in the TD errors (`[batch]`) of a sample that had weights."""
+    def feedback(self, state: Tree, index: Tree, result: Tree, /) -> Tree:
+        """Take in a weighted sample's TD errors (`[batch]`), or the memory that follows a rollout."""
 
     def end_episodes(self, state: Tree, copies: Array) -> Tree:
         """Mark the newest row of the flagged `copies` as truncated."""

@@ -18,7 +18,7 @@ from fnrl.runs.session import train_folders
 from fnrl.runs.trust import announce_code, named_code
 from fnrl.runs.writer import RunWriter
 from fnrl.settings.user_code import working_directory_importable
-from fnrl.storage.folder import is_run_folder, read_summary
+from fnrl.storage.folder import as_it_was_trained, is_run_folder, read_summary
 
 log = logging.getLogger("fnrl")
 
@@ -52,8 +52,9 @@ def train(
     `overrides` has dotted keys, such as `{"train.steps": 5_000}`. Each callback gets a `Report` for
     every row of metrics.jsonl, and stops the run by returning `True`.
     """
-    envs = RunEnvs(load_for_training(config, overrides))
-    return train_with(envs, run_path(config, overrides, out), callbacks, progress)
+    loaded = load_for_training(config, overrides)
+    path = run_path(config, overrides, out)
+    return train_with(RunEnvs(as_it_was_trained(loaded, path)), path, callbacks, progress)
 
 
 def load_for_training(source: Source, overrides: Mapping[str, Any] | None) -> Config:

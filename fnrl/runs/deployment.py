@@ -15,7 +15,7 @@ from fnrl.spaces.tasks import Solo, Task
 def deployed(task: Task, agent: Agent) -> tuple[Task, Agent]:
     if not isinstance(task, Solo):
         return task, agent
-    seen = Solo(task.unstacked.actor_observations.space, task.actions.space)
+    seen = Solo(task.unstacked.actor_observations.space, task.actions.space, masks=task.has_masks)
     return seen, agent if task.frame_stack == 1 else _stacking_frames(agent, task)
 
 

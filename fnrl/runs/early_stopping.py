@@ -15,7 +15,7 @@ log = logging.getLogger("fnrl")
 class _History:
     """Of one seed."""
 
-    step: int = -1
+    place: tuple[int, int] = (-1, 0)  # the step and the updates, since offline ones move no step
     best: float = -math.inf
     waited: int = 0  # values since the best
 
@@ -40,10 +40,11 @@ def early_stopping(
         nonlocal named
         row = report.metrics
         seed = row["seed"]
-        if row["step"] <= seeds.get(seed, _History()).step:  # another run has begun
+        place = (row["step"], row["updates"])
+        if place <= seeds.get(seed, _History()).place:  # another run has begun
             seeds.clear()
         history = seeds.setdefault(seed, _History())
-        history.step = row["step"]
+        history.place = place
         value = row.get(metric)
         if value is None:
             if not named and row["updates"] and {"eval_return", "episodes"} <= row.keys():

@@ -13,6 +13,7 @@ from fnrl.core.types import Array, Tree, float_dtype
 from fnrl.envs.base import EVALUATION, Copies, episode_seed, global_generators_kept
 from fnrl.envs.info import info_names
 from fnrl.envs.jax_env import PackedJaxEnv, episode_key
+from fnrl.spaces.agent_ids import sides_of
 from fnrl.spaces.tasks import Task
 from fnrl.training.iteration import ACTION_FAULT, FAULTS, OBSERVATION_FAULT, REWARD_FAULT
 
@@ -35,6 +36,7 @@ class Score(NamedTuple):
     names: tuple[str, ...]
     info_keys: Sequence[str]
     reports_success: bool = False  # whether other episodes than these have shown that the env does
+    side: np.ndarray | slice = slice(None)  # the agents whose return counts
 
     @property
     def returns(self) -> np.ndarray:
@@ -42,7 +44,7 @@ class Score(NamedTuple):
 
     @property
     def mean(self) -> float:
-        return float(self.returns.mean())
+        return float(self.returns[:, self.side].mean())
 
     @property
     def capped(self) -> int:
@@ -62,6 +64,12 @@ class Score(NamedTuple):
         return {str(name): float(mean) for name, mean in zip(self.names, self.returns.mean(0), strict=False)}
 
     @property
+    def by_side(self) -> dict[str, float]:
+        return {
+            side: float(self.returns[:, members].mean()) for side, members in sides_of(self.names).items()
+        }
+
+    @property
     def info(self) -> dict[str, float]:
         """The means of `success` and of each `info/<key>`, over the episodes that reported them.
 
@@ -78,7 +86,7 @@ class Score(NamedTuple):
     def metrics(self) -> dict[str, float]:
         """As metrics.jsonl has them."""
         row = {"eval_return": self.mean, "eval_length": float(self.episodes.length.mean())}
-        row |= {f"eval_return/{name}": mean for name, mean in self.by_agent.items()}
+        row |= {f"eval_return/{name}": mean for name, mean in (self.by_agent | self.by_side).items()}
         row |= {f"eval_{name}": mean for name, mean in self.info.items()}
         if diverged := int(self.episodes.diverged.sum()):
             row["eval_diverged"] = diverged
@@ -87,7 +95,7 @@ class Score(NamedTuple):
 
 def metric_names(task: Task, info_keys: Sequence[str]) -> list[str]:
     """The evaluation metrics that a run may log."""
-    of_agents = [f"return/{name}" for name in task.names]
+    of_agents = [f"return/{name}" for name in (*task.names, *sides_of(task.names))]
     return [f"eval_{name}" for name in ("return", "length", *of_agents, *info_names(info_keys))]
 
 

@@ -12,7 +12,7 @@ from fnrl.config.schema import Config
 from fnrl.core.trees import byte_size
 from fnrl.envs.detection import returns_note
 from fnrl.envs.jax_env import PackedJaxEnv
-from fnrl.errors import ConfigError, describe
+from fnrl.errors import ConfigError, describe, require_extra
 from fnrl.runs.evaluation import metric_names
 from fnrl.runs.memory import MemoryEstimate
 from fnrl.runs.run_envs import RunEnvs
@@ -114,6 +114,8 @@ class Plan:
     def _work_out(self) -> None:
         config = self.config
         _check_devices(config)
+        if config.log.wandb:
+            require_extra("`log.wandb`", "wandb", "wandb")
         check_loadable(config.agent, config.network)
         self.task = self.envs.first.task
         _check_best_by(config, self.task)

@@ -6,15 +6,19 @@ from functools import partial
 
 import jax
 import numpy as np
+from gymnasium import spaces
 
 from fnrl.agents.base import Agent
 from fnrl.agents.build import build_agent
 from fnrl.agents.config import AgentSettings
 from fnrl.agents.parsing import parse_settings
 from fnrl.core.types import Key, Tree, float_dtype
+from fnrl.envs.info import as_mapping
 from fnrl.errors import ConfigError
 from fnrl.runs.deployment import deployed
-from fnrl.spaces.tasks import Solo, Task, restore_task
+from fnrl.spaces.masks import bars_everything, choice_counts, flat_mask, with_mask
+from fnrl.spaces.observations import BESIDE
+from fnrl.spaces.tasks import Group, Solo, Task, Team, restore_task
 from fnrl.storage import migrate
 from fnrl.storage.policy_file import (
     ACTING_CODE,
@@ -49,19 +53,65 @@ class Policy:
         return _without_noise(self._agent.initial_carry(*(() if batch_size is None else (batch_size,))))
 
     def act(
-        self, observation: Tree, carry: Tree, *, key: Key | None = None, reward: Tree = None
+        self,
+        observation: Tree,
+        carry: Tree,
+        *,
+        key: Key | None = None,
+        reward: Tree = None,
+        mask: Tree = None,
     ) -> tuple[Tree, Tree]:
-        """Deterministic, unless given a `key`. `reward` is the previous one, if the memory reads it."""
+        """Deterministic, unless given a `key`. `reward` is the previous one, if the memory reads it.
+
+        `mask` is the action mask, if the env gives it outside the observation. Without it, all is allowed.
+        """
+        observation = self._with_masks(observation, mask, ())
+        self._refuse_empty_masks(observation)
         return self._step(observation, carry, key, reward, ())
 
     def act_batch(
-        self, observations: Tree, carry: Tree, *, key: Key | None = None, reward: Tree = None
+        self,
+        observations: Tree,
+        carry: Tree,
+        *,
+        key: Key | None = None,
+        reward: Tree = None,
+        mask: Tree = None,
     ) -> tuple[Tree, Tree]:
         """`act`, with a leading batch axis on every array."""
         leaves = jax.tree.leaves(observations, is_leaf=lambda node: isinstance(node, list))
         if not leaves or not np.ndim(leaves[0]):
             raise ConfigError("`act_batch` needs observations with a leading batch axis")
-        return self._step(observations, carry, key, reward, (len(leaves[0]),))
+        batch = (len(leaves[0]),)
+        return self._step(self._with_masks(observations, mask, batch), carry, key, reward, batch)
+
+    def _holders(self, raw: Tree) -> dict[Tree, Solo | Group]:
+        """A team's, for the agents in `raw`."""
+        assert isinstance(self._task, Team)
+        return {name: group for group in self._task.groups for name in group.names if name in as_mapping(raw)}
+
+    def _with_masks(self, raw: Tree, mask: Tree, batch: tuple[int, ...]) -> Tree:
+        if isinstance(self._task, Solo):
+            return _with_mask(self._task, raw, mask, batch)
+        if not self._task.has_masks and mask is None:
+            return raw
+        holders = self._holders(raw).items()
+        return {
+            **raw,
+            **{name: _with_mask(own, raw[name], (mask or {}).get(name), batch) for name, own in holders},
+        }
+
+    def _refuse_empty_masks(self, raw: Tree) -> None:
+        if not self._task.has_masks:
+            return
+        if isinstance(self._task, Solo):
+            seen: list[tuple[str, Solo | Group, Tree]] = [("the agent", self._task, raw)]
+        else:
+            seen = [(f"agent `{name}`", own, raw[name]) for name, own in self._holders(raw).items()]
+        for who, holder, observation in seen:
+            codec = holder.observations
+            if codec.mask_key and bars_everything(codec.mask_of(codec.cast(observation)), holder.actions):
+                raise ConfigError(f"the action mask of {who} bars every action")
 
     def _step(
         self, raw: Tree, carry: Tree, key: Key | None, reward: Tree, batch: tuple[int, ...]
@@ -74,6 +124,19 @@ class Policy:
         with jax.default_matmul_precision("highest"):  # a GPU would differ from a CPU in the fourth digit
             action, carry = self._act(self.params, observation, carry, key, reward=reward)
         return self._task.unpack(action, observation), carry
+
+
+def _with_mask(holder: Solo | Group, raw: Tree, mask: Tree, batch: tuple[int, ...]) -> Tree:
+    codec = holder.observations
+    if mask is None and (codec.mask_key != BESIDE or BESIDE in as_mapping(raw)):
+        return raw
+    if codec.mask_key is None:
+        raise ConfigError("this policy was trained without action masks, so it takes no `mask`")
+    if mask is None:
+        mask = np.ones((*batch, sum(choice_counts(holder.actions))), bool)
+    mask = np.asarray(mask) != 0 if batch else flat_mask(mask, holder.actions)
+    assert isinstance(codec.space, spaces.Dict)
+    return with_mask(codec.space, raw, mask) if codec.mask_key == BESIDE else {**raw, codec.mask_key: mask}
 
 
 def _without_noise(carry: Tree) -> Tree:

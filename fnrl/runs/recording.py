@@ -13,26 +13,31 @@ import numpy as np
 from fnrl.config.sources import load_config
 from fnrl.core.types import Tree
 from fnrl.envs.base import RECORDED, SteppedEnv, episode_seed
-from fnrl.envs.inspection import random_action
 from fnrl.envs.jax_env import PackedJaxEnv, SteppedJaxEnv
 from fnrl.envs.make import make_env
+from fnrl.envs.random_actions import random_action
 from fnrl.errors import ConfigError
 from fnrl.runs.policy import Policy, check_same_spaces, load_policy
 from fnrl.runs.scoring import check_overrides, check_trust
 from fnrl.settings.user_code import working_directory_importable
 from fnrl.spaces.actions import DiscreteActions
+from fnrl.spaces.products import Factor, map_factors
 from fnrl.spaces.tasks import Solo
 from fnrl.storage.datasets import Episode, write_dataset
 from fnrl.storage.folder import read_summary
 from fnrl.storage.policy_file import find_policy
 
 
-def _with_noise(task: Solo, action: Tree, noise: float, generator: np.random.Generator) -> np.ndarray:
-    actions = task.actions
-    if isinstance(actions, DiscreteActions):
-        return actions.to_env(random_action(task, generator) if generator.random() < noise else action)
-    offset = noise * actions.radius * generator.standard_normal(actions.size)
-    return actions.to_env(action + offset.reshape(np.shape(action)))
+def _with_noise(
+    task: Solo, action: Tree, observation: Tree, noise: float, generator: np.random.Generator
+) -> Tree:
+    def noisy(factor: Factor, own: np.ndarray, at_random: np.ndarray) -> np.ndarray:
+        if isinstance(factor, DiscreteActions):
+            return at_random if generator.random() < noise else np.array(own, np.int32)
+        offset = noise * factor.radius * generator.standard_normal(factor.size)
+        return factor.to_env(own + offset.reshape(np.shape(own))).astype(factor.example.dtype)
+
+    return map_factors(noisy, task.actions, action, random_action(task, generator, observation))
 
 
 def _play(env: SteppedEnv, policy: Policy, seed: int, noise: float, max_steps: int) -> Episode:
@@ -44,15 +49,22 @@ def _play(env: SteppedEnv, policy: Policy, seed: int, noise: float, max_steps: i
     steps = []
     for step in range(1, max_steps + 1):
         action, carry = policy.act(observations[-1], carry, reward=reward)
-        action = _with_noise(env.task, action, noise, generator)
-        outcome = env.step(np.asarray(action, env.task.example_action.dtype))
+        action = _with_noise(env.task, action, observations[-1], noise, generator)
+        outcome = env.step(action)
         reward = float(outcome.reward)
         observations.append(outcome.next_observation)
-        steps.append((action, reward, bool(outcome.terminated), bool(outcome.truncated) or step == max_steps))
+        steps.append(
+            (
+                env.task.unpack(action),
+                reward,
+                bool(outcome.terminated),
+                bool(outcome.truncated) or step == max_steps,
+            )
+        )
         if outcome.over:
             break
-    stacked = jax.tree.map(lambda *each: np.stack(each), *observations)
-    return Episode(stacked, *map(np.array, zip(*steps, strict=True)))
+    columns = (observations, *zip(*steps, strict=True))
+    return Episode(*(jax.tree.map(lambda *each: np.stack(each), *column) for column in columns))
 
 
 @working_directory_importable()

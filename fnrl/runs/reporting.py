@@ -146,7 +146,11 @@ class Reporter:
         seeds = tuple(row["seed"] for row in rows.values())
         for slot, row in rows.items():
             policy = self._policy._with_params(policies[slot])
-            self.stop_requested |= call_back(self._callbacks, Report(row, policy, seeds))
+            report = Report(row, policy, seeds)
+            self.stop_requested |= call_back(self._callbacks, report)
+            if report._added:  # a row of its own, since a callback may expect to find the first on disk
+                place = {key: row[key] for key in ("step", "seed", "updates", "seconds", "steps_per_second")}
+                self._group.runs[slot].writer.write_row(place | report._added)
 
 
 def _scheduled_rates(agent: AgentSettings, updates: int) -> Row:

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,9 @@ from fnrl.envs.detection import returns_note, wrapper_warnings
 from fnrl.envs.make import Env, make_env
 from fnrl.errors import ConfigError, TrainingError
 from fnrl.runs.evaluation import Episode, Evaluator, Score
+from fnrl.runs.matches import match, on_side
 from fnrl.runs.memory import check_episodes
-from fnrl.runs.policy import check_same_spaces, load_policy
+from fnrl.runs.policy import Policy, check_same_spaces, load_policy
 from fnrl.runs.run_envs import copies_to_evaluate
 from fnrl.runs.trust import announce_code, named_code, not_typed, refuse_code
 from fnrl.runs.video import record_episode
@@ -59,6 +60,17 @@ def _evaluation_config(folder: Path, overrides: Mapping[str, Any]) -> Config:
     return load_config(folder / "config.yaml", {**others, **settled, **of_env})
 
 
+def _opponents(folder: Path, seeds: Sequence[int], trust: bool) -> dict[int, Policy]:
+    read_summary(folder)
+    code = named_code(load_config(folder / "config.yaml"), training=False)
+    code = {
+        name: key for name, key in code.items() if key.startswith(("agent.", "network."))
+    }  # its env is not made
+    (announce_code if trust else refuse_code)(code, folder)
+    offered = set(saved_seeds(folder)) - set(failed_seeds(folder))
+    return {seed: load_policy(folder, seed=seed if seed in offered else None, trust=trust) for seed in seeds}
+
+
 @working_directory_importable()
 def evaluate(
     folder: str | os.PathLike[str],
@@ -69,11 +81,15 @@ def evaluate(
     best: bool = False,
     video: str | os.PathLike[str] | None = None,
     trust: bool = True,
+    against: str | os.PathLike[str] | None = None,
+    side: str | None = None,
 ) -> dict[str, Any]:
     """Play a run folder's final policies on the env that its config names, and return the scores.
 
     `overrides` may change `env` and `eval` keys, and `log.info`. `seed` picks one run; by default all are
     played. The best policy plays other episodes than those that it was chosen on.
+    With `against`, another run folder, only the agents whose names start with `side` are this one's, and the
+    return is theirs. Each seed meets the other's final policy of the same seed, or else its first.
     `video` is an .mp4 or .gif file for the first seed's first episode.
     The env and the actor may be code that the folder names. Without `trust`, none of it is called.
     """
@@ -92,9 +108,23 @@ def evaluate(
     policies = {each: load_policy(folder, seed=each, best=best, trust=trust) for each in seeds or [first]}
     example_seed, example = next(iter(policies.items()))
     purpose = HELD_OUT if best else EVALUATION
+    task, agent = example._trained
+    params = {each: policy.params for each, policy in policies.items()}
+    counted: np.ndarray | slice = slice(None)
+    if (against is None) != (side is None):
+        raise ConfigError(
+            "`--against` and `--side` go together: one names the other run, and one this run's agents"
+        )
+    if against is not None and side is not None:
+        counted = on_side(task, side)
+        opponents = _opponents(Path(against).expanduser(), list(params), trust)
+        their_task, their_agent = opponents[example_seed]._trained
+        check_same_spaces(task, their_task, str(against))
+        agent = match(task, agent, their_agent, counted)
+        params = {each: (own, opponents[each].params) for each, own in params.items()}
 
     if video is not None:  # with an env of its own, closed before the next: there may be only one live copy
-        record_episode(config, example, example_seed, purpose, Path(video))
+        record_episode(config, task, agent, params[example_seed], example_seed, purpose, Path(video))
     with contextlib.ExitStack() as closing:
 
         def make() -> Env:
@@ -102,15 +132,14 @@ def evaluate(
             return closing.enter_context(contextlib.closing(made))
 
         env = make()
-        task, agent = example._trained
         check_same_spaces(task, env.task)
         for caution in filter(None, (*wrapper_warnings(env, has_twin=False), returns_note(env))):
             log.warning("%s", caution)
         copies = copies_to_evaluate(env, min(config.evaluation_copies, episodes), make)
         evaluator = Evaluator(agent, config.eval.max_steps, config.log.info)
         scores = {
-            each: evaluator.score(copies, policy.params, each, episodes, purpose)
-            for each, policy in policies.items()
+            each: evaluator.score(copies, own, each, episodes, purpose)._replace(side=counted)
+            for each, own in params.items()
         }
 
     errors = {each: score.error for each, score in scores.items() if score.error}
@@ -138,11 +167,13 @@ def _result(scores: Mapping[int, Score]) -> dict[str, Any]:
     together = each[0]._replace(episodes=Episode(*map(np.concatenate, fields)))
     result: dict[str, Any] = {
         "return": together.mean,
-        "returns": together.returns.mean(1).tolist(),
+        "returns": together.returns[:, together.side].mean(1).tolist(),
         "capped_episodes": together.capped,
     }
     if together.names:
         result["agent_returns"] = together.by_agent
+    if together.by_side:
+        result["side_returns"] = together.by_side
     known = "success" in together.info
     runs = [
         {"seed": seed, "return": score.mean, **_info_of(score._replace(reports_success=known))}

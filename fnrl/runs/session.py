@@ -24,7 +24,7 @@ from fnrl.runs.writer import RunWriter
 from fnrl.training import distributed
 from fnrl.training.driver import Driver
 from fnrl.training.host_driver import HostDriver
-from fnrl.training.iteration import FAULTS
+from fnrl.training.iteration import describe_fault
 from fnrl.tuning.compiling import release_memory
 from fnrl.tuning.garbage import gc_paused
 
@@ -273,7 +273,7 @@ class Session:
             iteration, source = faults[run.slot].tolist()
             if source:
                 step = iteration * self._config.env.count
-                self._group.fail(run, f"NaN or infinity in {FAULTS[source]} at step {step:,}")
+                self._group.fail(run, f"{describe_fault(source, self._plan.task)} at step {step:,}")
         if not self._group.healthy:
             raise Diverged(self._group.why_all_failed(self._saver.saved_step))
 

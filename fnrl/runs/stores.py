@@ -7,9 +7,10 @@ import jax
 import numpy as np
 
 from fnrl.agents.base import Agent
+from fnrl.agents.parts.rollout_memory import MEMORY
 from fnrl.config.schema import Config
 from fnrl.core.trees import take
-from fnrl.core.types import Array, Transition, Tree, float_dtype
+from fnrl.core.types import Array, Key, Transition, Tree, float_dtype
 from fnrl.envs.goals import goal_judge
 from fnrl.envs.make import Env
 from fnrl.errors import ConfigError
@@ -52,6 +53,7 @@ class Stores:
         _check_parts(config, env)
         self._config = config
         self._env = env
+        self._agent = agent
         self._window = agent.window
 
     def own(self, with_valid: bool) -> Store:
@@ -63,7 +65,12 @@ class Stores:
         copies = config.env.count
         window = self._window or 1
         if config.on_policy:
-            return Rollout(example, window, copies)
+            rollout = Rollout(example, window, copies)
+            return (
+                replace(rollout, memory_shapes=self._memory_shapes(rollout))
+                if config.network.recurrent
+                else rollout
+            )
         if config.replay.capacity < copies * window:
             raise ConfigError(
                 f"`replay.capacity` should be at least {copies * window:,}, to hold {window} steps "
@@ -98,6 +105,13 @@ class Stores:
             frames = Frames(task.frame_stack, slots=episodes, history=0)
             store = replace(store, ring=replace(ring, example=self._row_of_one_frame), frames=frames)
         return Data(store, store.holding(transitions), checksum(transitions), settings.data_rows)
+
+    def _memory_shapes(self, rollout: Rollout) -> Tree:
+        def first_update(key: Key) -> Tree:
+            _, metrics = self._agent.update(self._agent.init(key), rollout.init().rows, key)
+            return metrics[MEMORY]
+
+        return jax.eval_shape(first_update, jax.random.key(0))
 
     @property
     def _row_of_one_frame(self) -> Transition:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fnrl.config.schema import Config
-from fnrl.config.sources import Source, label, load_config
+from fnrl.config.sources import Source, label, load_config, load_for_any_agent
 from fnrl.errors import ConfigError, Diverged, EnvError
 from fnrl.runs.api import Result
 from fnrl.runs.memory import memory_limit
@@ -18,7 +18,7 @@ from fnrl.runs.run_envs import SecondCopyRefused
 from fnrl.runs.session import train_folders
 from fnrl.runs.writer import RunWriter
 from fnrl.settings.user_code import working_directory_importable
-from fnrl.storage.folder import is_run_folder, read_summary
+from fnrl.storage.folder import as_it_was_trained, is_run_folder, read_summary
 from fnrl.training import distributed
 
 log = logging.getLogger("fnrl")
@@ -40,6 +40,14 @@ def grid_points(grid: Mapping[str, Sequence[Any]]) -> dict[str, dict[str, Any]]:
             "a sweep needs a key with several values, such as agent.gamma=0.9,0.99, and no repeats"
         )
     return named
+
+
+def load_points(source: Source, grid: Mapping[str, Sequence[Any]]) -> dict[str, tuple[Config, list[str]]]:
+    """Each point's config. In a sweep over agents, each gets only its own keys; the others are listed."""
+    points = grid_points(grid)
+    if len(grid.get("agent.name", ())) > 1:
+        return {name: load_for_any_agent(source, point) for name, point in points.items()}
+    return {name: (load_config(source, point), []) for name, point in points.items()}
 
 
 def _program_of(config: Config) -> str:
@@ -111,7 +119,12 @@ def sweep(
     folder = Path(out).expanduser()
     if is_run_folder(folder):
         raise ConfigError(f"{folder} holds a single run. Choose another folder for the sweep.")
-    configs = {folder / name: load_config(config, point) for name, point in grid_points(grid).items()}
+    points = load_points(config, grid)
+    for agent, keys in {own.agent.name: keys for own, keys in points.values() if keys}.items():
+        log.warning(
+            "%s trains without %s, which it does not have.", agent, ", ".join(f"`{key}`" for key in keys)
+        )
+    configs = {folder / name: as_it_was_trained(own, folder / name) for name, (own, _) in points.items()}
     programs = {path: _program_of(point) for path, point in configs.items()}
     paths = sorted(configs, key=programs.__getitem__)  # so that a shard holds few programs
     paths = paths[len(paths) * shard[0] // shard[1] : len(paths) * (shard[0] + 1) // shard[1]]

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from fnrl.agents.base import Agent
 from fnrl.config.schema import Config
+from fnrl.core.types import Tree
 from fnrl.envs.batches import SeparateCopies
 from fnrl.envs.host import HostEnv
 from fnrl.envs.jax_env import PackedJaxEnv, SteppedJaxEnv
@@ -16,7 +18,8 @@ from fnrl.envs.make import asking_for_pictures, make_env
 from fnrl.envs.rendering import off_screen_variables, rendered_frame
 from fnrl.errors import ConfigError, require_extra
 from fnrl.runs.evaluation import Evaluator
-from fnrl.runs.policy import Policy, check_same_spaces
+from fnrl.runs.policy import check_same_spaces
+from fnrl.spaces.tasks import Task
 from fnrl.storage.files import PARTIAL
 
 _NO_FORK = "IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"  # without it imageio forks, which JAX's threads make unsafe
@@ -74,13 +77,14 @@ def _writer(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
         logging.getLogger("fnrl").warning("%s is blank: the env rendered only one colour.%s", path, hint)
 
 
-def record_episode(config: Config, policy: Policy, seed: int, purpose: int, path: Path) -> None:
+def record_episode(
+    config: Config, task: Task, agent: Agent, params: Tree, seed: int, purpose: int, path: Path
+) -> None:
     """The first of the episodes that `Evaluator.score` plays for `seed` and `purpose`."""
     if path.suffix.lower() not in (".mp4", ".gif"):
         raise ConfigError(f"{path} should end in .mp4 or .gif")
     require_extra("Video", "video", "imageio", "imageio_ffmpeg", "pygame")
     with _off_screen(), contextlib.closing(_rendering_env(config)) as env:
-        task, agent = policy._trained
         check_same_spaces(task, env.task)
         env.reset(0)
         rendered_frame(env.render)  # an env that cannot be rendered leaves no file
@@ -89,5 +93,5 @@ def record_episode(config: Config, policy: Policy, seed: int, purpose: int, path
             evaluator = Evaluator(
                 agent, config.eval.max_steps, each_step=lambda: append(rendered_frame(env.render))
             )
-            evaluator.score(SeparateCopies([env], 0), policy.params, seed, 1, purpose)
+            evaluator.score(SeparateCopies([env], 0), params, seed, 1, purpose)
             append(rendered_frame(env.render))

@@ -1,5 +1,6 @@
 """What one run folder is told as training goes on: rows, policies, checkpoints and the summary."""
 
+import secrets
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from fnrl.storage.policy_file import (
     write_policy_file,
 )
 from fnrl.storage.progress import RunProgress, SeedProgress
+from fnrl.storage.wandb_log import WandbLog
 from fnrl.training import distributed
 from fnrl.training.driver import RunSpec
 
@@ -38,6 +40,7 @@ class RunWriter:
         self.last_step = -(-config.train.steps // config.env.count) * config.env.count
         self.returns_note: str | None = None  # why the reported returns are not the env's own
         self._log: MetricsLog | None = None
+        self._wandb: WandbLog | None = None
         self._folder = RunFolder(path, config)
         try:
             self.checkpoint = self._newest_checkpoint()
@@ -113,11 +116,16 @@ class RunWriter:
                 self.progress.reported_step,
                 self.progress.reported_rows,
             )
+        if self.config.log.wandb and self._wandb is None:
+            self.progress.wandb_id = self.progress.wandb_id or secrets.token_hex(4)
+            self._wandb = WandbLog(self.path, self.config, self.progress.wandb_id)
 
     def write_row(self, row: Row) -> None:
         if self._log is not None:
             with writing_to(self.path):
                 self._log.write(row)
+        if self._wandb is not None:
+            self._wandb.write(row)
 
     def note_score(self, run: SeedProgress, score: Score, task: Task, params: Tree) -> None:
         run.last_return = score.mean
@@ -127,6 +135,7 @@ class RunWriter:
         best_by = self.config.eval.best_by
         metrics = score.metrics
         noted = [*(f"eval_{name}" for name in score.info), *({best_by} & metrics.keys() - {"eval_return"})]
+        noted += [f"eval_return/{side}" for side in score.by_side]
         run.metrics = {name: metrics[name] for name in noted} or None
         if is_new_best(run, metrics, best_by):
             run.best_return = score.mean
@@ -181,7 +190,11 @@ class RunWriter:
             self._folder.write_summary(facts)
 
     def close(self) -> None:
-        self._folder.close()
+        try:
+            if self._wandb is not None:
+                self._wandb.close()
+        finally:
+            self._folder.close()
 
     def _newest_checkpoint(self) -> Checkpoint | None:
         if distributed.is_leader():

@@ -8,6 +8,7 @@ import pydantic
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
 
 from fnrl.errors import ConfigError
+from fnrl.settings.foreign import FOREIGN_KEYS
 from fnrl.settings.user_code import reference_name
 
 TRACED = "traced"  # marks a number that is a leaf of the state, so changing it compiles nothing
@@ -78,6 +79,21 @@ def suggestion(word: object, choices: Iterable[str], prefix: str = "") -> str:
     return f" Did you mean `{prefix}{close[0]}`?" if close else ""
 
 
+def key_suggestion(word: object, keys: Iterable[str], prefix: str = "") -> str:
+    return f" {FOREIGN_KEYS[str(word)]}" if word in FOREIGN_KEYS else suggestion(word, keys, prefix)
+
+
+def refuse_env_instance(value: object) -> None:
+    if not isinstance(value, type) and all(
+        callable(getattr(value, name, None)) for name in ("reset", "step")
+    ):
+        raise ConfigError(
+            f"fnrl makes its own copies of an env, so it takes no {type(value).__name__} instance. Give "
+            '`{"env": {"factory": make_env}, "agent": {"name": "sac"}}`, where `make_env()` returns '
+            "a new env, or a registered id as `env.id`."
+        )
+
+
 class Settings(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, str_strip_whitespace=True, defer_build=True
@@ -108,7 +124,7 @@ class Settings(pydantic.BaseModel):
         if not error["loc"]:
             return message
         if error["type"] in ("extra_forbidden", "invalid_key"):
-            return f"`{key}` is not a setting.{suggestion(error['loc'][-1], cls.model_fields, prefix)}"
+            return f"`{key}` is not a setting.{key_suggestion(error['loc'][-1], cls.model_fields, prefix)}"
         if error["type"].startswith(("greater_than", "less_than")) and error["loc"][0] in cls.model_fields:
             message = f"should be {cls.allowed_range(error['loc'][0]) or message.removeprefix('should be ')}"
         return f"`{key}` {message}, but is {repr(error['input'])[:80]}"

@@ -24,7 +24,9 @@ class BoxActions:
 
     def __init__(self, space: spaces.Box) -> None:
         if space.low.dtype.kind == "b" or 0 in space.shape:
-            raise ConfigError(f"the action space {space} is not supported: use a Box of numbers, or Discrete")
+            raise ConfigError(
+                f"the action space {space} is not supported: use a Box of numbers, or MultiBinary"
+            )
         self.space = space
         self.low, self.high = self._bounds()
         if np.abs([self.low, self.high]).max() >= unbounded_from(space):
@@ -127,6 +129,9 @@ class DiscreteActions:
     def decode(self, scores: Array) -> Array:
         return jnp.argmax(scores, -1).astype(jnp.int32) + self.start
 
+    def mask_fixed(self, values: Array) -> Array:
+        return values
+
     def clip(self, action: ArrayLike) -> Array:
         """The nearest action of the space."""
         return jnp.clip(action, self.start, self.start + self.size - 1)
@@ -137,14 +142,3 @@ class DiscreteActions:
 
     def to_jax_env(self, action: Array) -> Array:
         return action
-
-
-Actions = BoxActions | DiscreteActions
-
-
-def actions_of(space: spaces.Space) -> Actions:
-    if isinstance(space, spaces.Box):
-        return IntegerBoxActions(space) if space.low.dtype.kind in "iu" else BoxActions(space)
-    if isinstance(space, spaces.Discrete):
-        return DiscreteActions(space)
-    raise ConfigError(f"{type(space).__name__} actions are not supported. Use a Box or Discrete.")

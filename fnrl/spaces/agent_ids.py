@@ -1,7 +1,8 @@
 """Agent ids. PettingZoo allows any hashable value, but policy files and logs have to name each agent."""
 
 import math
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,3 +40,13 @@ def check_ids(names: Iterable[AgentId]) -> None:
                 f"the agent ids {by_text[str(name)]!r} and {name!r} would have one name in logs and exports"
             )
         by_text[str(name)] = name
+
+
+def sides_of(names: Sequence[AgentId]) -> dict[str, list[int]]:
+    """The agents whose names differ only in a last number, if there are several such sides."""
+    sides: dict[str, list[int]] = {}
+    for index, name in enumerate(names):
+        sides.setdefault(re.sub(r"[-_ ]?\d+$", "", str(name)), []).append(index)
+    # A side must not take the name that an agent's own return is logged under.
+    taken = {"", *map(str, names)}
+    return {side: members for side, members in sides.items() if side not in taken and len(sides) > 1}

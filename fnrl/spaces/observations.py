@@ -11,6 +11,9 @@ from gymnasium import spaces
 from fnrl.core.types import Array, Features, Tree, float_dtype
 from fnrl.errors import ConfigError
 
+BESIDE = (
+    "fnrl_action_mask"  # the key of a mask that the env gave outside its observation; no network reads it
+)
 _SMALLEST_IMAGE = 8
 _MOST_CATEGORIES = 100_000
 
@@ -97,12 +100,16 @@ def _same_entries(shape: tuple[int, ...], part: spaces.Space, wanted: tuple[int,
 class Observations:
     """Turns one space's observations into stored arrays, and those into network features."""
 
-    def __init__(self, space: spaces.Space) -> None:
+    def __init__(self, space: spaces.Space, mask_key: str | None = None) -> None:
+        """`mask_key` names the part that is an action mask."""
         _check(space)
         self.space = space
+        self.mask_key = mask_key
+        has_mask_beside = isinstance(space, spaces.Dict) and BESIDE in space.spaces
+        self._shown = split_keys(space, [BESIDE])[0] if has_mask_beside else space
         self.example = map_parts(lambda part: np.zeros(part.shape, _stored_dtype(part)), space)
         self.parts: list[spaces.Space] = []
-        map_parts(self.parts.append, space)
+        map_parts(self.parts.append, self._shown)
         if not self.parts:
             raise ConfigError(f"the observation space {space} is empty")
         self.image_count = sum(image_layout(part) is not None for part in self.parts)
@@ -165,8 +172,16 @@ class Observations:
             else:
                 vectors.append(flat.astype(dtype))
 
-        map_parts(encode, self.space, observation)
-        return Features(jnp.concatenate(vectors, -1), tuple(images))
+        map_parts(encode, self._shown, observation)
+        mask = None if self.mask_key is None else (self.mask_of(observation).astype(dtype) != 0).astype(dtype)
+        return Features(jnp.concatenate(vectors, -1), tuple(images), mask)
+
+    def mask_of(self, observation: Tree) -> Tree:
+        """`[..., choices]`. Of a stack of masks, the newest."""
+        assert isinstance(self.space, spaces.Dict) and self.mask_key
+        mask = observation[self.mask_key]
+        mask = mask if hasattr(mask, "shape") else np.asarray(mask)
+        return mask[..., -1, :] if len(self.space[self.mask_key].shape or ()) > 1 else mask
 
     def feature_shapes(self) -> Features:
         return jax.eval_shape(self.features, self.example)

@@ -1,6 +1,7 @@
 """What an agent knows of its env: one pair of spaces, or a team's."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -10,15 +11,16 @@ from gymnasium import spaces
 
 from fnrl.core.types import Array, Tree
 from fnrl.errors import ConfigError
-from fnrl.spaces.actions import Actions, actions_of
 from fnrl.spaces.agent_ids import AgentId, describe_id, restore_id
 from fnrl.spaces.frames import frame_space
+from fnrl.spaces.masks import mask_key
 from fnrl.spaces.observations import Observations, split_keys
+from fnrl.spaces.products import Actions, actions_of
 from fnrl.spaces.stored import describe_space, restore_space
 
 
 class Solo:
-    """With a `frame_stack`, `observation_space` is that of the stacks."""
+    """With a `frame_stack`, `observation_space` is that of the stacks. With `masks`, one in it is obeyed."""
 
     names: tuple[AgentId, ...] = ()
     reward_shape: tuple[int, ...] = ()
@@ -29,8 +31,15 @@ class Solo:
         action_space: spaces.Space,
         critic_only: Sequence[str] = (),
         frame_stack: int = 1,
+        masks: bool = False,
     ) -> None:
-        self.observations = Observations(observation_space)
+        self.actions = actions_of(action_space)
+
+        def codec(space: spaces.Space) -> Observations:
+            return Observations(space, mask_key(space, self.actions, frame_stack > 1) if masks else None)
+
+        self.observations = codec(observation_space)
+        self.has_masks = self.observations.mask_key is not None
         self.critic_only = tuple(critic_only)
         self.frame_stack = frame_stack
         self.actor_observations = self.observations
@@ -39,9 +48,8 @@ class Solo:
             seen, privileged = split_keys(observation_space, critic_only)
             if not seen.spaces:
                 raise ConfigError("`env.critic_only` names every key, which leaves the actor nothing to see")
-            self.actor_observations = Observations(seen)
+            self.actor_observations = codec(seen)
             self.privileged = Observations(privileged)
-        self.actions = actions_of(action_space)
         self.example_observation = self.observations.example
         self.example_action = self.actions.example
 
@@ -50,7 +58,9 @@ class Solo:
         """The task whose observations are single frames."""
         if self.frame_stack == 1:
             return self
-        return Solo(frame_space(self.observations.space), self.actions.space, self.critic_only)
+        return Solo(
+            frame_space(self.observations.space), self.actions.space, self.critic_only, masks=self.has_masks
+        )
 
     def pack(self, observation: Tree, batch: tuple[int, ...] = ()) -> Tree:
         return self.observations.cast(observation, batch)
@@ -97,6 +107,7 @@ class Team:
         observation_spaces: Mapping[AgentId, spaces.Space],
         action_spaces: Mapping[AgentId, spaces.Space],
         state_space: spaces.Space | None = None,
+        masks: bool = False,
     ) -> None:
         if not isinstance(observation_spaces, Mapping) or not isinstance(action_spaces, Mapping):
             raise ConfigError("a team needs a dict of spaces, with one entry for each agent")
@@ -105,7 +116,7 @@ class Team:
         alike: list[tuple[Solo, list[AgentId]]] = []
         for name, space in observation_spaces.items():
             try:
-                solo = Solo(space, action_spaces[name])
+                solo = Solo(space, action_spaces[name], masks=masks)
             except ConfigError as error:
                 raise ConfigError(f"agent `{name}`: {error}") from None
             for other, names in alike:
@@ -123,6 +134,7 @@ class Team:
             self.groups.append(Group(tuple(names), members, solo.observations, solo.actions))
             self.names += tuple(names)
         self.state = None if state_space is None else Observations(state_space)
+        self.has_masks = any(group.observations.mask_key for group in self.groups)
         self.reward_shape = (len(self.names),)
         self.example_observation = self.pack({})
         self.example_action = self.stack(lambda group, _: group.actions.example)
@@ -138,8 +150,12 @@ class Team:
 
     def unstack(self, actions: tuple[Tree, ...]) -> dict[AgentId, Tree]:
         """Each agent's action, from the groups' stacked ones."""
+
+        def of_agent(index: int, stacked: Array, example: np.ndarray) -> Array:
+            return stacked[(..., index, *[slice(None)] * example.ndim)]
+
         return {
-            name: stacked[(..., index, *[slice(None)] * group.actions.example.ndim)]
+            name: jax.tree.map(partial(of_agent, index), stacked, group.actions.example)
             for group, stacked in zip(self.groups, actions, strict=True)
             for index, name in enumerate(group.names)
         }
@@ -163,7 +179,7 @@ class Team:
     def unpack(self, action: tuple[Tree, ...], observation: TeamObservation) -> dict[AgentId, Tree]:
         """PettingZoo's dict of actions, for the agents present in `observation`."""
         present = np.asarray(np.reshape(observation.present, (-1, len(self.names))).any(0))
-        each = self.unstack(tuple(map(np.asarray, action)))
+        each = self.unstack(jax.tree.map(np.asarray, action))
         return {
             name: group.actions.to_env(each[name])
             for group in self.groups
@@ -184,6 +200,15 @@ class Team:
 Task = Solo | Team
 
 
+def spaces_of(task: Task) -> tuple[Any, Any]:
+    """The observation and the action space. A team's are dicts by agent name, in the env's order."""
+    if isinstance(task, Solo):
+        return task.observations.space, task.actions.space
+    groups = {name: group for group in task.groups for name in group.names}
+    observations = {name: groups[name].observations.space for name in task.given_order}
+    return observations, {name: groups[name].actions.space for name in task.given_order}
+
+
 def describe_task(task: Task) -> dict[str, Any]:
     def pair(holder: Solo | Group) -> dict[str, Any]:
         return {
@@ -191,24 +216,28 @@ def describe_task(task: Task) -> dict[str, Any]:
             "action": describe_space(holder.actions.space),
         }
 
+    masks = {"action_masks": True} if task.has_masks else {}
     if isinstance(task, Solo):
         critic_only = {"critic_only": list(task.critic_only)} if task.critic_only else {}
         frame_stack = {"frame_stack": task.frame_stack} if task.frame_stack > 1 else {}
-        return pair(task) | critic_only | frame_stack
+        return pair(task) | critic_only | frame_stack | masks
     return {
         "agents": [
             {"name": describe_id(name), **pair(group)} for group in task.groups for name in group.names
         ],
         "state": None if task.state is None else describe_space(task.state.space),
+        **masks,
     }
 
 
 def restore_task(saved: dict[str, Any]) -> Task:
+    masks = saved.get("action_masks", False)
     if "agents" not in saved:
         pair = (restore_space(saved["observation"]), restore_space(saved["action"]))
-        return Solo(*pair, saved.get("critic_only", ()), saved.get("frame_stack", 1))
+        return Solo(*pair, saved.get("critic_only", ()), saved.get("frame_stack", 1), masks)
     return Team(
         {restore_id(agent["name"]): restore_space(agent["observation"]) for agent in saved["agents"]},
         {restore_id(agent["name"]): restore_space(agent["action"]) for agent in saved["agents"]},
         saved["state"] and restore_space(saved["state"]),
+        masks,
     )

@@ -16,6 +16,7 @@ from fnrl.core.types import Transition, Tree, float_dtype
 from fnrl.errors import ConfigError, require_extra
 from fnrl.spaces.actions import DiscreteActions, unbounded_from
 from fnrl.spaces.observations import categories, map_parts
+from fnrl.spaces.products import Factor, map_factors
 from fnrl.spaces.tasks import Solo
 from fnrl.storage.files import PARTIAL, writing_to
 
@@ -29,7 +30,7 @@ class Episode(NamedTuple):
     """T steps. `observations` has one more, which is the last step's next observation."""
 
     observations: Tree
-    actions: np.ndarray
+    actions: Tree
     rewards: np.ndarray
     terminations: np.ndarray
     truncations: np.ndarray
@@ -88,10 +89,15 @@ def _same_array(theirs: spaces.Space, ours: spaces.Space, bounds: bool) -> bool:
 def _transitions(episode: "minari.EpisodeData", task: Solo) -> Transition:
     steps = len(episode.rewards)
     observations = task.pack(episode.observations, (steps + 1,))
-    action = np.asarray(episode.actions, task.example_action.dtype).reshape(steps, *task.example_action.shape)
-    if not isinstance(task.actions, DiscreteActions):  # as the env would have executed it
-        bounds = (each.reshape(action.shape[1:]) for each in (task.actions.low, task.actions.high))
-        action = np.clip(action, *bounds).astype(action.dtype)
+
+    def as_executed(factor: Factor, values: np.ndarray) -> np.ndarray:
+        values = np.asarray(values, factor.example.dtype).reshape(steps, *factor.example.shape)
+        if isinstance(factor, DiscreteActions):
+            return values
+        bounds = (each.reshape(factor.example.shape) for each in (factor.low, factor.high))
+        return np.clip(values, *bounds).astype(values.dtype)
+
+    action = map_factors(as_executed, task.actions, episode.actions)
     terminated = np.array(episode.terminations, bool).reshape(steps)
     truncated = np.array(episode.truncations, bool).reshape(steps)
     truncated[-1] |= not terminated[-1]  # no window may run on into the next episode

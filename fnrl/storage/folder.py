@@ -67,6 +67,19 @@ def read_summary(folder: Path) -> dict[str, Any]:
     raise ConfigError(f"{folder} is not a run folder")
 
 
+def as_it_was_trained(config: Config, folder: Path) -> Config:
+    """What `config` leaves open stays as in the run that it resumes: its masks, and its schedule's length."""
+    if not Checkpoints(folder).are_ours():
+        return config
+    stored = load_config(folder / "config.yaml")
+    for section, key in (("env", "action_masks"), ("agent", "lr_schedule_updates")):
+        own = getattr(config, section)
+        before = getattr(getattr(stored, section), key, None)
+        if key not in own.model_fields_set and None not in (before, getattr(own, key, None)):
+            config = config.model_copy(update={section: own.model_copy(update={key: before})})
+    return config
+
+
 @functools.cache
 def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}

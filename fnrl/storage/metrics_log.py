@@ -9,6 +9,7 @@ from typing import Any
 
 from fnrl.envs.info import info_names
 from fnrl.errors import ConfigError
+from fnrl.spaces.agent_ids import sides_of
 from fnrl.storage.files import PARTIAL, sync, to_json
 from fnrl.storage.tensorboard_log import TensorBoardLog
 from fnrl.training.iteration import Iteration, MetricSums
@@ -34,6 +35,8 @@ def summarize(tally: MetricSums, iteration: Iteration, incomplete: Collection[st
         row |= {"episodes": round(count), "episode_length": length / count}
         row["episode_return"] = sum(returns) / len(returns) / count
         row |= {f"episode_return/{name}": total / count for name, total in zip(agents, returns, strict=False)}
+        for side, members in sides_of(agents).items():
+            row[f"episode_return/{side}"] = sum(returns[agent] for agent in members) / len(members) / count
     for name, (total, reports) in zip(info_names(iteration.info_keys), tally.info.tolist(), strict=True):
         if reports:
             row[f"episode_{name}"] = total / reports

@@ -57,6 +57,7 @@ class RunProgress(_Stored):
     # An import holds agents and nothing else, so training starts from it and does not resume it.
     imported: bool = False
     replay_saved: bool = False
+    wandb_id: str | None = None  # with a seed, it names that seed's run in Weights & Biases
     data_checksum: str | None = None  # of `replay.data`, whose rows no checkpoint holds
 
     @classmethod

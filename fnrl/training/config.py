@@ -57,11 +57,31 @@ class EvalConfig(Settings):
     best_by: str = setting("eval_return", "The evaluation metric whose highest value picks the best policy.")
 
 
+class WandbConfig(Settings):
+    project: str = "fnrl"
+    entity: str | None = None
+    mode: Literal["online", "offline", "disabled"] | None = None
+    group: str | None = None
+    name: str | None = None
+    job_type: str | None = None
+    notes: str | None = None
+    tags: Names = ()
+
+
+def _switched(wandb: object) -> object:
+    return ({} if wandb else None) if isinstance(wandb, bool) else wandb
+
+
 class LogConfig(Settings):
     every: Count = setting(1_000, "Steps between rows of metrics.jsonl.")
     tensorboard: bool = setting(True, "Whether to write the rows for TensorBoard too.")
     info: Names = setting(
         (), "Numeric keys of the env's `info` to log, with their value at each episode's end."
+    )
+    wandb: Annotated[WandbConfig | None, BeforeValidator(_switched)] = setting(
+        None,
+        "Also log to Weights & Biases: `true`, or any of `project`, `entity`, `mode`, `group`, `name`, "
+        "`job_type`, `notes` and `tags`.",
     )
     profile_at: Natural | None = setting(
         None, "From this step, record about half a second of training with JAX's profiler, into `profile/`."

@@ -14,19 +14,22 @@ import jax.numpy as jnp
 import numpy as np
 
 from fnrl.agents.base import Agent, ignore_rewards
+from fnrl.agents.parts.rollout_memory import MEMORY
 from fnrl.core.trees import all_finite, select, widen, zero_where
 from fnrl.core.types import Array, Hyper, Key, Metrics, Transition, Tree, float_dtype
 from fnrl.envs.base import Outcome
 from fnrl.errors import ConfigError
 from fnrl.replay.data import Data
 from fnrl.replay.store import Sample, Store
-from fnrl.spaces.tasks import Task
+from fnrl.spaces.masks import bars_everything
+from fnrl.spaces.tasks import Solo, Task
 
 # What random numbers are for. A new purpose goes last: an older checkpoint then gains its key on loading.
 PURPOSES = 6
 INIT, ACT, SAMPLE, UPDATE, ENV, FIRST_RESET = range(PURPOSES)
 FAULTS = (None, "the env's observation", "the env's reward", "the update's losses or gradients", "the action")
 OBSERVATION_FAULT, REWARD_FAULT, UPDATE_FAULT, ACTION_FAULT = range(1, len(FAULTS))
+MASK_FAULT = len(FAULTS)  # plus the agent's index: its mask barred every action
 
 _Learning = tuple[Tree, Tree, Array, Array]  # the agent, the store, the metrics' sums and the fault
 
@@ -61,6 +64,8 @@ class RunState(NamedTuple):
     updates: Array
     fault: Array
     returns: Array | None = None  # each copy's running discounted return, if the agent scales its rewards
+    # The carry and the previous reward from which an on-policy agent with memory chose `action`.
+    before_action: Tree = None
 
 
 def _wrap(data: Array) -> Key:
@@ -131,6 +136,8 @@ class Iteration:
         return self.choose(self.absorb(state, outcome), _previous_reward(outcome), random)
 
     def absorb(self, state: RunState, outcome: Outcome) -> RunState:
+        if self.task.has_masks:
+            state = self._watch_masks(state, outcome.valid)
         row = Transition(
             state.observation,
             state.action,
@@ -176,7 +183,10 @@ class Iteration:
     def learn(self, state: RunState, count: Array, data: Tree = None) -> RunState:
         state = self._run_updates(state, count, partial(self._sample, data))
         # The action opens the next rollout, which only the new parameters may collect.
-        return self.choose(state, self._no_reward(), False) if self.on_policy else state
+        if not self.on_policy:
+            return state
+        carry, reward = state.before_action or (state.carry, self._no_reward())
+        return self.choose(state._replace(carry=carry), reward, False)
 
     def learn_offline(self, state: RunState, count: Array, random: Array, data: Tree) -> RunState:
         """Updates on the data alone, before the first env step. The new parameters then choose that step."""
@@ -188,6 +198,8 @@ class Iteration:
 
     def choose(self, state: RunState, reward: Array, random: Array | bool) -> RunState:
         key = key_for(state.keys, ACT, state.iteration)
+        if self.on_policy and jax.tree.leaves(state.carry):
+            state = state._replace(before_action=(state.carry, reward))
         action, carry = self.agent.act(
             state.agent, state.observation, state.carry, key, reward=reward, random=random
         )
@@ -199,7 +211,7 @@ class Iteration:
         everyone = jnp.ones((self.copies, *self.task.reward_shape), bool)
         fresh = state._replace(observation=observation, carry=self.agent.reset_carry(state.carry, everyone))
         fresh = self.choose(fresh, self._no_reward(), random)
-        changes = {name: getattr(fresh, name) for name in ("observation", "action", "carry")}
+        changes = {name: getattr(fresh, name) for name in ("observation", "action", "carry", "before_action")}
         return state._replace(
             replay=self.store.end_episodes(state.replay, lost),
             episode=zero_where(state.episode, lost),
@@ -230,6 +242,23 @@ class Iteration:
         _, metrics, _ = self.traced_update.out_info
         return sorted(metrics)
 
+    def _watch_masks(self, state: RunState, valid: Array | None) -> RunState:
+        task = self.task
+        if isinstance(task, Solo):
+            barred = bars_everything(task.observations.mask_of(state.observation), task.actions)[:, None]
+            acting = True if valid is None else valid[:, None]
+        else:
+            each = [
+                bars_everything(group.observations.mask_of(seen), group.actions)
+                if group.observations.mask_key
+                else jnp.zeros((self.copies, len(group.names)), bool)
+                for group, seen in zip(task.groups, state.observation.agents, strict=True)
+            ]
+            barred = jnp.concatenate(each, -1)
+            acting = state.observation.present
+        stuck = (barred & acting).any(0)
+        return _note_fault(state, MASK_FAULT + stuck.argmax(), stuck.any())
+
     def _sample(self, data: Tree, replay: Tree, key: Key) -> Sample:
         if self.data is None:
             return self.store.sample(replay, key)
@@ -239,26 +268,28 @@ class Iteration:
 
     def _run_updates(self, state: RunState, count: Array, draw: Callable[[Tree, Key], Sample]) -> RunState:
         # A store that takes no feedback stays out of the loop's carry, where XLA could copy it.
-        weighted = self.sample_shapes.weight is not None
+        listens = self.sample_shapes.weight is not None or self.sample_shapes.memory is not None
 
         def update(number: Array, learning: _Learning) -> _Learning:
             agent, replay, sums, fault = learning
-            sample = draw(replay if weighted else state.replay, key_for(state.keys, SAMPLE, number))
-            agent, metrics, td_error = self._update(agent, sample, key_for(state.keys, UPDATE, number))
+            sample = draw(replay if listens else state.replay, key_for(state.keys, SAMPLE, number))
+            agent, metrics, result = self._update(agent, sample, key_for(state.keys, UPDATE, number))
             if sample.weight is not None:
                 own_rows = len(sample.weight) - (self.data.rows_per_batch if self.data else 0)
-                replay = self.store.feedback(replay, sample.index, td_error[:own_rows])
+                replay = self.store.feedback(replay, sample.index, result[:own_rows])
+            elif sample.memory is not None:
+                replay = self.store.feedback(replay, None, result)
             sums = sums + jnp.array([metrics[name] for name in self.metric_names], sums.dtype)
             fault = _watch(state._replace(fault=fault), UPDATE_FAULT, sums).fault
             return agent, replay, sums, fault
 
         # The fault goes through the loop so that the loop waits for the step's checks, which are sums over
         # devices. XLA's CPU runtime would start them beside the loop's own, and Gloo would mix the two up.
-        learning = (state.agent, state.replay if weighted else None, state.tally.metrics, state.fault)
+        learning = (state.agent, state.replay if listens else None, state.tally.metrics, state.fault)
         agent, replay, sums, fault = jax.lax.fori_loop(state.updates, state.updates + count, update, learning)
         return state._replace(
             agent=agent,
-            replay=replay if weighted else state.replay,
+            replay=replay if listens else state.replay,
             tally=state.tally._replace(metrics=sums, updates=state.tally.updates + count),
             updates=state.updates + count,
             fault=fault,
@@ -267,7 +298,10 @@ class Iteration:
     @cached_property
     def _update(self) -> jax.stages.Wrapped:
         # Under `jit`, the trace that finds the metrics' names is the one that gets compiled.
-        def update(state: Tree, sample: Sample, key: Key) -> tuple[Tree, Metrics, Array | None]:
+        def update(state: Tree, sample: Sample, key: Key) -> tuple[Tree, Metrics, Tree]:
+            if sample.memory is not None:
+                state, metrics = self.agent.update(state, sample.rows, key, memory=sample.memory)
+                return state, {name: metrics[name] for name in metrics.keys() - {MEMORY}}, metrics[MEMORY]
             if sample.weight is None:
                 state, metrics = self.agent.update(state, sample.rows, key)
                 return state, metrics, None
@@ -297,7 +331,16 @@ def _previous_reward(outcome: Outcome) -> Array:
 
 
 def _watch(state: RunState, source: int, values: Tree) -> RunState:
-    first = (state.fault[1] == 0) & ~all_finite(values)
-    return state._replace(
-        fault=jnp.where(first, jnp.stack([state.iteration, jnp.int32(source)]), state.fault)
-    )
+    return _note_fault(state, source, ~all_finite(values))
+
+
+def _note_fault(state: RunState, source: Array | int, happened: Array) -> RunState:
+    fault = jnp.stack([state.iteration, jnp.asarray(source, jnp.int32)])
+    return state._replace(fault=jnp.where((state.fault[1] == 0) & happened, fault, state.fault))
+
+
+def describe_fault(source: int, task: Task) -> str:
+    if source < MASK_FAULT:
+        return f"NaN or infinity in {FAULTS[source]}"
+    whose = f"agent `{task.names[source - MASK_FAULT]}`" if task.names else "the agent"
+    return f"the action mask of {whose} bars every action"

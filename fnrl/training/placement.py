@@ -15,7 +15,7 @@ from fnrl.training.iteration import RunState
 # Equal in every run, and kept out of the vmap: with a batched predicate `cond` runs both branches,
 # and with a batched cursor an insert becomes a scatter.
 _COUNTERS = {".updates", ".iteration", ".agent.updates", ".tally.updates", ".replay.cursor", ".replay.size"}
-_BY_COPY = ("env", "observation", "action", "carry", "episode", "returns")
+_BY_COPY = ("env", "observation", "action", "carry", "episode", "returns", "before_action")
 
 
 def _is_counter(path: KeyPath, leaf: Array) -> bool:

@@ -87,7 +87,6 @@ def test_a_sweep_over_a_number_is_a_vmap():
         (fnrl.td3, {"tau": 0}, "above 0 and at most 1"),
         (fnrl.ddpg, {"lr_schedule": "linear"}, "lr_schedule_updates"),
         (fnrl.ddpg, {"action_layer": 3}, "at most 2"),
-        (fnrl.ppo, {"memory": "gru"}, "ppo does not support `network.memory`"),
         (fnrl.sac, {"batch_norm": True}, "`batch_norm` is not a setting"),
         (fnrl.sac, {"dropout": 0.1}, "`dropout` is not a setting"),
         (fnrl.maddpg, {}, "dict of spaces"),

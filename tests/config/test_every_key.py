@@ -78,6 +78,7 @@ STATIC = {
     "agent.noise": ("ou", {}),
     "agent.action_output": ("softmax", {}),
     "agent.tune_alpha": (False, SAC),
+    "agent.clip_mean": (2, SAC),
     "agent.tanh_epsilon": (1e-6, SAC),
     "agent.deterministic": (True, SAC),
     "agent.critic_input": ("state", TEAM),
@@ -127,6 +128,8 @@ STATIC = {
     "train.updates_per_step": (0.5, {}),
     "train.update_every": (4, {}),
     "train.warmup_actions": ("policy", {}),
+    "env.action_masks": (False, {"env.id": "Taxi-v4"}),
+    "agent.normalize_values": (True, PPO),
     "env.pixels": (9, FILM),
     "env.frame_stack": (2, {}),
     "env.critic_only": (["secret"], FILM),
@@ -151,7 +154,7 @@ READERS = [
     TD3 | SCHEDULE | {"agent.noise": "ou", "agent.max_grad_norm": 1},
     CHOICES,
     SAC | {"agent.target_entropy": 0},
-    PPO,
+    PPO | {"agent.value_clip": 1, "agent.target_kl": 1},
     {"agent.name": "flashsac"},
     {"agent.name": "fasttd3"},
     TD3 | {"agent.bc_alpha": 1, "agent.actor_bc_weight": 1, "agent.critic_bc_weight": 1},
@@ -258,7 +261,7 @@ def test_deterministic_kernels_reach_the_compiler():
 
 
 def test_every_other_key_is_a_number_that_a_program_reads():
-    covered = {*STATIC, *OUTER, "train.deterministic_kernels"}
+    covered = {*STATIC, *OUTER, "train.deterministic_kernels", "log.wandb"}  # test_tracking.py has the last
     for plan in map(plan_of, READERS):
         jaxpr = whole_program(plan).jaxpr
         used = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1][1:]

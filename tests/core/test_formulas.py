@@ -9,8 +9,8 @@ from fnrl import ConfigError
 from fnrl.agents.parts import distributions
 from fnrl.core import losses, normalizer
 from fnrl.core.returns import advantages, n_step_returns
-from fnrl.spaces.actions import actions_of
 from fnrl.spaces.observations import Observations
+from fnrl.spaces.products import actions_of
 from fnrl.spaces.stored import describe_space, restore_space
 from fnrl.spaces.tasks import Team
 

@@ -4,8 +4,8 @@ import jax
 import numpy as np
 
 from fnrl.envs.config import EnvConfig
-from fnrl.envs.inspection import random_action
 from fnrl.envs.make import make_env
+from fnrl.envs.random_actions import random_action
 
 
 def suite_env(suite, id, wrappers=(), info_keys=(), **kwargs):

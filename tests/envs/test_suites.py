@@ -9,8 +9,8 @@ import pytest
 
 import fnrl
 from fnrl.envs.config import EnvConfig
-from fnrl.envs.inspection import random_action
 from fnrl.envs.make import make_env
+from fnrl.envs.random_actions import random_action
 from tests.running import assert_same_state, tiny, train
 
 pytestmark = pytest.mark.slow

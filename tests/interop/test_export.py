@@ -107,3 +107,17 @@ def test_an_export_that_acts_differently_is_not_kept(monkeypatch):
     with pytest.raises(fnrl.TrainingError, match="differs"):
         fnrl.export(RECURRENT, "numpy", "policy.safetensors")
     assert not list(Path().iterdir())
+
+
+def test_an_export_with_a_batch_axis_acts_on_each_row():
+    policy = fnrl.load_policy(RECURRENT)
+    for format in ("onnx", "stablehlo", "numpy"):
+        file = fnrl.export(RECURRENT, format, f"policy.{format}", batch=3)[0]
+    exported = fnrl_policy.Policy(file)
+    carry, exported_carry = policy.initial_carry(3), exported.initial_carry()
+    for seen in np.random.default_rng(0).normal(
+        size=(2, *exported.description["inputs"]["observation"]["shape"])
+    ):
+        expected, carry = policy.act_batch(seen, carry, reward=np.arange(3))
+        action, exported_carry = exported.act(seen, exported_carry, reward=np.arange(3))
+        np.testing.assert_allclose(action, expected, atol=1e-5)

@@ -191,3 +191,15 @@ def test_a_whole_pickled_model_and_a_file_that_is_not_torchs_are_refused():
     ):
         with pytest.raises(fnrl.ConfigError, match=message):
             fnrl.import_torch(file, "ddpg-pendulum", out="run")
+
+
+def test_system_4s_older_pair_of_files(sac_file):
+    policy, critic, _ = sac_file
+    torch.save(policy.state_dict(), "sac_actor_Pendulum-v1_")
+    torch.save(critic.state_dict(), "sac_critic_Pendulum-v1_")
+    imported = fnrl.import_torch("sac_actor_Pendulum-v1_", "classic-sac", out="run").policy()
+    expected = 2 * through(policy, torch.tensor(SEEN), "linear1", "linear2", "mean_linear").tanh()
+    assert_allclose(imported.act_batch(SEEN, {})[0], expected, atol=1e-5)
+    assert_allclose(
+        stored_network("run", "agent.target_critic.", 1)["head"]["bias"], critic.linear6.bias.detach()
+    )

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
 from fnrl.config.sources import load_config
 from tests.batches import ACTIONS, CHOICES, MIXED_ACTIONS, OBSERVATIONS, TEAM_ACTIONS, TEAM_OBSERVATIONS
@@ -154,4 +154,33 @@ DATA_CASES = {
         Box(0, 255, (2, 11, 12), "uint8"),
         batch_size=6,
     ),
+}
+
+RECURRENT = ROLLOUT | {"hidden": (12,), "encoder": (8,), "memory_size": 6, "sequence_length": 5}
+RECURRENT |= {"minibatch_size": 20}
+PARTS = Dict(move=ACTIONS, pick=CHOICES, switches=MultiDiscrete([2, 3]))
+
+
+def masked(choices):
+    return Dict(action_mask=MultiBinary(choices), seen=OBSERVATIONS)
+
+
+CHOICE_CASES = {
+    "PPO: GRU": Case("ppo", RECURRENT | {"memory": "gru", "previous_reward": True}, batch_size=7),
+    "PPO: LSTM, masks": Case("ppo", RECURRENT | {"memory": "lstm"}, masked(4), CHOICES, 7),
+    "PPO: a mixed Dict action, masks, value clipping, target KL": Case(
+        "ppo", ROLLOUT | {"value_clip": 0.002, "target_kl": 2e-6}, masked(9), PARTS, 7
+    ),
+    "MAPPO: unequal and leaving agents": Case(
+        "mappo", ROLLOUT | {"share_parameters": False}, TEAM_OBSERVATIONS, MIXED_ACTIONS, 9
+    ),
+    "MAPPO: shared, RNN, masks": Case(
+        "mappo",
+        RECURRENT | {"memory": "rnn"},
+        dict.fromkeys("ab", masked(4)),
+        dict.fromkeys("ab", CHOICES),
+        4,
+    ),
+    "SAC: masks": Case("sac", SMALL, masked(4), CHOICES),
+    "SAC: a mixed Dict action, masks": Case("sac", SMALL, masked(9), PARTS),
 }

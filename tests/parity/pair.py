@@ -158,7 +158,7 @@ def first_step(case, kind=Pair):
     plain["adam_epsilon"] = 1e-4
     one_minibatch = (
         {"epochs": 1, "minibatch_size": 10**6, "normalize_advantages": False}
-        if case.algorithm == "ppo"
+        if case.algorithm.endswith("ppo")
         else {}
     )
     with precision("float32"):

@@ -1,7 +1,8 @@
 """Prints the parity table of docs/porting.md: python -m tests.parity.table"""
 
 import tests.conftest  # noqa: F401 (its XLA flags shorten the compiling)
-from tests.parity.cases import CASES, DATA_CASES, METHOD_CASES
+from tests.parity.cases import CASES, CHOICE_CASES, DATA_CASES, METHOD_CASES
+from tests.parity.choice_pair import ChoicePair
 from tests.parity.data_pair import DataPair
 from tests.parity.method_pair import MethodPair
 from tests.parity.pair import Pair, first_step, long_run
@@ -16,8 +17,8 @@ def row(*cells):
 def main():
     row("Algorithm", "Reference", "dtype", "Updates", "Largest error")
     row(*["---"] * 5)
-    for name, case in (CASES | METHOD_CASES | DATA_CASES).items():
-        kind = MethodPair if name in METHOD_CASES else DataPair if name in DATA_CASES else Pair
+    kinds = {Pair: CASES, MethodPair: METHOD_CASES, DataPair: DATA_CASES, ChoicePair: CHOICE_CASES}
+    for kind, name, case in ((kind, *entry) for kind, cases in kinds.items() for entry in cases.items()):
         errors = f"{first_step(case, kind).largest_error:.0e} / {long_run(case, kind).largest_error:.0e}"
         row(name, "torch", "float32 / float64", "1 / 100", errors)
     variants = [

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.parity.cases import CASES, DATA_CASES, METHOD_CASES
+from tests.parity.cases import CASES, CHOICE_CASES, DATA_CASES, METHOD_CASES
+from tests.parity.choice_pair import ChoicePair
 from tests.parity.data_pair import DataPair
 from tests.parity.method_pair import MethodPair
 from tests.parity.pair import first_step, long_run
@@ -37,6 +38,16 @@ def test_cloning_weights_and_pixels_for_one_step_in_float32(name):
 @pytest.mark.parametrize("name", DATA_CASES)
 def test_cloning_weights_and_pixels_after_100_updates_in_float64(name):
     long_run(DATA_CASES[name], DataPair).check()
+
+
+@pytest.mark.parametrize("name", CHOICE_CASES)
+def test_rollouts_masks_and_parts_for_one_step_in_float32(name):
+    first_step(CHOICE_CASES[name], ChoicePair).check()
+
+
+@pytest.mark.parametrize("name", CHOICE_CASES)
+def test_rollouts_masks_and_parts_after_100_updates_in_float64(name):
+    long_run(CHOICE_CASES[name], ChoicePair).check()
 
 
 def test_the_references_share_no_code_with_fnrl():

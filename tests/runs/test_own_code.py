@@ -2,7 +2,6 @@
 
 import sys
 from pathlib import Path
-from unittest import mock
 
 import chex
 import jax
@@ -14,7 +13,6 @@ from gymnasium.spaces import Box
 
 import fnrl
 import fnrl.testing
-from examples.wandb_logging import log_to
 from fnrl.cli import main
 from tests import own_code
 from tests.running import ROOT, assert_same_state, rows, saved, tiny, train
@@ -214,13 +212,13 @@ def test_what_a_whole_agent_cannot_do_is_refused():
         train(config(), {"train.init_from": str(ROOT / "tests/fixtures/format-1/feed-forward")})
 
 
-def test_callbacks_stop_a_run_and_feed_weights_and_biases():
-    run = mock.Mock(spec=["define_metric", "log"])
-    callbacks = [log_to(run), fnrl.early_stopping(target=-1e9)]
+def test_each_callback_sees_the_row_that_stops_a_run():
+    reports = []
+    callbacks = [reports.append, fnrl.early_stopping(target=-1e9)]
     summary = train(tiny(PENDULUM), {"eval.every": 40}, callbacks=callbacks).summary
     assert (summary["status"], summary["steps"]) == ("stopped", 40)
-    logged = run.log.call_args.args[0]
-    assert (logged["env_step"], logged["seed0/eval_return"]) == (40, summary["runs"][0]["return"])
+    logged = reports[-1].metrics
+    assert (logged["step"], logged["eval_return"]) == (40, summary["runs"][0]["return"])
 
 
 @pytest.mark.slow

@@ -13,6 +13,7 @@ from fnrl.core.types import Array, Features, Key, float_dtype
 from fnrl.errors import ConfigError
 from fnrl.networks.inputs import Step, memory_inputs
 from fnrl.networks.network import initial_memory
+from fnrl.spaces.masks import allowed_entries
 
 CRITIC_MEMORY = "critic_memory"  # `[..., K, width]`, only in a carry that was asked to hold it
 
@@ -54,9 +55,11 @@ def current_step(
 
 
 def step_critics(
-    parts: Parts[AgentConfig], state: AgentState, step: Step, carry: Carry, action: Array
+    parts: Parts[AgentConfig], state: AgentState, step: Step, carry: Carry, action: Array | None
 ) -> tuple[Array | None, Array]:
     """The critics' memory after this step, and their output for `action`."""
+    if parts.windows.rollout_length:  # PPO has one critic, and so no axis of them
+        return parts.critic.step(state.critic, carry.get(CRITIC_MEMORY), step)
     memory = jax.tree.map(lambda each: jnp.moveaxis(each, -2, 0), carry.get(CRITIC_MEMORY))
     memory, output = parts.critic.step(state.critic, memory, step, action)
     return jax.tree.map(lambda each: jnp.moveaxis(each, 0, -2), memory), output
@@ -86,6 +89,8 @@ def act(
         action, changes["noise"] = parts.exploration.explore(
             output, noise, draws, carry.get("noise"), parts.scheduled(state.hyper, state.updates)
         )
+        if features.action_mask is not None:
+            noise = jnp.where(allowed_entries(features.action_mask, parts.actions), noise, -jnp.inf)
         action = jnp.where(random, parts.policy.uniform(noise), action)
     executed = parts.actions.decode(action)
     # Memory reads the action that the env gets, after clipping, because that is what replay holds.

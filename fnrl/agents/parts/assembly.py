@@ -14,13 +14,14 @@ from fnrl.agents.parts.critic_heads import CriticHead, make_head
 from fnrl.agents.parts.distributions import Distribution
 from fnrl.agents.parts.exploration import Exploration
 from fnrl.agents.parts.optimizer import Optimizer, make_optimizer
+from fnrl.agents.parts.products import masked
 from fnrl.agents.parts.windows import Windows
 from fnrl.core.types import Array, Features, Hyper, Key, Tree
 from fnrl.networks.build import make_network
 from fnrl.networks.config import NetworkConfig
 from fnrl.networks.inputs import step_shapes
 from fnrl.networks.network import Network, ensemble, weights_of
-from fnrl.spaces.actions import Actions
+from fnrl.spaces.products import Actions, ProductActions
 
 ConfigT = TypeVar("ConfigT", bound=AgentConfig, covariant=True)
 OffPolicyConfigT = TypeVar("OffPolicyConfigT", bound=OffPolicyConfig)
@@ -97,14 +98,14 @@ def off_policy_parts(
         action_size=0 if reads_no_action else stored_action_size,
         burn_in=windows.burn_in,
     )
-    heads = policy.outputs // actions.size
+    heads = 1 if isinstance(actions, ProductActions) else policy.outputs // actions.size
     actor = make_network(network, "actor", actor_shapes, policy.outputs, heads=heads, burn_in=windows.burn_in)
     return Parts(
         config=config,
         network=network,
         actions=actions,
         windows=windows,
-        actor=actor,
+        actor=masked(actor, policy, actions, windows),
         policy=policy,
         exploration=exploration,
         critic=ensemble(critic, config.critics),

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 
 from fnrl.agents.parts.windows import NextAction, Returns, Windows
@@ -19,7 +20,7 @@ class Batch(NamedTuple):
     observation: Array  # the encoded vector, without pictures
     next_observation: Array
     action: Array  # the stored action, in normalised units
-    executed: Array  # the same, in the env's units
+    executed: Tree  # the same, in the env's units
     reward: Array  # the discounted sum of up to n scaled rewards
     discount: Array  # gamma^n, or 0 where the episode terminated: the papers' gamma * (1 - d)
     terminated: Array
@@ -27,9 +28,10 @@ class Batch(NamedTuple):
     mask: Array | None  # 1 where a row counts, and 0 for padding and absent agents. None if all count
     weight: Array | None  # the mask times the replay's importance weight
     next_action: NextAction | None = None  # in normalised units, for a loss that asks for it
+    start: Tree = None  # what the networks' memories bring to a rollout; see rollout_memory.py
 
 
-def make_batch(windows: Windows, inputs: NetworkInputs, executed: Array, returns: Returns) -> Batch:
+def make_batch(windows: Windows, inputs: NetworkInputs, executed: Tree, returns: Returns) -> Batch:
     """A batch whose critic reads what its actor does. `executed` spans the whole window."""
     return Batch(
         actor_inputs=inputs,
@@ -37,7 +39,7 @@ def make_batch(windows: Windows, inputs: NetworkInputs, executed: Array, returns
         observation=windows.trained(inputs.steps.features.vector),
         next_observation=inputs.next_steps.features.vector,
         action=windows.trained(inputs.action),
-        executed=windows.trained(jnp.asarray(executed)),
+        executed=windows.trained(jax.tree.map(jnp.asarray, executed)),
         **returns._asdict(),
     )
 

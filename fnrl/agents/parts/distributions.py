@@ -37,6 +37,9 @@ class Distribution(NamedTuple):
     penalty: Callable[[Array], Array]  # output -> its mean square before tanh or softmax
     log_prob: Callable[[Array, Array], Array] = _no_closed_form  # (output, an action in the env's units)
     entropy: Callable[[Array], Array] = _no_closed_form
+    bar: Callable[[Array, Array], Array] = lambda output, allowed: (
+        output
+    )  # (output, [..., A] flags) -> output
 
 
 def log_tanh_slope(pre_tanh: Array) -> Array:
@@ -95,18 +98,22 @@ def squashed_gaussian(
     tanh_epsilon: float = 0.0,
     log_std_range: tuple[float, float] = (-20.0, 2.0),
     soft: bool = False,
+    clip_mean: float | None = None,
 ) -> Distribution:
     """SAC's policy. The output is the mean and then the log standard deviation, before tanh."""
     bound = soft_clamp if soft else clamp
 
+    def bounded(mean: Array) -> Array:
+        return mean if clip_mean is None else clamp(mean, -clip_mean, clip_mean)
+
     def sample(output: Array, noise: Array, hyper: Hyper) -> tuple[Array, Array]:
         mean, log_std = jnp.split(output, 2, -1)
         log_std = bound(log_std, *log_std_range)
-        action, log_density = sample_squashed_gaussian(mean, log_std, noise, tanh_epsilon)
+        action, log_density = sample_squashed_gaussian(bounded(mean), log_std, noise, tanh_epsilon)
         return actions.mask_fixed(action), actions.mask_fixed(log_density).sum(-1)
 
     return _over_a_box(
-        actions, 2 * actions.size, sample, lambda output: jnp.tanh(output[..., : actions.size])
+        actions, 2 * actions.size, sample, lambda output: jnp.tanh(bounded(output[..., : actions.size]))
     )
 
 
@@ -185,6 +192,7 @@ def categorical(actions: DiscreteActions) -> Distribution:
         penalty=lambda logits: jnp.square(zero_if_barred(logits)).mean(-1),
         log_prob=lambda logits, executed: log_prob_of(logits, actions.encode(executed)),
         entropy=lambda logits: categorical_entropy(jax.nn.log_softmax(logits)),
+        bar=lambda logits, allowed: jnp.where(allowed, logits, -jnp.inf),
     )
 
 
@@ -198,3 +206,17 @@ def gumbel_softmax(actions: DiscreteActions) -> Distribution:
         return action + (relaxed - jax.lax.stop_gradient(relaxed)), log_prob
 
     return exact._replace(sample=sample)
+
+
+def relaxed_choice(actions: DiscreteActions) -> Distribution:
+    """SAC's, for a choice that is one factor among several: `gumbel_softmax` at temperature 1.
+
+    In place of that sample's log-probability it gives the expectation, which is exact and has no variance.
+    """
+    relaxed = gumbel_softmax(actions)
+
+    def sample(logits: Array, noise: Array, hyper: Hyper) -> tuple[Array, Array]:
+        action, _ = relaxed.sample(logits, noise, {"gumbel_temperature": jnp.ones((), logits.dtype)})
+        return action, -relaxed.entropy(logits)
+
+    return relaxed._replace(sample=sample)

@@ -10,7 +10,8 @@ import numpy as np
 from fnrl.agents.parts.distributions import Distribution
 from fnrl.core.types import Array, Hyper, Key, Tree, float_dtype
 from fnrl.errors import ConfigError
-from fnrl.spaces.actions import Actions, DiscreteActions
+from fnrl.spaces.masks import choice_counts
+from fnrl.spaces.products import Actions
 
 HELD = "held"  # the one entry of an exploration's state that outlasts an episode
 _LONGEST_HOLD = 16
@@ -47,6 +48,16 @@ def sampling(policy: Distribution) -> Exploration:
 def gaussian_noise(policy: Distribution) -> Exploration:
     def explore(output: Array, noise: Array, draws: Draws, state: Tree, hyper: Hyper) -> tuple[Array, Tree]:
         return policy.mode(output) + hyper["noise_scale"] * noise, state
+
+    return Exploration(explore)
+
+
+def mixed_noise(policy: Distribution) -> Exploration:
+    """For an action of several factors: choices are sampled, and Box parts get Gaussian noise."""
+
+    def explore(output: Array, noise: Array, draws: Draws, state: Tree, hyper: Hyper) -> tuple[Array, Tree]:
+        action, _ = policy.sample(output, noise, hyper)
+        return policy.perturb(action, hyper["noise_scale"] * noise), state
 
     return Exploration(explore)
 
@@ -137,7 +148,7 @@ def correlated(inner: Exploration, noise: str, actions: Actions) -> Exploration:
         return held(inner, actions.size)
     if noise != "pink":
         return inner
-    if isinstance(actions, DiscreteActions):
+    if choice_counts(actions):
         raise ConfigError("`agent.noise=pink` needs Box actions. `held` suits Discrete ones too.")
     return pink(inner, actions.size)
 

@@ -54,7 +54,7 @@ class OptimizerConfig(Settings):
         "constant", "How every learning rate decays."
     )
     lr_schedule_updates: Count | None = setting(
-        None, "The schedule's length in updates. It is not tied to `train.steps`, so a run can be extended."
+        None, "The schedule's length in updates. By default that of the run, as first started."
     )
     lr_final_fraction: Annotated[Fraction, TRACED] = setting(
         0.0, "The share of each learning rate that is left when the schedule ends."

@@ -17,7 +17,6 @@ from fnrl.agents.parts.hooks import LossTerms, apply_loss_hook
 from fnrl.core.losses import weighted_mean
 from fnrl.core.types import Array, Key, Metrics, Tree, float_dtype
 from fnrl.networks.network import STATISTICS, weights_of, with_statistics
-from fnrl.spaces.actions import BoxActions
 
 TD_ERROR = "td_error"  # the one metric that has an entry for each row
 IMAGE_GRADIENT = "image_gradient"  # for a shared encoder, which takes it out of the critics' metrics
@@ -128,8 +127,7 @@ def _loss_terms(
     weight: Array | None,
 ) -> LossTerms:
     def q_of(action: Array) -> Array:
-        if isinstance(parts.actions, BoxActions):
-            action = parts.actions.mask_fixed(action)
+        action = parts.actions.mask_fixed(action)
         return parts.q_values(parts.critic.now(state.critic, batch.critic_inputs, action), action)
 
     return LossTerms(

@@ -77,7 +77,7 @@ class Windows(NamedTuple):
 class NextAction(NamedTuple):
     """The stored action that followed a row. It is not `known` after an episode's end."""
 
-    action: Array
+    action: Tree
     known: Array
 
 
@@ -139,7 +139,9 @@ def _prepare_with_next_action(
     known = ~jnp.logical_or(rows.terminated, rows.truncated)
     if batch.valid is not None:
         known &= jnp.asarray(batch.valid[1:], bool)
-    rows = rows._replace(next_observation=(rows.next_observation, NextAction(batch.action[1:], known)))
+    rows = rows._replace(
+        next_observation=(rows.next_observation, NextAction(take(batch.action, slice(1, None)), known))
+    )
     window, returns, bootstrap_row, _ = prepare(
         windows, rows if windows.size else take(rows, 0), hyper, weight
     )

@@ -11,6 +11,7 @@ from fnrl.agents.parts.windows import Prepared
 from fnrl.agents.teams.central_critic import CentralInputs, JointActionLayout, with_identity
 from fnrl.agents.teams.groups import GroupAlgorithm, group_state
 from fnrl.agents.teams.observations import TeamPreprocessor
+from fnrl.agents.teams.pooled_critic import PooledInputs
 from fnrl.core.trees import take
 from fnrl.core.types import Array, Tree, float_dtype
 from fnrl.networks.inputs import NetworkInputs
@@ -107,6 +108,22 @@ def central_batches(
     return [
         batch._replace(critic_inputs=critic_inputs(each)) for each, batch in zip(groups, batches, strict=True)
     ]
+
+
+def pooled_batches(
+    groups: list[GroupAlgorithm],
+    preprocessor: TeamPreprocessor,
+    state: AgentState,
+    prepared: Prepared,
+    noises: list[Tree],
+    others_from_policy: bool,
+) -> list[Batch]:
+    """Each agent's row holds only what is its own. The critic pools the rows of a sample."""
+    (batch,) = batches = independent_batches(groups, preprocessor, state, prepared)
+    (action,) = _policy_actions(groups, state, batches, noises) if others_from_policy else [batch.action]
+    (next_action,) = _target_actions(groups, state, batches, noises)
+    presence = (prepared.window.observation.present, prepared.window.next_observation.present)
+    return [batch._replace(critic_inputs=PooledInputs(batch.actor_inputs, action, next_action, *presence))]
 
 
 def _memory_ends(prepared: Prepared) -> Array:

@@ -133,6 +133,11 @@ def by_name(task: Team, agent: Agent, reads_state: bool) -> Agent:
         values = agent.q(state, packed, actions, **options)
         return {name: values[..., index] for index, name in enumerate(task.names) if name in observation}
 
+    def value(state: AgentState, observation: ByName, **options: Tree) -> dict[str, Array]:
+        require_state(observation, "the observation")
+        values = agent.value(state, _pack(task, observation), **options)
+        return {name: values[..., index] for index, name in enumerate(task.names) if name in observation}
+
     return replace(
         agent,
         act=act,
@@ -142,4 +147,5 @@ def by_name(task: Team, agent: Agent, reads_state: bool) -> Agent:
         observe_rewards=observe_rewards,
         draw_noise=lambda key, batch: agent.draw_noise(key, pack_batch(batch)),
         q=q,
+        value=value,
     )

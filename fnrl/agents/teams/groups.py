@@ -15,6 +15,7 @@ from fnrl.agents.base import LEARNED, AgentState, Carry
 from fnrl.agents.parts import acting
 from fnrl.agents.parts.assembly import Parts
 from fnrl.agents.parts.batch import Batch
+from fnrl.agents.parts.rollout_memory import MEMORY
 from fnrl.agents.parts.steps import TD_ERROR
 from fnrl.core.types import Array, Features, Hyper, Key, Metrics, Tree
 from fnrl.networks.inputs import NetworkInputs
@@ -117,24 +118,24 @@ class GroupAlgorithm:
 
     def update(
         self, state: AgentState, batch: Batch, noise: Tree, key: Key | None
-    ) -> tuple[AgentState, Metrics, Array | None]:
-        """The new state, the agents' mean metrics, and each row's TD error for each agent."""
+    ) -> tuple[AgentState, Metrics, Metrics]:
+        """The new state, the agents' mean metrics, and those that each agent has for each row."""
 
         def one(
             state: AgentState, batch: Batch, noise: Tree, key: Key | None
-        ) -> tuple[AgentState, Metrics, Array | None]:
+        ) -> tuple[AgentState, Metrics, Metrics]:
             state, metrics = self.algorithm.update(self.parts, state, batch, noise, key)
-            td_error = metrics.pop(TD_ERROR, None)
-            return state, metrics, td_error
+            by_row = {name: metrics.pop(name) for name in (TD_ERROR, MEMORY) if name in metrics}
+            return state, metrics, by_row
 
         if self.shared:
-            state, metrics, td_error = one(state, self._fold(batch), self._fold(noise), key)
-            return state, metrics, self._unfold(td_error)
+            state, metrics, by_row = one(state, self._fold(batch), self._fold(noise), key)
+            return state, metrics, self._unfold(by_row)
         axis = self.agent_axis
         keys = None if key is None else jax.random.split(key, self.size)
         each = jax.vmap(one, (STATE_AXES, axis, axis, 0), (STATE_AXES, 0, axis))
-        state, metrics, td_error = each(state, batch, noise, keys)
-        return state, {name: value.mean() for name, value in metrics.items()}, td_error
+        state, metrics, by_row = each(state, batch, noise, keys)
+        return state, {name: value.mean() for name, value in metrics.items()}, by_row
 
     def _fold(self, tree: Tree) -> Tree:
         return jax.tree.map(lambda leaf: merge_axes(leaf, self.agent_axis - 1), tree)

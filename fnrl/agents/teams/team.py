@@ -1,6 +1,7 @@
 """Any algorithm as a team: centralised training with decentralised execution.
 
-MADDPG is this over td3.py with DDPG's settings, MATD3 over td3.py, and MASAC over sac.py. Each agent makes
+MADDPG is this over td3.py with DDPG's settings, MATD3 over td3.py, MASAC over sac.py, and MAPPO and
+IPPO over ppo.py. Each agent makes
 its algorithm's ordinary update, with its own reward and, unless they are shared, its own networks. Its actor
 reads only its own observation, and what its critic reads is in central_critic.py.
 
@@ -25,14 +26,18 @@ from fnrl.agents.parts.assembly import InputShapes
 from fnrl.agents.parts.augmentation import augment
 from fnrl.agents.parts.batch import Batch
 from fnrl.agents.parts.noise import drawn_noise, target_noise_at, with_network_key
+from fnrl.agents.parts.rollout_memory import MEMORY
 from fnrl.agents.parts.steps import TD_ERROR
 from fnrl.agents.parts.windows import Prepared, prepare
-from fnrl.agents.teams.batches import central_batches, identities, independent_batches
+from fnrl.agents.teams.batches import central_batches, identities, independent_batches, pooled_batches
 from fnrl.agents.teams.central_critic import JointActionLayout, central, with_identity
 from fnrl.agents.teams.groups import GroupAlgorithm, group_state, team_state
 from fnrl.agents.teams.observations import TeamPreprocessor
-from fnrl.agents.teams.values import team_q
+from fnrl.agents.teams.pooled_critic import EMBEDDING_SIZE, pooled
+from fnrl.agents.teams.values import team_q, team_value
+from fnrl.core.trees import take
 from fnrl.core.types import Array, Features, Key, Metrics, Transition, Tree
+from fnrl.errors import ConfigError
 from fnrl.spaces.tasks import Group, Team, TeamObservation
 
 
@@ -43,6 +48,8 @@ def _group_algorithm(
     if config.critic_input == "own":
         algorithm = make_algorithm(group.actions, InputShapes(actor_shapes, actor_shapes))
         return GroupAlgorithm(group, algorithm, config.share_parameters)
+    if config.critic_input == "pooled":
+        return _pooled_algorithm(task, group, config, make_algorithm)
 
     def critic_features(observation: TeamObservation) -> Features:
         preprocessor = TeamPreprocessor.of(task, normalized=False, reads_state=config.critic_input == "state")
@@ -59,6 +66,27 @@ def _group_algorithm(
         critic = central(parts.critic, own_entry, parts.critic_lists_actions)
         algorithm = replace(algorithm, parts=replace(parts, critic=critic))
     return GroupAlgorithm(group, algorithm, config.share_parameters)
+
+
+def _pooled_algorithm(
+    task: Team, group: Group, config: TeamConfig, make_algorithm: MakeAlgorithm
+) -> GroupAlgorithm:
+    shapes = group.observations.feature_shapes()
+    algorithm = make_algorithm(
+        group.actions, InputShapes(shapes, shapes, group.actions.size + EMBEDDING_SIZE)
+    )
+    parts = algorithm.parts
+    needs = {
+        "agents whose spaces are all equal": len(task.groups) == 1,
+        "`agent.share_parameters=true`": config.share_parameters,
+        "`network.memory=none`": not parts.network.recurrent,
+    }
+    if unmet := [need for need, met in needs.items() if not met]:
+        raise ConfigError(f"`agent.critic_input=pooled` needs {' and '.join(unmet)}")
+    critic = pooled(
+        parts.critic, parts.network, shapes, group.actions.size, len(group.names), parts.critic_lists_actions
+    )
+    return GroupAlgorithm(group, replace(algorithm, parts=replace(parts, critic=critic)), shared=True)
 
 
 def _carry_name(index: int) -> str:
@@ -127,9 +155,8 @@ def team_agent(task: Team, config: TeamConfig, make_algorithm: MakeAlgorithm) ->
     def batches_of(state: AgentState, prepared: Prepared, noises: list[Tree]) -> list[Batch]:
         if config.critic_input == "own":
             return independent_batches(groups, preprocessor, state, prepared)
-        return central_batches(
-            groups, preprocessor, state, prepared, noises, config.other_actions == "policy"
-        )
+        joined = pooled_batches if config.critic_input == "pooled" else central_batches
+        return joined(groups, preprocessor, state, prepared, noises, config.other_actions == "policy")
 
     def update(
         state: AgentState,
@@ -138,6 +165,7 @@ def team_agent(task: Team, config: TeamConfig, make_algorithm: MakeAlgorithm) ->
         *,
         noise: Tree = None,
         weight: ArrayLike | None = None,
+        memory: Tree = None,
     ) -> tuple[AgentState, Metrics]:
         windows.check(batch, task.reward_shape)
         noise, network_key = drawn_noise(draw_noise, batch, key, noise, needs_key)
@@ -148,20 +176,21 @@ def team_agent(task: Team, config: TeamConfig, make_algorithm: MakeAlgorithm) ->
 
         states = []
         shares = []
-        td_errors = []
+        by_rows = []
         for index, each in enumerate(groups):
             group_key = None if network_key is None else jax.random.fold_in(network_key, index)
-            stepped, metrics, td_error = each.update(
-                group_state(state, index), batches[index], noises[index], group_key
-            )
+            own = batches[index]._replace(start=None if memory is None else take(memory[index], None))
+            stepped, metrics, by_row = each.update(group_state(state, index), own, noises[index], group_key)
             states.append(stepped)
             shares.append({name: each.size / len(task.names) * value for name, value in metrics.items()})
-            td_errors.append(td_error)
+            by_rows.append(by_row)
 
         means = jax.tree.map(lambda *of_groups: sum(of_groups), *shares)
         if weight is not None:
-            of_any_agent = jnp.concatenate([error for error in td_errors if error is not None], -1).max(-1)
+            of_any_agent = jnp.concatenate([by_row[TD_ERROR] for by_row in by_rows], -1).max(-1)
             means[TD_ERROR] = of_any_agent.max(0) if windows.sequence_length else of_any_agent
+        if MEMORY in by_rows[0]:
+            means[MEMORY] = take(tuple(by_row[MEMORY] for by_row in by_rows), 0)
         return team_state(state, states)._replace(updates=state.updates + 1), means
 
     agent = Agent(
@@ -176,5 +205,5 @@ def team_agent(task: Team, config: TeamConfig, make_algorithm: MakeAlgorithm) ->
         window=windows.size,
     )
     if not groups[0].algorithm.reads_actions:
-        return agent
-    return replace(agent, q=team_q(groups, preprocessor, central=config.critic_input != "own"))
+        return replace(agent, value=team_value(groups, preprocessor, config.critic_input))
+    return replace(agent, q=team_q(groups, preprocessor, config.critic_input))

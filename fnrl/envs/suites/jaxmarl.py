@@ -1,10 +1,13 @@
 """JaxMARL. Its `step` resets and drops the last observation, so this calls `step_env`."""
 
 import sys
+from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
 
 from fnrl.core.types import Key, Tree
 from fnrl.envs.info import as_mapping, is_number
@@ -42,6 +45,24 @@ class JaxMARL(Adapter):
         self.agents_leave = getattr(self.env, "evaporating", False) and self.env.rew_lambda == 1
         self.observation_space = {n: to_gymnasium(self.env.observation_space(n)) for n in self.env.agents}
         self.action_space = {n: to_gymnasium(self.env.action_space(n)) for n in self.env.agents}
+
+    @property
+    def state_space(self) -> spaces.Box | None:
+        """That of its `world_state`, if it has one."""
+        if not hasattr(self.env, "get_world_state"):
+            return None
+        shape = jax.eval_shape(lambda key: self.state(self.reset(key)[0]), jax.random.key(0)).shape
+        return spaces.Box(-np.inf, np.inf, shape)
+
+    def state(self, state: Tree) -> Tree:
+        return self.env.get_world_state(state[0])
+
+    @property
+    def action_masks(self) -> Callable[[Tree], Tree] | None:
+        """SMAX's. JaxNav has the method too, but gives two ones whatever its actions are."""
+        if "SMAX" not in type(self.env).__name__:
+            return None
+        return lambda state: self.env.get_avail_actions(state[0])
 
     def reset(self, key: Key) -> tuple[Tree, Tree]:
         observation, state = self.env.reset(key)

@@ -1,0 +1,45 @@
+"""Panels of final scores: against each setting of a sweep, and as performance profiles across tasks."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fnrl.analysis.run import Run, grouped
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def draw_against_setting(axes: "Axes", finals: Mapping[Run, float], key: str) -> None:
+    """A dot for each point's mean over its seeds, and a line through the mean of those at each value."""
+    points = grouped(finals, lambda run: run.method)
+    by_value = grouped(points, lambda seeds: seeds[0].settings[key])
+    values = [each[0][0].settings[key] for each in by_value]
+    if all(isinstance(value, int | float) for value in values):
+        by_value.sort(key=lambda each: each[0][0].settings[key])  # type: ignore[arg-type, return-value]
+    scores = [[np.mean([finals[run] for run in seeds]) for seeds in each] for each in by_value]
+    for place, own in enumerate(scores):
+        axes.plot([place] * len(own), own, "o", color="0.55", markersize=4)
+    axes.plot([np.mean(own) for own in scores], color="black")
+    ticks = [str(each[0][0].settings[key]) for each in by_value]
+    crowded = sum(map(len, ticks)) > 40
+    axes.set_xticks(
+        range(len(ticks)), ticks, parse_math=False, rotation=30 * crowded, ha="right" if crowded else "center"
+    )
+    axes.set_xlabel(key, parse_math=False)
+
+
+def profiles(finals: Mapping[Run, float], methods: Sequence[str]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Thresholds from 0 to 1, and the share of each method's runs that reach each (Agarwal et al., 2021).
+
+    A task's scores are scaled so that they span 0 to 1, and each task counts the same.
+    """
+    thresholds = np.linspace(0, 1, 201)
+    shares: dict[str, list[np.ndarray]] = {method: [] for method in methods}
+    for of_task in grouped(finals, lambda run: run.task):
+        scores = np.array([finals[run] for run in of_task])
+        scaled = dict(zip(of_task, (scores - scores.min()) / (np.ptp(scores) or 1), strict=True))
+        for seeds in grouped(of_task, lambda run: run.method):
+            shares[seeds[0].method].append(np.mean([scaled[run] >= thresholds for run in seeds], 0))
+    return thresholds, {method: np.mean(own, 0) for method, own in shares.items() if own}

@@ -1,0 +1,187 @@
+"""Finds an env's action masks, wherever the field puts them, and moves them into its observations."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+
+from fnrl.core.types import Key, Tree
+from fnrl.envs.calling import EmptyMask, call_env, returned_values
+from fnrl.envs.info import as_mapping
+from fnrl.envs.layers import Transparent, layers_of
+from fnrl.envs.suites.base import step_of
+from fnrl.errors import ConfigError
+from fnrl.spaces.agent_ids import AgentId
+from fnrl.spaces.masks import (
+    INSIDE,
+    bars_everything,
+    choice_counts,
+    flat_mask,
+    mask_key,
+    space_with_mask,
+    with_mask,
+)
+from fnrl.spaces.products import Actions
+from fnrl.spaces.tasks import Solo, Task
+
+_METHOD = "action_masks"  # sb3-contrib's name
+
+
+def _method(env: object) -> Callable[..., Tree] | None:
+    methods = (getattr(layer, _METHOD, None) for layer in layers_of(env))
+    return next(filter(callable, methods), None)
+
+
+class _Masker:
+    """One agent's. `inside` says that its own observation holds the mask, which then is only checked."""
+
+    def __init__(self, space: spaces.Space, actions: Actions, who: str = "the agent") -> None:
+        self.inside = mask_key(space, actions) is not None
+        self.space: Any = space if self.inside else space_with_mask(space, actions)
+        self._actions = actions
+        self._who = who
+
+    def __call__(self, observation: Tree, given: Tree, step: int, acts: bool) -> Tree:
+        mask = as_mapping(observation).get(INSIDE) if self.inside else given
+        if mask is None and not acts:  # after an episode's end, a target may choose freely
+            mask = np.ones(sum(choice_counts(self._actions)), bool)
+        if mask is None:
+            raise ConfigError(f"the env gave {self._who} no `{INSIDE}` at step {step} of an episode")
+        mask = flat_mask(mask, self._actions)
+        if acts and bars_everything(mask, self._actions):
+            raise EmptyMask(f"the action mask of {self._who} bars every action, at step {step} of an episode")
+        return observation if self.inside else with_mask(self.space, observation, mask)
+
+
+class MaskedGymnasium(gymnasium.Wrapper, Transparent):
+    def __init__(self, env: gymnasium.Env, actions: Actions) -> None:
+        super().__init__(env)
+        self._masker = _Masker(env.observation_space, actions)
+        self._given = _method(env)
+        self._steps = 0
+        self.observation_space = self._masker.space
+
+    def reset(self, **options: Any) -> tuple[Tree, Any]:
+        observation, info = returned_values(self.env.reset(**options), 2)
+        self._steps = 0
+        return self._masked(observation, info, acts=True), info
+
+    def step(self, action: Tree) -> tuple[Any, ...]:
+        observation, reward, terminated, truncated, info = returned_values(self.env.step(action), 5)
+        self._steps += 1
+        masked = self._masked(observation, info, acts=not (terminated or truncated), ended=bool(terminated))
+        return masked, reward, terminated, truncated, info
+
+    def _masked(self, observation: Tree, info: object, acts: bool, ended: bool = False) -> Tree:
+        # A game that is over may fail when it is asked for its moves.
+        asks = self._given is not None and not ended and not self._masker.inside
+        given = self._given() if self._given and asks else as_mapping(info).get(INSIDE)
+        return self._masker(observation, given, self._steps, acts)
+
+
+class MaskedPettingZoo(Transparent):
+    def __init__(self, env: Any, actions: Mapping[AgentId, Actions]) -> None:
+        """`actions` has the agents that get masks."""
+        self.env = env
+        self._maskers = {
+            name: _Masker(env.observation_space(name), own, f"agent `{name}`")
+            for name, own in actions.items()
+        }
+        self._steps = 0
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.env, name)
+
+    def observation_space(self, agent: AgentId) -> spaces.Space:
+        return self._maskers[agent].space if agent in self._maskers else self.env.observation_space(agent)
+
+    def reset(self, **options: Any) -> tuple[Tree, Any]:
+        observations, infos = returned_values(self.env.reset(**options), 2)
+        self._steps = 0
+        return self._masked(observations, infos, set(self.env.agents)), infos
+
+    def step(self, actions: Tree) -> tuple[Any, ...]:
+        observations, rewards, terminated, truncated, infos = returned_values(self.env.step(actions), 5)
+        self._steps += 1
+        ended = {
+            name for flags in (terminated, truncated) for name, flag in as_mapping(flags).items() if flag
+        }
+        return (
+            self._masked(observations, infos, set(self.env.agents) - ended),
+            rewards,
+            terminated,
+            truncated,
+            infos,
+        )
+
+    def _masked(self, observations: Tree, infos: object, acting: set[Any]) -> Tree:
+        masked = dict(observations)
+        for name in masked.keys() & self._maskers.keys():
+            mask = as_mapping(as_mapping(infos).get(name)).get(INSIDE)
+            masked[name] = self._maskers[name](masked[name], mask, self._steps, name in acting)
+        return masked
+
+
+class MaskedJax:
+    """For a JAX env that has `action_masks(state)`. A team's gives a dict, which may leave agents out."""
+
+    def __init__(self, env: Any, actions: Mapping[AgentId, Actions] | Actions) -> None:
+        self.env = env
+        self._actions = actions
+        own = env.observation_space
+        if isinstance(actions, Mapping):
+            self.observation_space = own | {
+                name: space_with_mask(own[name], actions[name]) for name in actions
+            }
+        else:
+            self.observation_space = space_with_mask(own, actions)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.env, name)
+
+    def reset(self, key: Key) -> tuple[Tree, Tree]:
+        state, observation = self.env.reset(key)
+        return state, self._masked(state, observation)
+
+    def step(self, key: Key, state: Tree, action: Tree) -> tuple[Tree, ...]:
+        step = step_of(self.env, key, state, action)
+        return step._replace(observation=self._masked(step.state, step.observation))[:6]
+
+    def _masked(self, state: Tree, observation: Tree) -> Tree:
+        mask = self.env.action_masks(state)
+        space = self.observation_space
+        if not isinstance(self._actions, Mapping):
+            return with_mask(space, observation, jnp.asarray(mask) != 0)
+        masked = dict(observation)
+        for name in self._actions:
+            own = mask.get(name, jnp.ones(sum(choice_counts(self._actions[name]))))
+            masked[name] = with_mask(space[name], observation[name], jnp.asarray(own) != 0)
+        return masked
+
+
+def _first_info(env: Any) -> Mapping[object, object]:
+    return as_mapping(returned_values(call_env(env.reset, seed=0), 2)[1])
+
+
+def with_masks(env: Any, task: Task, on_host: bool) -> Any:
+    """`env` itself if it has no masks. To learn whether its `info` holds them, a host env is reset."""
+    holders = (
+        {None: task} if isinstance(task, Solo) else {n: group for group in task.groups for n in group.names}
+    )
+    choosing = {name: own.actions for name, own in holders.items() if choice_counts(own.actions)}
+    inside = {n: own for n, own in choosing.items() if mask_key(holders[n].observations.space, own)}
+    outside = {name: own for name, own in choosing.items() if name not in inside}
+    if not on_host:
+        if not (outside and callable(getattr(env, _METHOD, None))):
+            return env
+        return MaskedJax(env, task.actions if isinstance(task, Solo) else outside)
+    if isinstance(task, Solo):
+        has_masks = inside or (outside and (_method(env) or INSIDE in _first_info(env)))
+        return MaskedGymnasium(env, task.actions) if has_masks else env
+    infos = {name: as_mapping(info) for name, info in (_first_info(env) if outside else {}).items()}
+    if any(INSIDE in infos.get(name, {}) for name in outside):  # then so will those of agents that join later
+        inside |= {name: own for name, own in outside.items() if INSIDE in infos.get(name, {INSIDE})}
+    return MaskedPettingZoo(env, inside) if inside else env

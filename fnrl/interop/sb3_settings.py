@@ -1,0 +1,91 @@
+"""A Stable-Baselines3 model's hyperparameters, under fnrl's keys."""
+
+import base64
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fnrl.interop.pickles import Stub, as_array, read_pickle
+
+log = logging.getLogger("fnrl")
+
+_OFF_POLICY = {
+    "gamma": "agent.gamma",
+    "n_steps": "agent.n_step",
+    "buffer_size": "replay.capacity",
+    "batch_size": "replay.batch_size",
+    "learning_starts": "train.warmup",
+    "tau": "agent.tau",
+    "policy_delay": "agent.policy_delay",
+    "target_policy_noise": "agent.target_noise",
+    "target_noise_clip": "agent.target_noise_clip",
+    "target_update_interval": "agent.target_every",
+    "target_entropy": "agent.target_entropy",
+    "top_quantiles_to_drop_per_net": "agent.dropped_quantiles",
+}
+_ON_POLICY = {
+    "gamma": "agent.gamma",
+    "n_steps": "agent.rollout_length",
+    "n_envs": "env.count",
+    "batch_size": "agent.minibatch_size",
+    "n_epochs": "agent.epochs",
+    "gae_lambda": "agent.gae_lambda",
+    "ent_coef": "agent.entropy_weight",
+    "max_grad_norm": "agent.max_grad_norm",
+    "normalize_advantage": "agent.normalize_advantages",
+    "target_kl": "agent.target_kl",
+    "clip_range": "agent.clip_range",
+    "clip_range_vf": "agent.value_clip",
+}
+
+
+def unpickled(entry: Any) -> Any:
+    """An entry of the zip's `data`, which holds as a pickle whatever JSON cannot."""
+    is_pickled = isinstance(entry, Mapping) and ":serialized:" in entry
+    return read_pickle(base64.b64decode(entry[":serialized:"])) if is_pickled else entry
+
+
+def _number(entry: Any) -> float | bool | None:
+    """`None` for a schedule that is not constant."""
+    value = unpickled(entry)
+    while isinstance(value, Stub) and value.kind in ("FloatSchedule", "ConstantSchedule"):
+        value = value.state.get("value_schedule", value.state.get("val"))
+    if isinstance(value, Stub) and value.kind == "scalar":
+        return as_array(value).item()
+    return value if isinstance(value, int | float) else None
+
+
+def _update_timing(data: Mapping[str, Any]) -> dict[str, Any]:
+    frequency = unpickled(data.get("train_freq"))
+    steps = data.get("gradient_steps", 0)
+    if steps == -1:  # as many as the env steps that were taken
+        return {"train.updates_per_step": 1}
+    if not isinstance(frequency, Stub) or frequency.arguments[1].arguments != ("step",) or steps < 1:
+        return {}
+    every = frequency.arguments[0] * data.get("n_envs", 1)
+    return {"train.update_every": every, "train.updates_per_step": steps / every}
+
+
+def _exploration(entry: Any) -> dict[str, Any]:
+    noise = unpickled(entry)
+    if isinstance(noise, Stub) and noise.kind == "NormalActionNoise":
+        return {"agent.noise_scale": float(np.mean(as_array(noise.state["_sigma"])))}
+    if noise is not None:
+        log.warning("The model's action noise is not imported. Set `agent.noise` and `agent.noise_scale`.")
+    return {}
+
+
+def hyperparameters(data: Mapping[str, Any], family: str) -> dict[str, Any]:
+    """Those that fnrl's `family` of agents has too."""
+    rates = ("actor_lr", "critic_lr", "alpha_lr") if family == "sac" else ("actor_lr", "critic_lr")
+    names = [*(_ON_POLICY if family == "ppo" else _OFF_POLICY).items()]
+    names += [("learning_rate", f"agent.{rate}") for rate in rates]
+    given = {name: _number(data[name]) for name, _ in names if data.get(name) is not None}
+    if schedules := [f"`{name}`" for name, value in given.items() if value is None]:
+        log.warning("The model's schedule for %s is code, and is not imported.", " and ".join(schedules))
+    found = {key: given[name] for name, key in names if given.get(name) is not None}
+    if family != "ppo":
+        found |= _update_timing(data)
+    return found | _exploration(data.get("action_noise")) if family == "td3" else found

@@ -1,0 +1,83 @@
+"""Holds a Stable-Baselines3 model's spaces against an env's, and finds where each of its inputs went."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from fnrl.errors import ConfigError
+from fnrl.interop.pickles import Stub, as_array, as_dtype
+from fnrl.spaces.observations import categories, image_layout
+from fnrl.spaces.tasks import Solo
+
+
+def space_of(stub: Stub) -> spaces.Space:
+    """From the pickle of one of Gymnasium's spaces, or of the old Gym's."""
+    state: dict[str, Any] = stub.state
+    match stub.kind:
+        case "Box":
+            return spaces.Box(
+                as_array(state["low"]), as_array(state["high"]), dtype=as_dtype(state["dtype"]).type
+            )
+        case "Discrete":
+            return spaces.Discrete(int(as_array(state["n"])), start=int(as_array(state.get("start", 0))))
+        case "MultiDiscrete":
+            counts = as_array(state["nvec"])
+            return spaces.MultiDiscrete(counts, start=as_array(state["start"]) if "start" in state else None)
+        case "MultiBinary":
+            return spaces.MultiBinary([int(as_array(side)) for side in state.get("_shape") or state["shape"]])
+        case "Dict":
+            return spaces.Dict([(key, space_of(part)) for key, part in state["spaces"].items()])
+    raise ConfigError(f"the model has a {stub.kind} space, which cannot be imported")
+
+
+def parts_of(space: spaces.Space) -> dict[str | None, spaces.Space]:
+    """A Dict's in the order in which they are flattened. Any other space is its own one part."""
+    return dict(space.spaces.items() if isinstance(space, spaces.Dict) else [(None, space)])
+
+
+def _check_same(what: str, theirs: spaces.Space, ours: spaces.Space) -> None:
+    same = isinstance(ours, type(theirs)) and theirs.shape == ours.shape
+    if not same or not np.array_equal(categories(theirs) or (), categories(ours) or ()):
+        raise ConfigError(f"the model's {what} is {theirs}, but the env's is {ours}")
+    if (found := categories(ours)) and found[0].any():
+        raise ConfigError(
+            f"the {what}, {ours}, does not start at 0, and Stable-Baselines3 ignores its `start`"
+        )
+
+
+def _is_their_picture(part: spaces.Space) -> bool:
+    is_bytes = isinstance(part, spaces.Box) and part.dtype == np.uint8 and len(part.shape) == 3
+    return is_bytes and not part.low.any() and bool((part.high == 255).all())  # type: ignore[attr-defined]
+
+
+def check_spaces(observations: spaces.Space, actions: spaces.Space, task: Solo) -> None:
+    theirs = parts_of(observations)
+    ours = parts_of(task.observations.space)
+    if theirs.keys() != ours.keys():
+        raise ConfigError(
+            f"the model's observation is {observations}, but the env's is {task.observations.space}"
+        )
+    for key, part in ours.items():
+        if image_layout(part) or _is_their_picture(theirs[key]):
+            raise ConfigError(
+                f"a model that reads pictures, {part}, cannot be imported: fnrl encodes them its own way"
+            )
+        _check_same("observation" if key is None else f"observation `{key}`", theirs[key], part)
+
+    own = task.actions.space
+    _check_same("action", actions, own)
+    if isinstance(actions, spaces.Box) and isinstance(own, spaces.Box):
+        their_bounds, our_bounds = (np.array([each.low, each.high], float) for each in (actions, own))
+        if not np.allclose(their_bounds, our_bounds, rtol=1e-6, atol=0):
+            raise ConfigError(
+                f"the model's actions have the bounds of {actions}, but the env's those of {own}"
+            )
+
+
+def input_order(observations: spaces.Space, task: Solo) -> np.ndarray:
+    """For each of fnrl's features, the model's input that it is. Equal Dicts may differ in order."""
+    theirs = parts_of(observations)
+    widths = [spaces.flatdim(part) for part in theirs.values()]
+    inputs = dict(zip(theirs, np.split(np.arange(sum(widths)), np.cumsum(widths)[:-1]), strict=True))
+    return np.concatenate([inputs[key] for key in parts_of(task.observations.space)])

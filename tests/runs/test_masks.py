@@ -1,0 +1,138 @@
+"""Action masks from each place, for each discrete agent, from the warm-up to an export."""
+
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import onnxruntime
+import pytest
+
+import fnrl
+from fnrl.cli import main
+from fnrl.config.sources import load_config
+from fnrl.config.yaml_text import dump_yaml
+from fnrl.interop.fnrl_policy import Policy
+from tests.marks import slow_unless
+from tests.masked_envs import Strict, StrictTeam
+from tests.running import assert_same_state, rows, tiny, train
+
+ROLLOUT = {"rollout_length": 8, "epochs": 2, "sequence_length": 4}
+MEMORY = {"memory": "gru", "memory_size": 3, "encoder": []}
+
+
+def strict(place, agent, env="Strict", **sections):
+    return tiny({"factory": f"tests.masked_envs:{env}", "kwargs": {"place": place}}, agent, **sections)
+
+
+def vector():
+    return gymnasium.vector.SyncVectorEnv([lambda: Strict("observation")] * 2)
+
+
+RUNS = {
+    "sac, info": strict("info", {"name": "sac", "n_step": 2}),
+    "td3, observation": strict("observation", "td3"),
+    "ddpg with memory, method": strict("method", {"name": "ddpg", "sequence_length": 3}, network=MEMORY),
+    "tqc, method": strict("method", {"name": "tqc", "noise": "held"}),
+    "ppo with memory, info": strict("info", {"name": "ppo", **ROLLOUT}, network=MEMORY),
+    "maddpg, info": strict("info", "maddpg", "StrictTeam"),
+    "matd3, observation": strict("observation", {"name": "matd3", "other_actions": "policy"}, "StrictTeam"),
+    "masac, info": strict("info", {"name": "masac", "share_parameters": True}, "StrictTeam"),
+    "mappo, observation": strict("observation", {"name": "mappo", **ROLLOUT}, "StrictTeam"),
+    "ippo, info": strict("info", {"name": "ippo", **ROLLOUT}, "StrictTeam"),
+}
+
+
+def exported_player(session):
+    inputs = session.get_inputs()
+    carry = {i.name: np.zeros(i.shape, np.float32) for i in inputs if i.name.startswith("carry.")}
+
+    def act(observation, mask):
+        if isinstance(observation, dict):
+            given = {f"observation.{key}": value for key, value in observation.items()}
+        else:
+            given = {"observation": observation, "mask": mask}
+        action, *parts = session.run(["action", *(f"next_{name}" for name in carry)], given | carry)
+        carry.update(zip(carry, parts, strict=True))
+        return int(action)
+
+    return act
+
+
+@pytest.mark.parametrize("name", slow_unless(["sac, info"], RUNS))
+def test_no_barred_action_in_a_check_training_a_resume_evaluation_or_an_export(name):
+    config = RUNS[name]
+    Path("c.yaml").write_text(dump_yaml(config))
+    assert main(["check", "c.yaml"]) == 0
+    train(config, out="whole")
+    train(config, callbacks=[lambda report: report.metrics["step"] == 60])
+    train("run")
+    assert_same_state("whole", "run")
+    assert len(fnrl.evaluate("run", episodes=5)["returns"]) == 5
+
+    env = Strict(config["env"]["kwargs"]["place"])
+    for file in fnrl.export("run", "onnx", "policy.onnx"):
+        act = exported_player(onnxruntime.InferenceSession(file))
+        observation, _ = env.reset(seed=1)
+        for _ in range(5):
+            observation, *_ = env.step(act(observation, env.mask))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", RUNS)
+def test_each_learns_to_take_the_better_allowed_action(name):
+    settings = {"agent.actor_lr": 1e-2, "agent.critic_lr": 1e-2, "agent.gamma": 0.5, "eval.episodes": 20}
+    if "ppo" not in name:
+        settings |= {"replay.batch_size": 32, "replay.capacity": 2000}
+    assert (
+        train(RUNS[name], settings | {"train.steps": 2000, "log.every": 1000}).returns[0] > 4
+    )  # chance is 2.5
+
+
+def test_a_policy_takes_the_mask_beside_the_observation():
+    policy = train(RUNS["sac, info"], {"train.steps": 1}).policy()
+    exported = Policy(fnrl.export("run", "numpy", "policy.safetensors")[0])
+    seen = np.float32([0])
+    for own in (policy, exported):
+        assert [own.act(seen, {}, mask=mask)[0] for mask in np.eye(4)] == [1, 2, 3, 4]
+        assert own.act(seen, {})[0] == policy.act(seen, {}, mask=[1, 1, 1, 1])[0]
+    assert policy.act_batch(np.zeros((4, 1)), {}, mask=np.eye(4))[0].tolist() == [1, 2, 3, 4]
+    with pytest.raises(fnrl.ConfigError, match="bars every action"):
+        policy.act(seen, {}, mask=[0, 0, 0, 0])
+    with pytest.raises(fnrl.ConfigError, match="should have 4 entries"):
+        policy.act(seen, {}, mask=[1, 0])
+
+
+def test_a_mask_that_bars_everything_names_the_agent_and_the_step():
+    config = tiny({"factory": StrictTeam, "kwargs": {"stuck_at": 1}}, "maddpg")
+    with pytest.raises(
+        fnrl.ConfigError, match="mask of agent `red_1` bars every action, at step 1 of an episode"
+    ):
+        train(config)
+
+
+@pytest.mark.slow
+def test_a_jax_env_a_vector_env_stacks_and_a_recording_obey_their_masks():
+    jax_env = {"suite": "jax", "factory": "tests.masked_envs:StrictJax", "count": 2}
+    assert train(tiny(jax_env, "sac")).returns[0] > 0
+    with pytest.raises(fnrl.TrainingError, match="mask of the agent bars every action at step 4"):
+        train(tiny(jax_env | {"kwargs": {"stuck_at": 2}}, "sac"), out="stuck")
+    assert train(tiny({"factory": vector, "count": 2}, "sac"), out="vector").summary["status"] == "finished"
+
+    stacked = strict("info", "sac") | {"replay": {"capacity": 48, "batch_size": 4}}
+    train(stacked, {"env.frame_stack": 2}, "stacked")
+    assert len(fnrl.record("stacked", episodes=4, out="data", noise=0.5)) == 4
+    assert train(stacked, {"env.frame_stack": 2, "replay.data": "data"}, "from data").summary["updates"]
+
+
+def test_a_run_from_before_masks_goes_on_as_it_was_trained():
+    config = tiny({"id": "Taxi-v4"}, eval={"episodes": 0})
+    train(config, {"env.action_masks": False}, "whole")
+    train(config, {"env.action_masks": False, "train.steps": 40})
+    stored = Path("run/config.yaml")
+    stored.write_text(stored.read_text().replace("  action_masks: false\n", ""))
+    assert "action_masks" not in stored.read_text()
+    assert (load_config("run").env.action_masks, load_config(config).env.action_masks) == (False, True)
+    train(config)
+    assert rows("run") == rows("whole")
+    with pytest.raises(fnrl.ConfigError, match=r"env\.action_masks: False -> True"):
+        train(config, {"env.action_masks": True})
