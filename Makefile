@@ -12,12 +12,12 @@ BIN = $(TEST_VENV)/bin
 INSTALL = install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test test-quick test-slow lint benchmark gpu
+.PHONY: train test test-quick test-slow lint docs benchmark gpu
 
 train: $(VENV)/installed
 	$(VENV)/bin/fnrl train $(PRESET)
 
-test: lint
+test: lint docs
 	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: $(TEST_VENV)/installed
@@ -25,6 +25,9 @@ lint: $(TEST_VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(TEST_VENV)/installed
+	$(BIN)/mkdocs build
 
 # The other parity and resume cases, many processes, the JAX env suites, packaging, notebooks and planted faults.
 test-slow: $(TEST_VENV)/installed

@@ -30,7 +30,30 @@ class Entry(NamedTuple):
     episodes: int = 100
     train: tuple[str, ...] = ()
     evaluate: tuple[str, ...] = ()
+    first_seed: int = 0
 
+
+def held_out(preset: str, seeds: int = 3, episodes: int = 100, **others: Any) -> Entry:
+    """Presets are tuned on seeds below 100."""
+    return Entry(preset, seeds, episodes, first_seed=100, **others)
+
+
+# What each method needs beside `methods-pendulum`. The residual torsos are 4 times as wide inside a block.
+SHRUNK = {
+    "tqc": ("agent.critics=2", "agent.alpha_lr=3e-3"),
+    "crossq": ("agent.alpha_lr=3e-3", "agent.policy_delay=1"),
+    "droq": (
+        "agent.alpha_lr=3e-3",
+        "train.updates_per_step=2",
+        "agent.policy_delay=2",
+        "agent.lr_schedule_updates=15000",
+    ),
+    "simba": ("network.hidden=[32]",),
+    "simbav2": ("network.hidden=[32]",),
+    "xqc": (),
+    "flashsac": ("network.hidden=[32]",),
+    "fasttd3": ("agent.value_min=-700", "agent.value_max=0"),
+}
 
 ENTRIES = {
     **{f"{agent}-pendulum": Entry(f"{agent}-pendulum", 5) for agent in ("sac", "td3", "ddpg")},
@@ -60,6 +83,16 @@ ENTRIES = {
     **{name: Entry(name, 1) for name in ("td3-mountaincar", "sac-lunarlander", "sac-large-batch")},
     **{name: Entry(name, 1, 20) for name in ("sac-gymnax-pendulum", "sac-playground-cartpole")},
     "maddpg-jaxmarl-spread": Entry("maddpg-jaxmarl-spread", 1, 500),
+    **{
+        f"{name}-pendulum": held_out("methods-pendulum", train=(f"agent.name={name}", *own))
+        for name, own in SHRUNK.items()
+    },
+    **{name: held_out(name) for name in ("quick-pendulum", "tqc-lstm-pendulum-v", "ppo-gru-cartpole-p")},
+    "ppo-no-memory-cartpole-p": held_out("ppo-gru-cartpole-p", 1, train=("network.memory=none",)),
+    **{name: held_out(name, 3, 500, evaluate=MPE2) for name in ("matd3-categorical-spread", "mappo-spread")},
+    "her-reach": held_out("her-reach"),
+    "no-her-reach": held_out("her-reach", train=("replay.hindsight=none",)),
+    "sac-dmc-cartpole": held_out("sac-dmc-cartpole", 1, 20),
 }
 
 
@@ -84,6 +117,7 @@ def score(name: str, seed: int, runs: Path, core: int | None) -> dict[str, Any]:
     return {
         "seed": seed,
         "return": round(scored["return"], 3),
+        **({"success": scored["success"]} if "success" in scored else {}),
         "steps": summary["steps"],
         "seconds": round(summary["seconds"]),
         "device": summary["device"],
@@ -95,7 +129,7 @@ def score(name: str, seed: int, runs: Path, core: int | None) -> dict[str, Any]:
 
 def table_row(name: str, result: dict[str, Any]) -> tuple[str, ...]:
     runs = result["runs"]
-    returns = [run["return"] for run in runs]
+    returns = [run.get("success", run["return"]) for run in runs]
     digits = 2 if max(map(abs, returns)) < 100 else 0
     each = ", ".join(f"{own:.{digits}f}" for own in returns) if len(runs) > 1 else "one seed"
     seconds = statistics.median(run["seconds"] for run in runs)
@@ -125,7 +159,7 @@ def main() -> None:
     rows = []
     with ThreadPoolExecutor(arguments.jobs) as pool:
         jobs = {
-            name: [pool.submit(job, name, s) for s in range(ENTRIES[name].seeds)]
+            name: [pool.submit(job, name, ENTRIES[name].first_seed + s) for s in range(ENTRIES[name].seeds)]
             for name in arguments.names or ENTRIES
         }
         for name, futures in jobs.items():

@@ -1,5 +1,4 @@
 # A small XQC on Walker2d-v5, for one CPU core. Needs the mujoco extra.
-# quick-ant, quick-halfcheetah and quick-walker2d differ only in the env.
 env:
   id: Walker2d-v5
 agent:

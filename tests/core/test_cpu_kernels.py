@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fnrl.networks.layers import ImageEncoder
+from fnrl.networks.images import ImageEncoder
 from fnrl.tuning import cpu_convolutions, cpu_kernels
 
 

@@ -25,8 +25,8 @@ def _offline(monkeypatch, tmp_path):
 
 
 def history(file):
-    command = [sys.executable, "-m", "wandb", "leet", "history", str(file.parent)]
-    return [json.loads(line) for line in subprocess.check_output(command, text=True).splitlines()]
+    command = [sys.executable, "-m", "wandb", "leet", "history", str(file), "--keys", "*"]
+    return json.loads(subprocess.check_output(command))["rows"]
 
 
 @pytest.mark.slow

@@ -1,0 +1,22 @@
+"""Makes a site of pages that are written to be read in the repository, with the README as its home."""
+
+import re
+from pathlib import Path
+
+from mkdocs.config.defaults import MkDocsConfig
+from mkdocs.structure.files import File, Files
+
+README = Path(__file__).parents[2] / "README.md"
+
+
+def on_files(files: Files, config: MkDocsConfig) -> Files:
+    # The README's links start one folder above the pages'.
+    home = re.sub(r"\]\((?!#|http)", "](../", README.read_text()).replace("](../docs/", "](")
+    files.append(File.generated(config, "index.md", content=home))
+    return files
+
+
+def on_page_markdown(markdown: str, **_: object) -> str:
+    """The site holds no source files, so a link to one becomes its text."""
+    markdown = markdown.replace("](../README.md", "](index.md")
+    return re.sub(r"\[([^]]+)\]\(\.\./[^)]+\)", r"\1", markdown)
