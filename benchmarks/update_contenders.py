@@ -1,4 +1,4 @@
-"""Updates alone, each with its sampling from replay: MADDPG, and SAC with a GRU."""
+"""Updates alone, each with its sampling from replay: teams, and SAC with a GRU."""
 
 import copy
 from typing import Any
@@ -13,7 +13,8 @@ ROWS, SEQUENCES, LENGTH, WIDTH = 4096, 32, 32, 64
 
 def _team_spaces(agents: int) -> tuple[dict[str, Box], dict[str, Box]]:
     names = [f"agent_{index}" for index in range(agents)]
-    return dict.fromkeys(names, Box(-10, 10, (18,))), dict.fromkeys(names, Box(0, 1, (5,)))
+    seen = Box(-10, 10, (6 * agents,))  # as in simple_spread
+    return dict.fromkeys(names, seen), dict.fromkeys(names, Box(0, 1, (5,)))
 
 
 def _serve_fnrl(agent: Any, buffer: Any, batch_size: int, updates: int) -> None:
@@ -52,6 +53,15 @@ def fnrl_maddpg(updates: int) -> None:
 
     spaces = _team_spaces(3)
     _serve_fnrl(fnrl.maddpg(*spaces, hidden=(WIDTH, WIDTH)), fnrl.replay_buffer(*spaces, ROWS), 256, updates)
+
+
+def fnrl_spread_team(agents: int, critic_input: str, updates: int) -> None:
+    """With the sizes of `masac-spread`."""
+    import fnrl
+
+    spaces = _team_spaces(agents)
+    agent = fnrl.masac(*spaces, hidden=(WIDTH, WIDTH), share_parameters=True, critic_input=critic_input)
+    _serve_fnrl(agent, fnrl.replay_buffer(*spaces, ROWS), 64, updates)
 
 
 def agilerl_maddpg(updates: int) -> None:

@@ -7,6 +7,7 @@ from tests.parity.data_pair import DataPair
 from tests.parity.method_pair import MethodPair
 from tests.parity.pair import Pair, first_step, long_run
 from tests.parity.sb3_contrib_methods import against_sb3_contrib
+from tests.parity.sb3_contrib_rollouts import against_sb3_contribs_ppo
 from tests.parity.stable_baselines import against_stable_baselines
 
 
@@ -41,6 +42,10 @@ def main():
         row(name, "sb3-contrib", "float64", 50, f"{against_sb3_contrib(algorithm).largest_error:.0e}")
     unbiased = against_sb3_contrib("crossq", variance=None).largest_error
     row("CrossQ, against its unbiased variance", "sb3-contrib", "float64", 50, f"{unbiased:.0e}")
+    for kind in ("masked", "recurrent"):
+        row(
+            f"PPO: {kind}", "sb3-contrib", "float32", 3, f"{against_sb3_contribs_ppo(kind).largest_error:.0e}"
+        )
 
 
 if __name__ == "__main__":

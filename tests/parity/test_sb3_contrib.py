@@ -8,11 +8,22 @@ from fnrl import testing
 from fnrl.networks.norms import BatchNorm, Counted
 from tests.parity.pair import precision
 from tests.parity.sb3_contrib_methods import against_sb3_contrib, biased_variance
+from tests.parity.sb3_contrib_rollouts import against_sb3_contribs_ppo
 
 
 @pytest.mark.parametrize("algorithm", ["tqc", "crossq"])
 def test_each_of_50_updates_equals_sb3_contribs_own(algorithm):
     against_sb3_contrib(algorithm).check()
+
+
+@pytest.mark.parametrize("kind", ["masked", "recurrent"])
+def test_ppo_equals_sb3_contribs_over_three_rollouts(kind):
+    against_sb3_contribs_ppo(kind).check()
+
+
+@pytest.mark.slow
+def test_shorter_sequences_are_a_real_difference():
+    assert against_sb3_contribs_ppo("recurrent", rollouts=1, sequence_length=4).first_difference
 
 
 def test_its_unbiased_variance_is_a_real_difference():
