@@ -11,13 +11,17 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+def _numbers_in(value: object) -> list[float]:
+    """So that `[32]` sorts before `[128]`."""
+    items = value if isinstance(value, list | tuple) else [value]
+    return [item for item in items if isinstance(item, int | float)]
+
+
 def draw_against_setting(axes: "Axes", finals: Mapping[Run, float], key: str) -> None:
     """A dot for each point's mean over its seeds, and a line through the mean of those at each value."""
     points = grouped(finals, lambda run: run.method)
     by_value = grouped(points, lambda seeds: seeds[0].settings[key])
-    values = [each[0][0].settings[key] for each in by_value]
-    if all(isinstance(value, int | float) for value in values):
-        by_value.sort(key=lambda each: each[0][0].settings[key])  # type: ignore[arg-type, return-value]
+    by_value.sort(key=lambda each: _numbers_in(each[0][0].settings[key]))
     scores = [[np.mean([finals[run] for run in seeds]) for seeds in each] for each in by_value]
     for place, own in enumerate(scores):
         axes.plot([place] * len(own), own, "o", color="0.55", markersize=4)

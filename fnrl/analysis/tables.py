@@ -88,8 +88,9 @@ def _main_columns(table: Sequence[MethodRow], metric: str) -> tuple[list[str], l
 
 
 def ranked(table: Sequence[MethodRow], metric: str) -> tuple[list[str], list[list[str]]]:
-    """A header and rows, from the highest final mean down."""
-    return _main_columns(sorted(table, key=_final_mean, reverse=True), metric)
+    """A header and rows, from the highest final mean down. Only that has its interval, so that names fit."""
+    header, rows = _main_columns(sorted(table, key=_final_mean, reverse=True), metric)
+    return header, [[*row[:3], *(cell.partition(" [")[0] for cell in row[3:])] for row in rows]
 
 
 def _explanations(table: Sequence[MethodRow], metric: str) -> list[str]:

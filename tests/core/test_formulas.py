@@ -75,7 +75,7 @@ def test_unusable_bounds_are_refused_with_the_way_to_give_some(bound):
         actions_of(spaces.Box(-bound, bound, (1,)))
 
 
-@pytest.mark.parametrize("space", [spaces.MultiDiscrete([2, 2]), spaces.MultiBinary(2)])
+@pytest.mark.parametrize("space", [spaces.Text(4), spaces.Sequence(spaces.Discrete(2))])
 def test_other_action_spaces_are_refused_by_name(space):
     with pytest.raises(ConfigError, match=type(space).__name__):
         actions_of(space)
@@ -105,7 +105,7 @@ def test_features_follow_the_spaces_order_and_scale_images_once():
         {"z": 0, "picture": np.full((3, 8, 9), 51), "a": ([1, 7], [1, 0]), "box": [[0.5], [2]]}
     )
     assert (stored["picture"].dtype, stored["box"].dtype) == (np.uint8, np.float32)
-    vector, (image,) = codec.features(stored)
+    vector, (image,), _ = codec.features(stored)
     assert_array_equal(vector, [0, 1, 0, 0, 1, 0, 0, 1, 1, 0, 0.5, 2])
     assert_allclose(image, np.full((8, 9, 3), 0.2), rtol=1e-6)
 
