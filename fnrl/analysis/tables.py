@@ -97,7 +97,8 @@ def _explanations(table: Sequence[MethodRow], metric: str) -> list[str]:
     tasks = ", ".join(sorted({task for row in table for task in row["tasks"]}))
     first, *others = _notes(table, metric)
     return [
-        f"On {tasks}. {first} P(better) is the chance that a run beats one of {table[0]['method']}.",
+        f"Scores are {metric} on {tasks}. {first} "
+        f"P(better) is the chance that a run beats a run of {table[0]['method']}.",
         *others,
     ]
 

@@ -2,15 +2,17 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import gymnasium
 from gymnasium import spaces
 
 from fnrl.envs.host import HostEnv
 from fnrl.envs.make import Env
+from fnrl.spaces.masks import INSIDE, choice_counts, mask_key
 from fnrl.spaces.observations import image_layout, picture_layout
-from fnrl.spaces.tasks import Solo, Task
+from fnrl.spaces.products import Actions
+from fnrl.spaces.tasks import Group, Solo, Task
 
 _INNER = ("env", "aec_env", "par_env", "_env")  # where wrappers keep what they wrap
 _OVERRIDE = (
@@ -57,7 +59,7 @@ def _statistics(wrapper: object) -> list[str]:
     return found
 
 
-def _normalises_rewards(wrapper: object) -> bool:
+def normalises_rewards(wrapper: object) -> bool:
     if _is_named(wrapper, "norm.*(reward|return)|(reward|return).*norm"):
         return True
     statistics = _statistics(wrapper)
@@ -78,7 +80,7 @@ def _writes_files(wrapper: object) -> bool:
 
 def _wrapper_warning(wrapper: object, has_twin: bool) -> str | None:
     name = f"The wrapper `{type(wrapper).__name__}`"
-    if _normalises_rewards(wrapper):
+    if normalises_rewards(wrapper):
         return (
             f"{name} rescales rewards, so the returns that come through it are not the env's own. Remove "
             "it and set `agent.reward_scale`, or leave it out of `eval.env.wrappers`."
@@ -105,14 +107,20 @@ def wrapper_warnings(env: Env, has_twin: bool = True) -> list[str]:
     """
     if not isinstance(env, HostEnv):  # a JAX env has no state outside its episode, and no side effects
         return []
-    warnings = (_wrapper_warning(wrapper, has_twin) for wrapper in _wrappers(env))
+    warnings = [_wrapper_warning(wrapper, has_twin) for wrapper in _wrappers(env)]
+    warnings += [
+        f"The wrapper `{type(wrapper).__name__}` changes actions. The env's action masks must describe the "
+        "actions before that change, or else set `env.action_masks=false`."
+        for wrapper in _wrappers(env)
+        if env.task.has_masks and isinstance(wrapper, gymnasium.ActionWrapper)
+    ]
     return list(dict.fromkeys(warning for warning in warnings if warning))
 
 
 def returns_note(env: Env) -> str | None:
     """One sentence, if a wrapper changes the rewards that the reported returns add up."""
     for wrapper in _wrappers(env):
-        normalises = _normalises_rewards(wrapper)
+        normalises = normalises_rewards(wrapper)
         if normalises or isinstance(wrapper, gymnasium.RewardWrapper | gymnasium.vector.VectorRewardWrapper):
             return (
                 f"The returns are not the env's own, because the wrapper `{type(wrapper).__name__}` "
@@ -130,10 +138,23 @@ def _is_flattened_picture(part: spaces.Space) -> bool:
     return layout is not None and part.shape[layout.index("c")] <= _MOST_CHANNELS
 
 
+def _unusable_mask(space: spaces.Space, actions: Actions) -> str | None:
+    choices = sum(choice_counts(actions))
+    has_one = isinstance(space, spaces.Dict) and INSIDE in space.spaces
+    if not has_one or not choices or mask_key(space, actions):
+        return None
+    return (
+        f"The observation's `{INSIDE}` is not obeyed, because it is not one flat array of {choices} entries. "
+        f"Flatten it, or also give it as `info['{INSIDE}']`."
+    )
+
+
 def space_warnings(task: Task) -> list[str]:
-    """Observations that look like pictures, but do not get the CNN."""
-    codecs = [task.observations] if isinstance(task, Solo) else [group.observations for group in task.groups]
-    warnings = (
+    """Observations that look like pictures but do not get the CNN, and masks that cannot be used."""
+    holders: Sequence[Solo | Group] = [task.unstacked] if isinstance(task, Solo) else task.groups
+    codecs = [holder.observations for holder in holders]
+    masks = (_unusable_mask(holder.observations.space, holder.actions) for holder in holders)
+    pictures = (
         f"An observation of shape {part.shape} looks like a picture, but it is {part.dtype}, so it is "
         "flattened for the MLP. To get the CNN, have the env or a wrapper return it as uint8, in "
         f"`Box(0, 255, {part.shape}, np.uint8)`."
@@ -141,4 +162,4 @@ def space_warnings(task: Task) -> list[str]:
         for part in codec.parts
         if _is_flattened_picture(part)
     )
-    return list(dict.fromkeys(warnings))
+    return list(dict.fromkeys([*pictures, *filter(None, masks)]))

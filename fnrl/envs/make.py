@@ -157,6 +157,8 @@ def _as_the_agent_sees_it(env: Any, config: EnvConfig, with_state: bool, info_ke
     if env is not adapted.env:
         adapted = _adapt(env, config, with_state, info_keys)
     adapted.task = _with_settings(adapted.task, own_task, config)  # type: ignore[assignment]
+    if adapted.task.has_masks and config.action_repeat > 1:
+        raise ConfigError("`env.action_repeat` could repeat an action that this env's mask has since barred")
     return adapted
 
 

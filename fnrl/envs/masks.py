@@ -13,7 +13,6 @@ from fnrl.envs.calling import EmptyMask, call_env, returned_values
 from fnrl.envs.info import as_mapping
 from fnrl.envs.layers import Transparent, layers_of
 from fnrl.envs.suites.base import step_of
-from fnrl.errors import ConfigError
 from fnrl.spaces.agent_ids import AgentId
 from fnrl.spaces.masks import (
     INSIDE,
@@ -28,6 +27,7 @@ from fnrl.spaces.products import Actions
 from fnrl.spaces.tasks import Solo, Task
 
 _METHOD = "action_masks"  # sb3-contrib's name
+_TURNS = "turn_based_aec_to_parallel_wrapper"  # PettingZoo's
 
 
 def _method(env: object) -> Callable[..., Tree] | None:
@@ -46,13 +46,14 @@ class _Masker:
 
     def __call__(self, observation: Tree, given: Tree, step: int, acts: bool) -> Tree:
         mask = as_mapping(observation).get(INSIDE) if self.inside else given
-        if mask is None and not acts:  # after an episode's end, a target may choose freely
+        if mask is None:  # as after an episode's end
             mask = np.ones(sum(choice_counts(self._actions)), bool)
-        if mask is None:
-            raise ConfigError(f"the env gave {self._who} no `{INSIDE}` at step {step} of an episode")
         mask = flat_mask(mask, self._actions)
         if acts and bars_everything(mask, self._actions):
-            raise EmptyMask(f"the action mask of {self._who} bars every action, at step {step} of an episode")
+            raise EmptyMask(
+                f"the action mask of {self._who} bars every action, at step {step} of an episode. "
+                "To train without masks, set `env.action_masks=false`."
+            )
         return observation if self.inside else with_mask(self.space, observation, mask)
 
 
@@ -90,6 +91,8 @@ class MaskedPettingZoo(Transparent):
             name: _Masker(env.observation_space(name), own, f"agent `{name}`")
             for name, own in actions.items()
         }
+        # In a game of turns, the agents that wait have no move.
+        self._turns: Any = next((layer for layer in layers_of(env) if type(layer).__name__ == _TURNS), None)
         self._steps = 0
 
     def __getattr__(self, name: str) -> Any:
@@ -121,7 +124,8 @@ class MaskedPettingZoo(Transparent):
         masked = dict(observations)
         for name in masked.keys() & self._maskers.keys():
             mask = as_mapping(as_mapping(infos).get(name)).get(INSIDE)
-            masked[name] = self._maskers[name](masked[name], mask, self._steps, name in acting)
+            acts = name in acting and (self._turns is None or self._turns.aec_env.agent_selection == name)
+            masked[name] = self._maskers[name](masked[name], mask, self._steps, acts)
         return masked
 
 

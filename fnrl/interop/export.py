@@ -242,8 +242,8 @@ def export(
     """
     if format not in _WRITERS:
         raise ConfigError(f"the format should be one of {', '.join(_WRITERS)}, but is {format}")
-    if batch is not None and batch < 1:
-        raise ConfigError(f"the batch should be at least 1, but is {batch}")
+    if batch is not None and (not isinstance(batch, int) or batch < 1):
+        raise ConfigError(f"the batch should be a number, and at least 1, but is {batch}")
     out = Path(out).expanduser()
     chosen, source = find_policy(folder, seed, best)
     if seed is None and len(saved_seeds(Path(folder).expanduser(), best)) > 1:

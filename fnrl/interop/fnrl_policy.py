@@ -95,15 +95,15 @@ class Policy:
     ) -> tuple[Any, dict[str, Any]]:
         """`reward` is the previous one, 0 at first. Only a memory that reads it needs it.
 
-        `mask` is the action mask, if the env gives it outside the observation. Without it, all is allowed.
+        `mask` is the action mask, if the env gives it outside the observation.
         """
         if mask is not None and "mask" not in self.description["inputs"]:
             raise ValueError("this policy takes no `mask` beside its observation")
         inputs = {}
         for name, entry in self.description["inputs"].items():
             value: Any = {**carry, "reward": reward}.get(name, observation if "path" in entry else None)
-            if name == "mask":
-                value = np.ones(entry["shape"]) if mask is None else np.asarray(mask) != 0
+            if name == "mask" and mask is not None:
+                value = np.asarray(mask) != 0
             for key in entry.get("path", ()):
                 value = value[key]
             if value is None:

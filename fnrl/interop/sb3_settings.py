@@ -84,8 +84,13 @@ def hyperparameters(data: Mapping[str, Any], family: str) -> dict[str, Any]:
     names += [("learning_rate", f"agent.{rate}") for rate in rates]
     given = {name: _number(data[name]) for name, _ in names if data.get(name) is not None}
     if schedules := [f"`{name}`" for name, value in given.items() if value is None]:
-        log.warning("The model's schedule for %s is code, and is not imported.", " and ".join(schedules))
+        log.warning(
+            "The model's schedule for %s is code, so the config's own values apply. See `agent.actor_lr`, "
+            "`agent.critic_lr` and `agent.lr_schedule`.",
+            " and ".join(schedules),
+        )
     found = {key: given[name] for name, key in names if given.get(name) is not None}
     if family != "ppo":
         found |= _update_timing(data)
+        found["train.warmup_actions"] = "policy"  # a trained model has no use for random ones
     return found | _exploration(data.get("action_noise")) if family == "td3" else found

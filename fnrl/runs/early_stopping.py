@@ -40,7 +40,7 @@ def early_stopping(
         nonlocal named
         row = report.metrics
         seed = row["seed"]
-        place = (row["step"], row["updates"])
+        place = (row["step"], row.get("updates"))
         if place <= seeds.get(seed, _History()).place:  # another run has begun
             seeds.clear()
         history = seeds.setdefault(seed, _History())

@@ -131,6 +131,7 @@ class Plan:
             config.train.data_parallel,
             config.log.info,
             stores.data(),
+            env_checks_masks=config.env.on_host and bool(self.task.names),
         )
         self.iterations = self.schedule.iterations_for(config.train.steps)
         self.updates = config.train.offline_updates + self.schedule.updates_by(self.iterations)

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import warnings
 from functools import partial
 
 import jax
@@ -63,7 +64,7 @@ class Policy:
     ) -> tuple[Tree, Tree]:
         """Deterministic, unless given a `key`. `reward` is the previous one, if the memory reads it.
 
-        `mask` is the action mask, if the env gives it outside the observation. Without it, all is allowed.
+        `mask` is the action mask, if the env gives it outside the observation.
         """
         observation = self._with_masks(observation, mask, ())
         self._refuse_empty_masks(observation)
@@ -108,10 +109,13 @@ class Policy:
             seen: list[tuple[str, Solo | Group, Tree]] = [("the agent", self._task, raw)]
         else:
             seen = [(f"agent `{name}`", own, raw[name]) for name, own in self._holders(raw).items()]
+        stuck = []
         for who, holder, observation in seen:
             codec = holder.observations
             if codec.mask_key and bars_everything(codec.mask_of(codec.cast(observation)), holder.actions):
-                raise ConfigError(f"the action mask of {who} bars every action")
+                stuck.append(who)
+        if stuck and len(stuck) == len(seen):  # in a game of turns, all but one agent have no move
+            raise ConfigError(f"the action mask of {stuck[0]} bars every action")
 
     def _step(
         self, raw: Tree, carry: Tree, key: Key | None, reward: Tree, batch: tuple[int, ...]
@@ -133,6 +137,11 @@ def _with_mask(holder: Solo | Group, raw: Tree, mask: Tree, batch: tuple[int, ..
     if codec.mask_key is None:
         raise ConfigError("this policy was trained without action masks, so it takes no `mask`")
     if mask is None:
+        warnings.warn(
+            "This policy was trained with action masks, so it has not learnt to avoid barred actions. "
+            "Pass `mask=`, or train with `env.action_masks=false`.",
+            stacklevel=1,  # so it is shown once
+        )
         mask = np.ones((*batch, sum(choice_counts(holder.actions))), bool)
     mask = np.asarray(mask) != 0 if batch else flat_mask(mask, holder.actions)
     assert isinstance(codec.space, spaces.Dict)

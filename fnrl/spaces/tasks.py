@@ -48,6 +48,8 @@ class Solo:
             seen, privileged = split_keys(observation_space, critic_only)
             if not seen.spaces:
                 raise ConfigError("`env.critic_only` names every key, which leaves the actor nothing to see")
+            if self.observations.mask_key in critic_only:
+                raise ConfigError("`env.critic_only` names the action mask, which the actor has to see")
             self.actor_observations = codec(seen)
             self.privileged = Observations(privileged)
         self.example_observation = self.observations.example

@@ -134,8 +134,8 @@ class RunFolder:
         if changes:
             lines = "".join(f"  {key}: {old} -> {new}\n" for key, (old, new) in changes.items())
             raise ConfigError(
-                f"{self.path} holds a run with other settings:\n{lines}Choose another folder. To start there "
-                f"from this run's networks, add train.init_from={self.path}"
+                f"{self.path} holds a run with other settings:\n{lines}Choose another folder with `--out`. "
+                f"To start there from this run's networks, add train.init_from={self.path}"
             )
 
     def stored_config(self) -> Config:

@@ -100,7 +100,9 @@ def _match(
     unmatched = sorted(name for name in wanted ^ offered if is_under(name, _REQUIRED))
     if wanted and unmatched:
         problem = "missing from" if unmatched[0] in wanted else "left over in"
-        raise ConfigError(f"`{unmatched[0]}` is {problem} {source}")
+        hint = ". `agent.normalize_observations` and `agent.normalize_rewards` must be as they are there"
+        is_normalizer = is_under(unmatched[0], ("normalizer",))
+        raise ConfigError(f"`{unmatched[0]}` is {problem} {source}{hint if is_normalizer else ''}")
     origins = {}
     for name in sorted(wanted):
         origin = name if name in offered else name.removeprefix("target_")  # a new target copies its network

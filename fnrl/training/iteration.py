@@ -96,6 +96,7 @@ class Iteration:
     shards: int = 1
     info_keys: Sequence[str] = ()
     data: Data | None = None  # its rows reach the functions below as their argument `data`
+    env_checks_masks: bool = False  # only it knows whose turn it is
 
     def start(self, keys: Array, numbers: Hyper, env: Tree, observation: Tree, random: bool) -> RunState:
         zero = jnp.zeros((), jnp.int32)
@@ -136,7 +137,7 @@ class Iteration:
         return self.choose(self.absorb(state, outcome), _previous_reward(outcome), random)
 
     def absorb(self, state: RunState, outcome: Outcome) -> RunState:
-        if self.task.has_masks:
+        if self.task.has_masks and not self.env_checks_masks:
             state = self._watch_masks(state, outcome.valid)
         row = Transition(
             state.observation,

@@ -6,12 +6,20 @@ import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
+from gymnasium.spaces import Dict, MultiBinary, MultiDiscrete
+from gymnasium.wrappers import TransformAction
+from pettingzoo.classic.tictactoe import tictactoe
+from pettingzoo.utils.conversions import turn_based_aec_to_parallel
 
 import fnrl
 from fnrl.cli import main
 from fnrl.config.sources import load_config
 from fnrl.config.yaml_text import dump_yaml
+from fnrl.envs.config import EnvConfig
+from fnrl.envs.detection import space_warnings, wrapper_warnings
+from fnrl.envs.make import make_env
 from fnrl.interop.fnrl_policy import Policy
+from fnrl.spaces.tasks import Solo
 from tests.marks import slow_unless
 from tests.masked_envs import Strict, StrictTeam
 from tests.running import assert_same_state, rows, tiny, train
@@ -94,7 +102,10 @@ def test_a_policy_takes_the_mask_beside_the_observation():
     seen = np.float32([0])
     for own in (policy, exported):
         assert [own.act(seen, {}, mask=mask)[0] for mask in np.eye(4)] == [1, 2, 3, 4]
-        assert own.act(seen, {})[0] == policy.act(seen, {}, mask=[1, 1, 1, 1])[0]
+    with pytest.warns(UserWarning, match="trained with action masks"):
+        assert policy.act(seen, {})[0] == policy.act(seen, {}, mask=[1, 1, 1, 1])[0]
+    with pytest.raises(ValueError, match="needs `mask`"):
+        exported.act(seen, {})
     assert policy.act_batch(np.zeros((4, 1)), {}, mask=np.eye(4))[0].tolist() == [1, 2, 3, 4]
     with pytest.raises(fnrl.ConfigError, match="bars every action"):
         policy.act(seen, {}, mask=[0, 0, 0, 0])
@@ -108,6 +119,31 @@ def test_a_mask_that_bars_everything_names_the_agent_and_the_step():
         fnrl.ConfigError, match="mask of agent `red_1` bars every action, at step 1 of an episode"
     ):
         train(config)
+
+
+def tic_tac_toe():
+    return turn_based_aec_to_parallel(tictactoe.env())
+
+
+@pytest.mark.slow
+def test_in_a_game_of_turns_only_the_mover_needs_a_move():
+    policy = train(tiny({"factory": tic_tac_toe}, "masac")).policy()
+    observations, _ = tic_tac_toe().reset(seed=0)
+    observations["player_1"]["action_mask"] = np.eye(9, dtype=np.int8)[7]
+    assert not observations["player_2"]["action_mask"].any()
+    assert policy.act(observations, policy.initial_carry())[0]["player_1"] == 7
+
+
+def test_set_ups_that_would_play_barred_actions_are_refused_or_noted():
+    with pytest.raises(fnrl.ConfigError, match=r"action_repeat.*barred"):
+        train(strict("info", "sac"), {"env.action_repeat": 2})
+    with pytest.raises(fnrl.ConfigError, match="names the action mask"):
+        train(strict("observation", "sac"), {"env.critic_only": ["action_mask"]})
+    reversed_actions = TransformAction(Strict(), lambda action: 5 - action, Strict.action_space)
+    (note,) = wrapper_warnings(make_env(EnvConfig(factory=lambda: reversed_actions)))
+    assert "`TransformAction` changes actions" in note
+    square = Solo(Dict(action_mask=MultiBinary((2, 3))), MultiDiscrete([3, 3]), masks=True)
+    assert "not one flat array of 6" in space_warnings(square)[0]
 
 
 @pytest.mark.slow
