@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from fnrl.networks.config import NetworkConfig
 from fnrl.networks.images import ImageEncoder
 from fnrl.tuning import cpu_convolutions, cpu_kernels
 
@@ -35,7 +36,7 @@ def test_relu_passes_nan_on_and_is_flat_at_zero():
 )
 def test_a_batch_of_pictures_gets_the_convolutions_own_values_and_gradients(shape, float64, monkeypatch):
     monkeypatch.setattr(cpu_convolutions, "_PIECE", 200)  # two pictures, so the last of five pieces is padded
-    encoder = ImageEncoder((4, 2))
+    encoder = ImageEncoder(NetworkConfig(conv_channels=(4, 2)))
     images = jax.random.normal(jax.random.key(0), shape)
     one_by_one = images.reshape(-1, *shape[-3:])
     params = jax.jit(encoder.init)(jax.random.key(1), one_by_one[0])

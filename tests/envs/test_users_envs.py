@@ -34,10 +34,11 @@ def boxes(draw, dtypes):
 
 
 DISCRETE = st.builds(lambda n, start: spaces.Discrete(n, start=start), st.integers(1, 4), st.integers(-2, 2))
+UNBOUNDED = spaces.Box(-np.inf, np.inf, (2,))
 OTHERS = [
     spaces.MultiDiscrete([[2, 3]], start=[[1, -1]]),
     spaces.MultiBinary((2, 1)),
-    spaces.Box(-np.inf, np.inf, (2,)),
+    UNBOUNDED,
 ]
 PICTURES = [spaces.Box(0, 255, shape, np.uint8) for shape in [(8, 9), (1, 8, 8), (9, 8, 3)]]
 OBSERVATIONS = st.recursive(
@@ -63,8 +64,8 @@ def trains_or_is_refused(observations, actions, agent, out):
         train={"steps": 20},
         network={"conv_channels": [2]},
     )
-    if "Text" in repr(observations) or any(actions is other for other in OTHERS):
-        with pytest.raises(fnrl.ConfigError, match=r"Text|MultiDiscrete|MultiBinary|no usable bounds"):
+    if "Text" in repr(observations) or actions is UNBOUNDED:
+        with pytest.raises(fnrl.ConfigError, match=r"Text|no usable bounds"):
             train(config, out=out)
         assert not out.exists()
         return

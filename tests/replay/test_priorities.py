@@ -28,7 +28,7 @@ def test_frequencies_and_weights(priorities, by_hand):
     store, state = filled(priorities, steps=20)
     errors = np.random.default_rng(0).exponential(3, 60).astype(np.float32)
     state = jax.jit(store.feedback)(state, np.arange(60), errors)
-    rows, weight, leaf = jax.jit(store.sample)(state, KEY)
+    rows, weight, leaf = jax.jit(store.sample)(state, KEY)[:3]
     np.testing.assert_array_equal(rows.reward, leaf // 3 + 1000 * (leaf % 3))
     priority = by_hand(errors)
     # One draw from each slice of the total leaves a count within 2 of its expectation.

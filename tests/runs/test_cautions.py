@@ -81,7 +81,7 @@ def test_early_stopping_remembers_that_a_seed_reached_its_target():
         "os:system",
         "subprocess:Popen",
         "fnrl.cli:os.mkdir",
-        "fnrl.cli:sys.stdout.write",
+        "fnrl.cli:sys.path.append",
         "this:s",
     ],
 )

@@ -55,7 +55,7 @@ RUNS = {
 }
 
 
-@pytest.mark.parametrize("name", slow_unless(["mappo, agents that come and go"], RUNS))
+@pytest.mark.parametrize("name", slow_unless(["parts, ppo"], RUNS))
 def test_a_resume_is_exact_and_the_saved_policy_scores_the_same(name):
     whole = train(RUNS[name], out="whole")
     train(RUNS[name], callbacks=[lambda report: report.metrics["step"] == 60])
