@@ -1,6 +1,7 @@
 """Random Stable-Baselines3 models, and whether imports act the same: python -m tests.interop.sb3_cases"""
 
 import collections
+import copy
 import tempfile
 import warnings
 from functools import partial
@@ -119,7 +120,8 @@ def outcome(seed, folder):
     name = pick(generator, *ALGORITHMS)
     observations, actions, our_observations, our_actions = random_spaces(generator, name in ("ppo", "a2c"))
     with warnings.catch_warnings(action="ignore"):
-        env = DummyVecEnv([partial(Spaces, observations, actions)])
+        # VecNormalize changes a Dict space of pictures in place.
+        env = DummyVecEnv([partial(Spaces, copy.deepcopy(observations), actions)])
         env.seed(seed)
         actions.seed(seed)
         wrapper = normalized(generator, env)
@@ -147,6 +149,7 @@ def outcome(seed, folder):
     except fnrl.ConfigError as error:
         return str(error)
     policy = result.policy()
+    observations.seed(seed)
     for _ in range(10):
         raw = observations.sample()
         expected, _ = model.predict(wrapper.normalize_obs(raw) if wrapper else raw, deterministic=True)

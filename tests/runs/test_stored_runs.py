@@ -8,6 +8,7 @@ import pytest
 import fnrl
 from fnrl.interop import fnrl_policy
 from fnrl.storage.checkpoints import Checkpoint
+from tests.marks import slow_unless
 from tests.stored_runs import (
     EXPORTS,
     FINISHED,
@@ -43,7 +44,12 @@ def test_a_stored_run_resumes_to_its_stored_continuation(name):
     assert_continued_as_stored(name, folder)
 
 
-@pytest.mark.parametrize("name", ["host-info", "scan-seeds"])
+@pytest.mark.parametrize(
+    "name",
+    slow_unless(
+        ["host-info", "scan-seeds"], sorted(path.parent.name for path in SECOND_FORMAT.glob("*/config.yaml"))
+    ),
+)
 def test_a_run_with_checkpoints_of_format_2_resumes_to_its_stored_continuation(name):
     folder = shutil.copytree(SECOND_FORMAT / name, name)
     resume(folder)
