@@ -69,7 +69,7 @@ def test_a_teams_pictures_are_shifted_too():
         agent = fnrl.maddpg(observations, actions, hidden=[], conv_channels=[2], random_shift=pad)
         batch = batch_for(agent, observations, actions)
         batch = batch._replace(observation={"a": pictures}, next_observation={"a": pictures})
-        return jax.jit(lambda: agent.update(agent.init(KEY), batch, KEY)[1]["critic_loss"])()
+        return float(jax.jit(lambda: agent.update(agent.init(KEY), batch, KEY)[1]["critic_loss"])())
 
     noisy = np.random.default_rng(0).integers(0, 256, (8, 8, 8), np.uint8)
     assert loss(2, noisy) != pytest.approx(loss(0, noisy), rel=1e-5)
