@@ -89,7 +89,7 @@ def hyperparameters(data: Mapping[str, Any], family: str) -> dict[str, Any]:
             "`agent.critic_lr` and `agent.lr_schedule`.",
             " and ".join(schedules),
         )
-    found = {key: given[name] for name, key in names if given.get(name) is not None}
+    found: dict[str, Any] = {key: given[name] for name, key in names if given.get(name) is not None}
     if family != "ppo":
         found |= _update_timing(data)
         found["train.warmup_actions"] = "policy"  # a trained model has no use for random ones

@@ -40,7 +40,7 @@ def early_stopping(
         nonlocal named
         row = report.metrics
         seed = row["seed"]
-        place = (row["step"], row.get("updates"))
+        place = (row["step"], row.get("updates", 0))
         if place <= seeds.get(seed, _History()).place:  # another run has begun
             seeds.clear()
         history = seeds.setdefault(seed, _History())
