@@ -131,7 +131,7 @@ def test_an_agent_that_is_absent_from_a_batch_gets_no_gradient_even_once_it_has_
     agent = fnrl.masac(*spaces, hidden=[6])
     update = jax.jit(agent.update)
     batch = batch_for(agent, *spaces, dtype=float)
-    before = update(start(agent), batch, KEY)[0]
+    before = jax.block_until_ready(update(start(agent), batch, KEY)[0])  # JAX reads the batch's own memory
     batch.valid["a"][:] = False
     after = update(before, batch, KEY)[0]
     for role in ("actor_optimizer", "critic_optimizer", "alpha_optimizer"):
