@@ -69,14 +69,15 @@ def resume(folder):
     assert (summary["status"], summary["steps"], summary["inexact_resumes"]) == ("finished", 60, [])
 
 
-def assert_continued_as_stored(name, folder, fixtures=FIXTURES, row_without_losses=None):
+def assert_continued_as_stored(name, folder, fixtures=FIXTURES, row_without_losses=None, rounding=0):
     """Arrays and metrics that the stored run did not have are allowed."""
     arrays, metadata = continuation(name, fixtures)
     found = saved(folder)
     for key, expected in arrays.items():
         assert (found[key].shape, found[key].dtype) == (expected.shape, expected.dtype), key
         if expected.dtype.kind == "f":
-            np.testing.assert_allclose(found[key], expected, 0, TOLERANCE * abs(expected).max(), err_msg=key)
+            tolerance = TOLERANCE * abs(expected).max() + rounding
+            np.testing.assert_allclose(found[key], expected, 0, tolerance, err_msg=key)
         else:
             np.testing.assert_array_equal(found[key], expected, key)
     for row, expected in zip(rows(folder), metadata["rows"], strict=True):
