@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import fnrl
 from fnrl.agents import methods
@@ -58,3 +59,13 @@ def assert_same_state(first, second):
     assert ours.keys() == theirs.keys()
     for name in ours:
         np.testing.assert_array_equal(ours[name], theirs[name], name, strict=True)
+
+
+def assert_resumes_and_scores_the_same(config, resume_from="run"):
+    """Leaves the resumed run in the folder `run`."""
+    whole = train(config, out="whole")
+    train(config, callbacks=[lambda report: report.metrics["step"] == 60])
+    train(resume_from)
+    assert_same_state("whole", "run")
+    assert rows("whole") == rows("run")
+    assert fnrl.evaluate("run", episodes=1)["runs"][0]["return"] == pytest.approx(whole.returns[0], rel=1e-3)

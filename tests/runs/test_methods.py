@@ -8,7 +8,14 @@ import pytest
 import fnrl
 from fnrl.interop.fnrl_policy import Policy
 from tests.marks import slow_unless
-from tests.running import METHODS, assert_same_state, rows, saved, tiny, train
+from tests.running import (
+    METHODS,
+    assert_resumes_and_scores_the_same,
+    rows,
+    saved,
+    tiny,
+    train,
+)
 
 HOST = {"id": "Pendulum-v1", "count": 2}
 SCAN = HOST | {"suite": "builtin"}
@@ -57,12 +64,7 @@ RUNS = {
 
 @pytest.mark.parametrize("name", slow_unless(["flashsac, host", "categorical matd3"], RUNS))
 def test_a_resume_is_exact_and_the_saved_policy_scores_the_same(name):
-    whole = train(RUNS[name], out="whole")
-    train(RUNS[name], callbacks=[lambda report: report.metrics["step"] == 60])
-    train("run")
-    assert_same_state("whole", "run")
-    assert rows("whole") == rows("run")
-    assert fnrl.evaluate("run", episodes=1)["runs"][0]["return"] == pytest.approx(whole.returns[0], rel=1e-3)
+    assert_resumes_and_scores_the_same(RUNS[name])
 
 
 @pytest.mark.parametrize("name", slow_unless(["flashsac"], METHODS))

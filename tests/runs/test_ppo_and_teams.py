@@ -16,7 +16,7 @@ from tests.agents.tools import KEY, start
 from tests.batches import batch_for
 from tests.marks import slow_unless
 from tests.masked_envs import Parts
-from tests.running import assert_same_state, rows, saved, tiny, train
+from tests.running import assert_resumes_and_scores_the_same, rows, saved, tiny, train
 from tests.runs.test_masks import MEMORY, ROLLOUT, strict
 from tests.runs.test_replay_parts import VECTOR
 
@@ -57,12 +57,7 @@ RUNS = {
 
 @pytest.mark.parametrize("name", slow_unless(["parts, ppo"], RUNS))
 def test_a_resume_is_exact_and_the_saved_policy_scores_the_same(name):
-    whole = train(RUNS[name], out="whole")
-    train(RUNS[name], callbacks=[lambda report: report.metrics["step"] == 60])
-    train(RUNS[name])
-    assert_same_state("whole", "run")
-    assert rows("whole") == rows("run")
-    assert fnrl.evaluate("run", episodes=1)["runs"][0]["return"] == pytest.approx(whole.returns[0], rel=1e-3)
+    assert_resumes_and_scores_the_same(RUNS[name], resume_from=RUNS[name])
     if "user" not in name:
         assert fnrl.export("run", "onnx", "policy.onnx")  # each file is checked as it is written
 

@@ -12,7 +12,7 @@ from fnrl.envs.goals import goal_judge
 from fnrl.envs.make import make_env
 from fnrl.runs.plan import Plan
 from tests.marks import slow_unless
-from tests.running import assert_same_state, rows, tiny, train
+from tests.running import assert_resumes_and_scores_the_same, tiny
 
 POINT = {"factory": "tests.goal_envs:Point", "count": 2}
 REACH = {"suite": "builtin", "id": "Reach-v0", "count": 2, "kwargs": {"max_steps": 7, "tolerance": 0.5}}
@@ -56,12 +56,7 @@ RUNS = {
 
 @pytest.mark.parametrize("name", slow_unless(["hindsight and PER, host", "drqv2 and LAP, host"], RUNS))
 def test_a_resume_is_exact_and_the_saved_policy_scores_the_same(name):
-    whole = train(RUNS[name], out="whole")
-    train(RUNS[name], callbacks=[lambda report: report.metrics["step"] == 60])
-    train("run")
-    assert_same_state("whole", "run")
-    assert rows("whole") == rows("run")
-    assert fnrl.evaluate("run", episodes=1)["runs"][0]["return"] == pytest.approx(whole.returns[0], rel=1e-3)
+    assert_resumes_and_scores_the_same(RUNS[name])
 
 
 @pytest.mark.parametrize(("env", "success_reward"), [("Point", None), ("NoTermination", 0)])
