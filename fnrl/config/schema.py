@@ -179,6 +179,10 @@ def _following_the_run(config: Config) -> Config:
     return config.model_copy(update={"agent": agent})
 
 
+def dotted_keys(data: Mapping[str, Any]) -> set[str]:
+    return {f"{section}.{name}" for section, own in data.items() if isinstance(own, Mapping) for name in own}
+
+
 def keys_of_other_agents(data: Mapping[str, Any]) -> list[str]:
     """The dotted keys in `data` that some agent has, but not the one that it names."""
     agent = data.get("agent")
@@ -190,8 +194,7 @@ def keys_of_other_agents(data: Mapping[str, Any]) -> list[str]:
         foreign += _OFF_POLICY_ONLY
     if kind is CustomConfig:
         foreign += [f"network.{name}" for name in _keys_of("network")]
-    given = {f"{section}.{name}" for section, own in data.items() if isinstance(own, Mapping) for name in own}
-    return sorted(given & set(foreign))
+    return sorted(dotted_keys(data) & set(foreign))
 
 
 def parse_config(data: Mapping[str, Any]) -> Config:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fnrl.config.schema import SECTIONS, Config, keys_of_other_agents, parse_config
+from fnrl.config.schema import SECTIONS, Config, dotted_keys, keys_of_other_agents, parse_config
 from fnrl.config.yaml_text import parse_yaml, read_yaml
 from fnrl.errors import ConfigError
 from fnrl.settings.base import refuse_env_instance, suggestion
@@ -98,8 +98,7 @@ def load_for_any_agent(source: Source, overrides: Mapping[str, Any]) -> tuple[Co
 
 def given_keys(source: Source, overrides: Mapping[str, Any] | None) -> set[str]:
     """The dotted keys that are set, and not left to their defaults."""
-    sections = _merged(source, overrides).items()
-    return {f"{section}.{name}" for section, own in sections if isinstance(own, Mapping) for name in own}
+    return dotted_keys(_merged(source, overrides))
 
 
 def _merged(source: Source, overrides: Mapping[str, Any] | None) -> dict[str, Any]:

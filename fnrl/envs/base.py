@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from fnrl.core.types import Tree, float_dtype
 from fnrl.spaces.actions import unbounded_from
+from fnrl.spaces.observations import map_space
 from fnrl.spaces.tasks import Task
 
 TRAINING, EVALUATION, HELD_OUT, RECORDED = range(4)
@@ -94,10 +95,8 @@ def global_generators_kept() -> Iterator[None]:
 
 def bounded(space: spaces.Space, bounds: Bounds | None) -> spaces.Space:
     """`space` with `bounds` on its unbounded dimensions."""
-    if bounds is not None and isinstance(space, spaces.Dict):
-        return spaces.Dict([(key, bounded(part, bounds)) for key, part in space.spaces.items()])
-    if bounds is not None and isinstance(space, spaces.Tuple):
-        return spaces.Tuple([bounded(part, bounds) for part in space.spaces])
+    if bounds is not None and isinstance(space, spaces.Dict | spaces.Tuple):
+        return map_space(lambda part: bounded(part, bounds), space)
     if bounds is None or not isinstance(space, spaces.Box) or space.low.dtype.kind == "b":
         return space
     if space.low.dtype.kind != "f":

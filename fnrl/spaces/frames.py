@@ -1,6 +1,5 @@
 """A stack of observations. Each array of it gains an axis of frames, oldest first, after any batch axes."""
 
-from collections.abc import Callable
 from types import ModuleType
 
 import jax
@@ -8,14 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from fnrl.core.types import Tree
-
-
-def _map_space(change: Callable[[spaces.Space], spaces.Space], space: spaces.Space) -> spaces.Space:
-    if isinstance(space, spaces.Dict):
-        return spaces.Dict([(key, _map_space(change, part)) for key, part in space.spaces.items()])
-    if isinstance(space, spaces.Tuple):
-        return spaces.Tuple([_map_space(change, part) for part in space.spaces])
-    return change(space)
+from fnrl.spaces.observations import map_space
 
 
 def stacked_space(space: spaces.Space, depth: int) -> spaces.Space:
@@ -31,7 +23,7 @@ def stacked_space(space: spaces.Space, depth: int) -> spaces.Space:
             return spaces.MultiDiscrete(repeated(part.nvec), start=repeated(part.start))
         return spaces.MultiBinary((depth, *(part.shape or ())))
 
-    return _map_space(stacked, space)
+    return map_space(stacked, space)
 
 
 def frame_space(space: spaces.Space) -> spaces.Space:
@@ -47,7 +39,7 @@ def frame_space(space: spaces.Space) -> spaces.Space:
         shape = (part.shape or ())[1:]
         return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
 
-    return _map_space(frame, space)
+    return map_space(frame, space)
 
 
 def first_stack(frame: Tree, depth: int, xp: ModuleType, axis: int = 0) -> Tree:

@@ -70,6 +70,15 @@ def _check(space: spaces.Space) -> None:
         raise ConfigError(f"the observation space {space} is too large to encode one-hot")
 
 
+def map_space(change: Callable[[spaces.Space], spaces.Space], space: spaces.Space) -> spaces.Space:
+    """`space`, with each part that is no Dict or Tuple changed."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, map_space(change, part)) for key, part in space.spaces.items()])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple([map_space(change, part) for part in space.spaces])
+    return change(space)
+
+
 def split_keys(space: spaces.Space, critic_only: Sequence[str]) -> tuple[spaces.Dict, spaces.Dict]:
     """A Dict without the keys of `env.critic_only`, and one with only those."""
     parts = space.spaces if isinstance(space, spaces.Dict) else {}
