@@ -8,7 +8,7 @@ import pydantic
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
 
 from fnrl.errors import ConfigError
-from fnrl.settings.foreign import FOREIGN_KEYS
+from fnrl.settings.foreign import FOREIGN_KEYS, FOREIGN_VALUES
 from fnrl.settings.user_code import reference_name
 
 TRACED = "traced"  # marks a number that is a leaf of the state, so changing it compiles nothing
@@ -127,7 +127,10 @@ class Settings(pydantic.BaseModel):
             return f"`{key}` is not a setting.{key_suggestion(error['loc'][-1], cls.model_fields, prefix)}"
         if error["type"].startswith(("greater_than", "less_than")) and error["loc"][0] in cls.model_fields:
             message = f"should be {cls.allowed_range(error['loc'][0]) or message.removeprefix('should be ')}"
-        return f"`{key}` {message}, but is {repr(error['input'])[:80]}"
+        mistake = f"`{key}` {message}, but is {repr(error['input'])[:80]}"
+        if error["type"] in ("float_type", "float_parsing") and error["loc"][0] in FOREIGN_VALUES:
+            return f"{mistake}. {FOREIGN_VALUES[error['loc'][0]]}"
+        return mistake
 
     @classmethod
     def allowed_range(cls, name: str) -> str:

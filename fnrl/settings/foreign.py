@@ -5,6 +5,7 @@ _BATCH = "It is `replay.batch_size`, or `agent.minibatch_size` for PPO."
 _NOISE = "Set `agent.noise` and `agent.noise_scale`."
 _TIMING = "Set `train.update_every`, in env steps, and `train.updates_per_step`."
 _NO_SDE = "fnrl has no gSDE. For smooth exploration, set `agent.noise=pink` or `held`."
+_SCHEDULE = "For a rate that decays, give its first value, and set `agent.lr_schedule`."
 _RENAMED = {
     "learning_starts": "train.warmup",
     "buffer_size": "replay.capacity",
@@ -67,4 +68,10 @@ FOREIGN_KEYS = {name: f"Did you mean `{key}`?" for name, key in _RENAMED.items()
     "use_sde": _NO_SDE,
     "sde_sample_freq": _NO_SDE,
     "replay_buffer_class": "Set `replay.hindsight` or `replay.priority`.",
+}
+
+# Keys for which they would give a word or a function, where fnrl takes a number.
+FOREIGN_VALUES = dict.fromkeys(("actor_lr", "critic_lr", "alpha_lr"), _SCHEDULE) | {
+    "alpha": "It is where tuning starts, and `agent.tune_alpha` says whether it is tuned.",
+    "target_entropy": "Leave it out for the usual one, which `agent.target_entropy_per_dimension` scales.",
 }

@@ -8,14 +8,15 @@ import pytest
 import fnrl
 from fnrl.config.schema import SECTIONS, _keys_of
 from fnrl.config.sources import load_config
-from fnrl.settings.foreign import FOREIGN_KEYS
+from fnrl.settings.foreign import FOREIGN_KEYS, FOREIGN_VALUES
 from tests.batches import ACTIONS, OBSERVATIONS
 from tests.running import rows, tiny, train
 
 
 def test_every_hint_names_keys_that_exist():
     keys = {f"{section}.{name}" for section in SECTIONS for name in _keys_of(section)}
-    assert set(re.findall(r"`(\w+\.\w+)", " ".join(FOREIGN_KEYS.values()))) <= keys
+    hints = " ".join([*FOREIGN_KEYS.values(), *FOREIGN_VALUES.values()])
+    assert set(re.findall(r"`(\w+\.\w+)", hints)) <= keys
 
 
 @pytest.mark.parametrize(
@@ -34,6 +35,20 @@ def test_their_names_get_the_right_hint(key, hint):
         load_config("sac-pendulum", {key: 1})
     with pytest.raises(fnrl.ConfigError, match=hint):
         fnrl.sac(OBSERVATIONS, ACTIONS, **{key.rpartition(".")[2]: 1})
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "hint"),
+    [
+        ("agent.alpha", "auto_0.1", "agent.tune_alpha"),
+        ("agent.target_entropy", "auto", "Leave it out"),
+        ("agent.actor_lr", "lin_0.001", "agent.lr_schedule"),
+        ("agent.critic_lr", lambda left: 1e-3 * left, "agent.lr_schedule"),
+    ],
+)
+def test_their_values_get_a_hint(key, value, hint):
+    with pytest.raises(fnrl.ConfigError, match=hint):
+        load_config("sac-pendulum", {key: value})
 
 
 def test_an_env_instance_is_told_what_to_pass():

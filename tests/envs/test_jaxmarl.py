@@ -83,6 +83,22 @@ def test_a_dead_smax_unit_is_still_paid():
     assert played.reward[1:][dead[:-1]].sum() > 0
 
 
+def test_a_smax_map_is_chosen_by_its_name():
+    assert len(suite_env("jaxmarl", "HeuristicEnemySMAX", scenario="3m").task.names) == 3
+    with pytest.raises(fnrl.ConfigError, match=r"no scenario `3z`.*2s3z"):
+        suite_env("jaxmarl", "HeuristicEnemySMAX", scenario="3z")
+
+
+@pytest.mark.parametrize(("allies", "enemies", "won"), [(8, 1, True), (1, 8, False)])
+def test_success_in_smax_is_a_battle_won(allies, enemies, won):
+    east, first_enemy = 1, 5
+    charge = np.where(np.arange(110) < 8, east, first_enemy).astype(np.int32)
+    actions = (np.tile(charge[:, None], allies),)
+    played, _ = play_both("HeuristicEnemySMAX", 110, actions=actions, num_allies=allies, num_enemies=enemies)
+    assert (played.reward[-1] >= 1).all() == won  # which is how JaxMARL's own logger tells
+    assert played.info[-1, 0] == won
+
+
 @pytest.mark.parametrize("shared", [0, 0.5])
 def test_jaxnav_robots_that_leave_get_what_jaxmarl_pays_them(shared):
     played, done = play_both("jaxnav", 510, num_agents=3, evaporating=True, rew_lambda=1 - shared)

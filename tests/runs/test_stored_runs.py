@@ -52,6 +52,7 @@ def test_a_stored_run_resumes_to_its_stored_continuation(name):
 )
 def test_a_run_with_checkpoints_of_format_2_resumes_to_its_stored_continuation(name):
     folder = shutil.copytree(SECOND_FORMAT / name, name)
+    shutil.copytree(SECOND_FORMAT / "dataset", "dataset")  # from `fnrl record`, for the run `from-data`
     resume(folder)
     # After batch norm some means and gradients are exactly 0, so their arrays hold nothing but rounding.
     assert_continued_as_stored(name, folder, SECOND_FORMAT, rounding=1e-6 if name == "xqc-parts" else 0)

@@ -9,13 +9,22 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
-from fnrl.core.types import Key, Tree
+from fnrl.core.types import Array, Key, Tree
 from fnrl.envs.info import as_mapping, is_number
 from fnrl.envs.suites.base import Adapter, Step
 from fnrl.envs.suites.spaces import to_gymnasium
-from fnrl.errors import require_extra
+from fnrl.errors import ConfigError, require_extra
 
 _ENDLESS = 2**30
+
+
+def _smax_scenario(name: str) -> object:
+    """JaxMARL takes a scenario only as an object, which a config cannot hold."""
+    from jaxmarl.environments.smax.smax_env import MAP_NAME_TO_SCENARIO
+
+    if name not in MAP_NAME_TO_SCENARIO:
+        raise ConfigError(f"SMAX has no scenario `{name}`. It has {', '.join(MAP_NAME_TO_SCENARIO)}")
+    return MAP_NAME_TO_SCENARIO[name]
 
 
 class JaxMARL(Adapter):
@@ -27,6 +36,8 @@ class JaxMARL(Adapter):
         with redirect_stdout(sys.stdout), redirect_stderr(sys.stderr):
             import jaxmarl
 
+        if id.endswith("SMAX") and isinstance(name := kwargs.get("scenario"), str):
+            kwargs["scenario"] = _smax_scenario(name)
         self.env = jaxmarl.make(id, **kwargs)
         self.is_brax = hasattr(self.env, "episode_length")
         if self.is_brax:
@@ -39,6 +50,7 @@ class JaxMARL(Adapter):
             self.limit = getattr(self.env, "max_steps", _ENDLESS)
         if id.endswith("SMAX"):
             self.limit += 1  # it tests the limit before it counts the step
+        self.fights_the_env = id == "HeuristicEnemySMAX"
         # The coin game ends only on time, at a limit that no attribute holds.
         self.only_times_out = id == "coin_game"
         # An agent's own flag does not end its rewards: SMAX pays dead units, and JaxNav may share rewards.
@@ -83,7 +95,14 @@ class JaxMARL(Adapter):
             terminated = {name: done["__all__"] | (self.agents_leave and done[name]) for name in agents}
             truncated = dict.fromkeys(agents, time + 1 >= self.limit)
         means = {name: self._mean_over_agents(value) for name, value in as_mapping(info).items()}
+        if self.fights_the_env:
+            means["success"] = self._has_won(after)
         return Step((after, time + 1), observation, reward, terminated, truncated, means)
+
+    def _has_won(self, state: Tree) -> Array:
+        """SMAX counts a battle in which both sides die as a draw."""
+        allies, enemies = jnp.split(state.state.unit_alive, [self.env.num_allies])
+        return allies.any() & ~enemies.any()
 
     def _mean_over_agents(self, value: object) -> object:
         """JaxMARL puts the agents inside an entry of `info`, as a dict or as an axis."""
