@@ -24,6 +24,14 @@ RESULTS = Path(__file__).parent / "results" / "scores"
 MPE2 = ("env.suite=pettingzoo",)
 
 
+class Recording(NamedTuple):
+    """A dataset, played by the first seed of another entry."""
+
+    player: str
+    episodes: int
+    noise: float = 0.0
+
+
 class Entry(NamedTuple):
     preset: str
     seeds: int
@@ -31,6 +39,7 @@ class Entry(NamedTuple):
     train: tuple[str, ...] = ()
     evaluate: tuple[str, ...] = ()
     first_seed: int = 0
+    data: Recording | None = None
 
 
 def held_out(preset: str, seeds: int = 3, episodes: int = 100, **others: Any) -> Entry:
@@ -55,11 +64,15 @@ SHRUNK = {
     "fasttd3": ("agent.value_min=-700", "agent.value_max=0"),
 }
 
+HALF_TRAINED = Recording("half-trained-halfcheetah", 100, noise=0.1)
+EXPERT = Recording("expert-mountaincar", 20)
+SIX_AGENTS = ("env.kwargs.N=6",)
+
 ENTRIES = {
     **{f"{agent}-pendulum": Entry(f"{agent}-pendulum", 5) for agent in ("sac", "td3", "ddpg")},
     **{f"{a}-spread": Entry(f"{a}-spread", 3, 500, evaluate=MPE2) for a in ("maddpg", "matd3", "masac")},
     "maddpg-spread-mpe2": Entry("maddpg-spread", 1, 500, MPE2),
-    "maddpg-speaker-listener": Entry("maddpg-speaker-listener", 3, 500),
+    "maddpg-speaker-listener": held_out("maddpg-speaker-listener", 3, 500),
     **{name: Entry(name, 3) for name in ("sac-gru-pendulum-v", "td3-lstm-pendulum-v")},
     "sac-no-memory-pendulum-v": Entry(
         "sac-gru-pendulum-v", 1, train=("network.memory=none", "replay.batch_size=384")
@@ -89,10 +102,36 @@ ENTRIES = {
     },
     **{name: held_out(name) for name in ("quick-pendulum", "tqc-lstm-pendulum-v", "ppo-gru-cartpole-p")},
     "ppo-no-memory-cartpole-p": held_out("ppo-gru-cartpole-p", 1, train=("network.memory=none",)),
-    **{name: held_out(name, 3, 500, evaluate=MPE2) for name in ("matd3-categorical-spread", "mappo-spread")},
+    **{
+        name: held_out(name, 3, 500, evaluate=MPE2)
+        for name in ("matd3-categorical-spread", "mappo-spread", "quick-spread")
+    },
     "her-reach": held_out("her-reach"),
     "no-her-reach": held_out("her-reach", train=("replay.hindsight=none",)),
-    "sac-dmc-cartpole": held_out("sac-dmc-cartpole", 1, 20),
+    "her-parking": held_out("her-parking", 2),
+    **{name: held_out(name, 1, 20) for name in ("sac-dmc-cartpole", "drqv2-cartpole-pixels")},
+    "half-trained-halfcheetah": held_out("sac-halfcheetah", 1, 20, train=("train.steps=35_000",)),
+    "td3bc-halfcheetah": held_out("td3bc-halfcheetah", 3, 20, data=HALF_TRAINED),
+    "cloning-halfcheetah": held_out(
+        "td3bc-halfcheetah", 3, 20, train=("agent.bc_alpha=0",), data=HALF_TRAINED
+    ),
+    "expert-mountaincar": held_out("td3-mountaincar", 1),
+    "sac-data-mountaincar": held_out("sac-mountaincar", episodes=20, data=EXPERT),
+    "sac-no-data-mountaincar": held_out("sac-mountaincar", episodes=20),
+    **{
+        f"td3-{name}-halfcheetah": held_out("td3-halfcheetah", 2, 20, train=(f"replay.priority={priority}",))
+        for name, priority in (("uniform", "none"), ("lap", "lap"))
+    },
+    **{
+        f"quick-{task}": held_out(f"quick-{task}", episodes=20) for task in ("walker2d", "ant", "halfcheetah")
+    },
+    "mappo-gru-smax": held_out("mappo-gru-smax", 1, 500),
+    **{
+        f"masac-{critic}-six": held_out(
+            "masac-spread", 1, 500, train=(*SIX_AGENTS, f"agent.critic_input={critic}")
+        )
+        for critic in ("all", "pooled")
+    },
 }
 
 
@@ -104,11 +143,26 @@ def fnrl(core: int | None, *words: str) -> str:
     return done.stdout
 
 
+def _dataset_folder(recording: Recording, runs: Path) -> Path:
+    return runs / recording.player / "dataset"
+
+
+def record(recording: Recording, runs: Path) -> None:
+    folder = _dataset_folder(recording, runs)
+    if folder.exists():
+        return
+    seed = ENTRIES[recording.player].first_seed
+    score(recording.player, seed, runs, None)
+    flags = ("--episodes", str(recording.episodes), "--noise", str(recording.noise), "--out", str(folder))
+    fnrl(None, "record", str(runs / recording.player / f"seed{seed}"), *flags)
+
+
 def score(name: str, seed: int, runs: Path, core: int | None) -> dict[str, Any]:
     entry, out = ENTRIES[name], runs / name / f"seed{seed}"
     if not (out / "score.json").exists():
         places = ("--out", str(out), "--compilation-cache", str(runs / "compiled"))
-        fnrl(core, "train", entry.preset, *entry.train, f"seed={seed}", *places)
+        data = [f"replay.data={_dataset_folder(entry.data, runs)}"] if entry.data else []
+        fnrl(core, "train", entry.preset, *entry.train, *data, f"seed={seed}", *places)
         scored = fnrl(core, "eval", str(out), *entry.evaluate, "--episodes", str(entry.episodes), "--json")
         (out / "score.json").write_text(scored)
     scored, summary = (json.loads((out / file).read_text()) for file in ("score.json", "summary.json"))
@@ -156,11 +210,15 @@ def main() -> None:
             cores.put(core)
 
     arguments.results.mkdir(parents=True, exist_ok=True)
+    names = arguments.names or list(ENTRIES)
+    for name in names:
+        if recording := ENTRIES[name].data:
+            record(recording, arguments.runs)
     rows = []
     with ThreadPoolExecutor(arguments.jobs) as pool:
         jobs = {
             name: [pool.submit(job, name, ENTRIES[name].first_seed + s) for s in range(ENTRIES[name].seeds)]
-            for name in arguments.names or ENTRIES
+            for name in names
         }
         for name, futures in jobs.items():
             result = ENTRIES[name]._asdict() | {"runs": [future.result() for future in futures]}

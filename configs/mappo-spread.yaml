@@ -5,7 +5,7 @@ env:
   count: 128
 agent:
   name: mappo
-  gamma: 0.9
+  gamma: 0.85
   gae_lambda: 0.8
   actor_lr: 2e-3
   critic_lr: 2e-3
@@ -17,9 +17,9 @@ agent:
 network:
   hidden: [64, 64]
 train:
-  steps: 3_200_000
+  steps: 6_400_000
 eval:
-  every: 320_000
+  every: 640_000
   episodes: 100
 log:
   every: 64_000
