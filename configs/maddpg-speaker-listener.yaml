@@ -4,26 +4,26 @@ env:
   count: 8
 agent:
   name: maddpg
-  gamma: 0.9
-  tau: 0.01
+  gamma: 0.85
+  tau: 0.02
+  n_step: 3
   actor_lr: 1e-3
   critic_lr: 1e-3
-  pre_tanh_penalty: 1e-3
+  pre_tanh_penalty: 3e-3
   other_actions: policy
   lr_schedule: cosine
-  lr_schedule_updates: 9_000
-  lr_final_fraction: 0.1
+  lr_final_fraction: 0.5
 network:
   hidden: [64, 64]
   critic_layer_norm: true
 replay:
-  capacity: 75_000
+  capacity: 20_000 # with older rows, the speaker can go on using one word for two goals
 train:
-  steps: 75_000
+  steps: 140_000
   warmup: 5_000
   updates_per_step: 0.125
 eval:
-  every: 15_000
+  every: 20_000
   episodes: 20
 log:
   every: 5_000

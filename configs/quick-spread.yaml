@@ -28,7 +28,7 @@ replay:
 train:
   steps: 1_000_000
   warmup: 8_000
-  updates_per_step: 0.0625
+  updates_per_step: 0.09375
   checkpoint_every: 500_000
 eval:
   every: 100_000
