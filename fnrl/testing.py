@@ -103,6 +103,9 @@ def adam_moments(state: AgentState, network: str) -> tuple[Tree, Tree]:
     def moments(params: Tree, optimizer: Any) -> Any:
         if isinstance(params, tuple):  # a team's groups
             return tuple(zip(*map(moments, params, optimizer), strict=True))
+        if isinstance(optimizer, dict):  # it also holds a shared encoder's
+            optimizer = optimizer["critic"]
+        params = {name: part for name, part in params.items() if name != "shared_encoder"}
         if np.ndim(optimizer.count):  # a group's agents
             return jax.vmap(moments)(params, optimizer)
         unbundle = bundle(weights_of(params))[1]

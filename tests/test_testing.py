@@ -57,3 +57,11 @@ def test_nan_and_mismatched_sides_never_pass():
     for ours, theirs in (({"a": 1}, {"b": 1}), (np.ones((2, 1)), np.ones(2)), ({}, {})):
         with pytest.raises(fnrl.ConfigError):
             testing.compare(ours, theirs)
+
+
+def test_moments_leave_out_a_shared_encoder():
+    pictures = Box(0, 255, (8, 8, 1), np.uint8)
+    agent = fnrl.td3(pictures, Box(-1, 1, (1,)), hidden=[], conv_channels=[2], shared_encoder=True)
+    state = jax.jit(agent.init)(jax.random.key(0))
+    chex.assert_trees_all_equal_shapes(testing.adam_moments(state, "critic")[0], state.critic)
+    assert testing.adam_moments(state, "actor")[0].keys() == state.actor.keys() - {"shared_encoder"}

@@ -33,7 +33,7 @@ class AgentState(NamedTuple):
     critic_optimizer: Tree = None
     alpha_optimizer: Tree = None
     normalizer: Tree = None
-    hyper: Hyper = None  # type: ignore[assignment]  # only a user's own agent may leave these two out
+    hyper: Hyper = None  # type: ignore[assignment]  # a policy or a user's own agent may lack these
     updates: Array = None  # type: ignore[assignment]
 
 
@@ -182,7 +182,7 @@ def acting_part(state: AgentState) -> AgentState:
 
 def init_hyper(config: AgentConfig, numbers: dict[str, ArrayLike]) -> Hyper:
     """The traced hyperparameters: the config's, but for those in `numbers`."""
-    known = (*config.traced(), *config.extra)
+    known = (*sorted(config.numbers_in_use()), *config.extra)
     for name in numbers:
         if name not in known:
             raise ConfigError(f"`{name}` is not a numeric setting in use.{suggestion(name, known)}")

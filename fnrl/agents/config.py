@@ -32,7 +32,7 @@ class AgentSettings(Settings):
     @model_validator(mode="after")
     def _extra_names_are_new(self) -> Self:
         # Stored configs may use the name of any setting that came later, so only those in `hyper` are taken.
-        taken = {*super().numbers(), "max_grad_norm", "target_entropy", "clip_range"} & {*self.traced()}
+        taken = self.numbers_in_use()
         for name in self.extra:
             if name in taken or name == "key" or not name.isidentifier():
                 raise ValueError(f"`agent.extra.{name}` needs a plain name that is not already a setting's")
@@ -40,6 +40,13 @@ class AgentSettings(Settings):
 
     def numbers(self) -> dict[str, float]:
         return super().numbers() | self.extra
+
+    def numbers_in_use(self) -> set[str]:
+        """The traced settings that an update reads. Most that are null switch their part off for good."""
+        optional = {"max_grad_norm", "target_entropy", "clip_range"}
+        if getattr(self, "normalize_rewards", False):
+            optional.add("return_bound")
+        return {*super().numbers(), *optional} & {*self.traced()}
 
 
 class CustomConfig(AgentSettings):

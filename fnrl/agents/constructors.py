@@ -39,7 +39,7 @@ def td3(observation_space: Space, action_space: Space, **settings: object) -> Ag
 
 @with_settings
 def sac(observation_space: Space, action_space: Space, **settings: object) -> Agent:
-    """Soft actor-critic (Haarnoja et al., 2018), for Box or Discrete actions."""
+    """Soft actor-critic (Haarnoja et al., 2018)."""
     return _from_keywords("sac", Solo(observation_space, action_space, masks=True), settings)
 
 

@@ -286,7 +286,7 @@ def sac(
     compute_dtype: Literal["float32", "bfloat16"] = "float32",
     matmul_precision: Literal["default", "high", "highest"] = "default",
 ) -> Agent:
-    """Soft actor-critic (Haarnoja et al., 2018), for Box or Discrete actions."""
+    """Soft actor-critic (Haarnoja et al., 2018)."""
 
 def maddpg(
     observation_spaces: Mapping[str, Space],

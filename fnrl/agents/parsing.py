@@ -56,6 +56,11 @@ def parse_settings(
     config = kind.parse({**defaults, **agent, "name": name}, "agent.")
     if isinstance(config, PPOConfig):
         _check_ppo_network(layers)
+        if config.normalize_rewards and layers.reads_reward:
+            raise ConfigError(
+                f"{name} does not support `network.previous_reward` with `agent.normalize_rewards`: "
+                "the scale moves during a rollout, so its update would not see what its memory saw"
+            )
     if isinstance(config, TeamConfig) and layers.shared_encoder:
         raise ConfigError(
             f"`network.shared_encoder` does not apply to {name}, whose critics see a whole team"

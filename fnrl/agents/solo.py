@@ -146,7 +146,8 @@ def solo_agent(task: Solo, make_algorithm: MakeAlgorithm, encoder: SharedEncoder
         if carry is not None and acting.CRITIC_MEMORY in carry:
             return carry
         # An ordinary carry holds only the actor's memory, which says all only at an episode's start.
-        if carry is None or any(isinstance(x, jax.core.Tracer) or np.any(x) for x in carry.values()):
+        remembered = jax.tree.leaves({name: part for name, part in (carry or {}).items() if name != "noise"})
+        if carry is None or any(isinstance(x, jax.core.Tracer) or np.any(x) for x in remembered):
             raise ConfigError(
                 "this agent's critics have memory: start each episode with "
                 "`agent.initial_carry(critics=True)`, hand it on through `act`, and pass it as `carry=`"

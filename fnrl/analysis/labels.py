@@ -22,7 +22,7 @@ def short_names(runs: Sequence[Run]) -> dict[str, str]:
     first_runs = [seeds[0] for seeds in grouped(runs, lambda run: run.method)]
     names = {run.method: run.method for run in first_runs}
     folders = {os.path.dirname(name) for name in names}
-    if len(names) < 2 or len(folders) > 1 or folders == {""}:
+    if len(names) < 2 or runs[0].is_labelled or len(folders) > 1 or folders == {""}:
         return names
     # Another agent has other defaults, so the folders' names say which keys were swept.
     keys = [key for key in differing_settings(first_runs) if all(f"{key}=" in name for name in names)]
@@ -47,3 +47,4 @@ def with_labels(runs: Sequence[Run], labels: Sequence[str] | None) -> None:
         )
     for run in runs:
         run.method = labels[methods.index(run.method)]
+        run.is_labelled = True

@@ -36,6 +36,7 @@ class Run:
     single_episodes: frozenset[str] = frozenset()  # the metrics whose rows are not means
     settings: dict[str, object] = field(default_factory=dict)
     env_kwargs: dict[str, object] = field(default_factory=dict)
+    is_labelled: bool = False  # whether the user chose its method's name
 
 
 class Curve(NamedTuple):

@@ -13,6 +13,7 @@ from fnrl.analysis.run import Row, Run
 from fnrl.config.sources import load_config
 from fnrl.config.yaml_text import read_yaml
 from fnrl.errors import ConfigError
+from fnrl.storage.checkpoints import Checkpoints
 from fnrl.storage.folder import read_summary
 
 log = logging.getLogger("fnrl")
@@ -40,7 +41,7 @@ def _has_our_config(folder: Path) -> bool:
 
 def is_run_folder(folder: Path) -> bool:
     """A run is one even if its summary is lost."""
-    if _is_ours(folder / "summary.json") or any(map(_is_ours, folder.glob("checkpoints/*/manifest.json"))):
+    if _is_ours(folder / "summary.json") or Checkpoints(folder).are_ours():
         return True
     has_results = any((folder / name).exists() for name in ("metrics.jsonl", "checkpoints", "summary.json"))
     return has_results and _has_our_config(folder)

@@ -94,10 +94,11 @@ def ranked(table: Sequence[MethodRow], metric: str) -> tuple[list[str], list[lis
 
 
 def _explanations(table: Sequence[MethodRow], metric: str) -> list[str]:
-    tasks = ", ".join(sorted({task for row in table for task in row["tasks"]}))
+    tasks = ", ".join(sorted({task for row in table for task in row["tasks"]})) or "an unnamed task"
+    subject = f"Scores are {metric}" if metric == DEFAULT_METRIC else "The runs are"  # the notes name another
     first, *others = _notes(table, metric)
     return [
-        f"Scores are {metric} on {tasks}. {first} "
+        f"{subject} on {tasks}. {first} "
         f"P(better) is the chance that a run beats a run of {table[0]['method']}.",
         *others,
     ]

@@ -43,9 +43,10 @@ def sweep_table(results: Sequence[Result], best_by: str, on_a_terminal: bool = F
 
     def shown(result: Result, metric: str) -> str:
         values = _finals(result, metric)
+        form = ",.4g" if metric.startswith("eval_info/") else ",.2f"  # a small distance must not read 0.00
         if on_a_terminal and len(values) > 1:
-            return f"{np.mean(values):,.2f} ± {np.std(values, ddof=1):,.2f}"
-        return f"{np.mean(values):,.2f}" if values else "-"
+            return f"{np.mean(values):{form}} ± {np.std(values, ddof=1):{form}}"
+        return f"{np.mean(values):{form}}" if values else "-"
 
     def cells(result: Result) -> list[str]:
         counts = [str(len(result.returns)), str(_failed_seeds(result))]

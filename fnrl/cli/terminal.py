@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 _WIDTH = 100  # columns
+_FOR_NAMES = 24  # the fewest that they get, even if the table must then be wider
 
 
 def aligned(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -20,6 +21,8 @@ def aligned(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
         )
     for row in rows:
         table.add_row(*map(Text, row))
+    _, *numbers = zip(header, *rows, strict=True)
+    width = max(_WIDTH, _FOR_NAMES + sum(max(map(len, column)) + 3 for column in numbers))
     output = io.StringIO()
-    Console(file=output, width=_WIDTH, color_system=None).print(table)
+    Console(file=output, width=width, color_system=None).print(table)
     return "\n".join(line.rstrip() for line in output.getvalue().splitlines())

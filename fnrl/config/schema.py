@@ -191,7 +191,7 @@ def keys_of_other_agents(data: Mapping[str, Any]) -> list[str]:
         return []
     foreign = [f"agent.{name}" for name in _keys_of("agent") - kind.model_fields.keys()]
     if issubclass(kind, PPOConfig):
-        foreign += _OFF_POLICY_ONLY
+        foreign += [*_OFF_POLICY_ONLY, "agent.other_actions"]  # a team of PPO has that key, but no use for it
     if kind is CustomConfig:
         foreign += [f"network.{name}" for name in _keys_of("network")]
     return sorted(dotted_keys(data) & set(foreign))

@@ -1,4 +1,4 @@
-"""Running mean and variance of observations."""
+"""Running mean and variance of observations, returns or value targets."""
 
 from typing import NamedTuple
 

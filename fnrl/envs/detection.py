@@ -59,7 +59,7 @@ def _statistics(wrapper: object) -> list[str]:
     return found
 
 
-def normalises_rewards(wrapper: object) -> bool:
+def _normalises_rewards(wrapper: object) -> bool:
     if _is_named(wrapper, "norm.*(reward|return)|(reward|return).*norm"):
         return True
     statistics = _statistics(wrapper)
@@ -80,7 +80,7 @@ def _writes_files(wrapper: object) -> bool:
 
 def _wrapper_warning(wrapper: object, has_twin: bool) -> str | None:
     name = f"The wrapper `{type(wrapper).__name__}`"
-    if normalises_rewards(wrapper):
+    if _normalises_rewards(wrapper):
         return (
             f"{name} rescales rewards, so the returns that come through it are not the env's own. Remove "
             "it and set `agent.reward_scale`, or leave it out of `eval.env.wrappers`."
@@ -117,14 +117,18 @@ def wrapper_warnings(env: Env, has_twin: bool = True) -> list[str]:
     return list(dict.fromkeys(warning for warning in warnings if warning))
 
 
+def changes_rewards(wrapper: object) -> bool:
+    kinds = gymnasium.RewardWrapper | gymnasium.vector.VectorRewardWrapper
+    return isinstance(wrapper, kinds) or _normalises_rewards(wrapper)
+
+
 def returns_note(env: Env) -> str | None:
     """One sentence, if a wrapper changes the rewards that the reported returns add up."""
     for wrapper in _wrappers(env):
-        normalises = normalises_rewards(wrapper)
-        if normalises or isinstance(wrapper, gymnasium.RewardWrapper | gymnasium.vector.VectorRewardWrapper):
+        if changes_rewards(wrapper):
             return (
                 f"The returns are not the env's own, because the wrapper `{type(wrapper).__name__}` "
-                f"{'normalises' if normalises else 'changes'} its rewards."
+                f"{'normalises' if _normalises_rewards(wrapper) else 'changes'} its rewards."
             )
     return None
 

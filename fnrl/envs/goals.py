@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 
-import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
 from fnrl.core.types import Array, Tree, float_dtype
-from fnrl.envs.detection import normalises_rewards
+from fnrl.envs.detection import changes_rewards
 from fnrl.envs.host import HostEnv
 from fnrl.envs.layers import layers_of
 from fnrl.envs.make import Env
@@ -43,8 +42,7 @@ def _method(env: Env, name: str) -> Callable[..., Tree] | None:
     for layer in layers_of(env.env):
         if callable(method := getattr(layer, name, None)):
             return method
-        changes_rewards = isinstance(layer, gymnasium.RewardWrapper) or normalises_rewards(layer)
-        if name == "compute_reward" and changes_rewards:
+        if name == "compute_reward" and changes_rewards(layer):
             raise ConfigError(
                 f"the wrapper `{type(layer).__name__}` changes rewards, so `replay.hindsight` needs it to "
                 "have a `compute_reward` too. To scale rewards, use `agent.reward_scale`."

@@ -4,12 +4,13 @@ import functools
 import math
 import numbers
 from collections.abc import Mapping, Sequence
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fnrl.core.types import Array, float_dtype
+from fnrl.core.types import Array, Tree, float_dtype
 from fnrl.errors import ConfigError
 
 _SUCCESS_KEYS = ("is_success", "success")
@@ -22,7 +23,7 @@ def info_names(keys: Sequence[str]) -> list[str]:
 
 @functools.cache
 def no_info(info_count: int) -> np.ndarray:
-    """All NaN. Every step shares it, so it costs no allocation and is pickled once for a worker's reply."""
+    """All NaN. Every step shares it, so it costs no allocation."""
     missing = np.full(1 + info_count, np.nan)
     missing.flags.writeable = False
     return missing
@@ -70,12 +71,7 @@ def trace_info(info: object, keys: Sequence[str]) -> Array:
     return jnp.stack([jnp.asarray(entry, float_dtype()).reshape(()) for entry in _entries(info, keys)])
 
 
-def team_info(by_agent: np.ndarray, top_level: np.ndarray) -> np.ndarray:
+def team_info(by_agent: Tree, top_level: Tree, xp: ModuleType = np) -> Tree:
     """The mean of `by_agent`, `[agents, entries]`, over those who reported an entry; else `top_level`."""
-    reporters = (~np.isnan(by_agent)).sum(0)
-    return np.where(reporters > 0, np.nansum(by_agent, 0) / np.maximum(reporters, 1), top_level)
-
-
-def trace_team_info(by_agent: Array, top_level: Array) -> Array:
-    """`team_info` for a JAX env."""
-    return jnp.where(jnp.isnan(by_agent).all(0), top_level, jnp.nanmean(by_agent, 0))
+    reporters = (~xp.isnan(by_agent)).sum(0)
+    return xp.where(reporters > 0, xp.nansum(by_agent, 0) / xp.maximum(reporters, 1), top_level)

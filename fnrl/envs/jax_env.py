@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from fnrl.core.trees import select
 from fnrl.core.types import Array, Key, Tree, float_dtype
 from fnrl.envs.base import Bounds, Outcome, bounded
-from fnrl.envs.info import as_mapping, is_number, trace_info, trace_team_info
+from fnrl.envs.info import as_mapping, is_number, team_info, trace_info
 from fnrl.envs.suites.base import Adapter, Step, step_of
 from fnrl.errors import ConfigError
 from fnrl.spaces.agent_ids import check_ids
@@ -173,7 +173,7 @@ class PackedJaxEnv:
         for row, given in zip(reports, self._by_agent(info), strict=True):
             kept = {key: value for key, value in zip(self._report_keys, row, strict=True) if key in given}
             by_agent.append(trace_info(kept, self.info_keys))
-        return trace_team_info(jnp.stack(by_agent), entries)
+        return team_info(jnp.stack(by_agent), entries, jnp)
 
     @cached_property
     def _state_types(self) -> Tree:

@@ -98,6 +98,8 @@ def make_env(config: EnvConfig, with_state: bool = False, info_keys: Sequence[st
             config = asking_for_pictures(config)
         env = _unwrapped(config)
         try:
+            if config.pixels and getattr(env, "render_mode", "") is None:  # its factory takes no such keyword
+                env.unwrapped.render_mode = "rgb_array"
             for wrapper in config.wrappers:
                 wrap = resolve(wrapper.name, "env.wrappers")
                 env = _construct(f"the wrapper `{reference_name(wrapper.name)}`", wrap, env, **wrapper.kwargs)

@@ -36,7 +36,7 @@ def _info_of(info: object, copy: int) -> Mapping[object, object]:
             continue
         if isinstance(values, Mapping):
             own[key] = _info_of(values, copy)
-        elif isinstance(values, np.ndarray | list) and np.shape(values)[:1] > (copy,):
+        elif isinstance(values, np.ndarray | list) and getattr(values, "ndim", 1) and len(values) > copy:
             own[key] = values[copy]
     return own
 

@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from fnrl.core.types import Tree
 from fnrl.envs.calling import returned_values
+from fnrl.envs.layers import Transparent
 from fnrl.envs.rendering import rendered_frame
 from fnrl.errors import require_extra
 from fnrl.spaces.frames import first_stack, pushed, stacked_space
@@ -32,7 +33,7 @@ class ActionRepeat(gymnasium.Wrapper):
         return observation, total, terminated, truncated, info
 
 
-class Pixels(gymnasium.ObservationWrapper):
+class Pixels(gymnasium.ObservationWrapper, Transparent):
     """The env's rendering, `side` pixels square. With `kept` keys, it joins those under the key `pixels`."""
 
     def __init__(self, env: gymnasium.Env, side: int, kept: Sequence[str]) -> None:

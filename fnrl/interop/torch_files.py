@@ -11,19 +11,8 @@ from collections.abc import Callable
 import numpy as np
 
 from fnrl.errors import ConfigError, missing_extra
+from fnrl.interop.pickles import Stub
 from fnrl.interop.torch_layers import as_numpy
-
-
-class _Inert:
-    """Stands in for every class and function but the few that rebuild tensors."""
-
-    def __init__(self, *arguments: object, **keywords: object) -> None:
-        pass
-
-    def _ignore(self, *arguments: object, **keywords: object) -> "_Inert":
-        return self
-
-    __call__ = __setstate__ = __setitem__ = append = extend = add = _ignore
 
 
 def _safe_pickle(torch: types.ModuleType) -> types.ModuleType:
@@ -36,7 +25,7 @@ def _safe_pickle(torch: types.ModuleType) -> types.ModuleType:
                 return lambda *parts: torch._utils._rebuild_tensor_v2(*parts[:4], False, {})
             if module == "torch._utils" and name in ("_rebuild_parameter", "_rebuild_parameter_with_state"):
                 return lambda tensor, *_: tensor
-            return type("Placeholder", (_Inert,), {})
+            return type("Placeholder", (Stub,), {})
 
     module = types.ModuleType("safe_pickle")
     vars(module).update(Unpickler=Unpickler, load=lambda file, **options: Unpickler(file, **options).load())

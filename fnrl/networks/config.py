@@ -72,6 +72,8 @@ class NetworkConfig(Settings):
 
     @model_validator(mode="after")
     def _parts_combine(self) -> Self:
+        if self.shared_encoder and not self.conv_channels:
+            raise ValueError("`network.shared_encoder` has nothing to share without `network.conv_channels`")
         for role, own in (("actor", self), ("critic", self.for_critic())):
             torso = f"`network.{'critic_' * (role == 'critic' and bool(self.critic_torso))}torso={own.torso}`"
             dropout = role == "critic" and self.critic_dropout > 0

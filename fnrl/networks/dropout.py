@@ -19,7 +19,7 @@ def _scramble(x: Array) -> Array:
 def kept_units(key: Key, shape: tuple[int, ...], rate: float) -> Array:
     """True with probability `1 - rate`, from a hash of each unit's place and two random words.
 
-    `jax.random.bernoulli` runs a whole cipher for each unit, which took over half of DroQ's update on a CPU.
+    `jax.random.bernoulli` runs a whole cipher for each unit, which is over half of DroQ's update on a CPU.
     """
     first, second = jax.random.bits(key, (2,), jnp.uint32)
     place = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)

@@ -18,7 +18,7 @@ from fnrl.envs.make import make_env
 from fnrl.envs.random_actions import random_action
 from fnrl.errors import ConfigError
 from fnrl.runs.policy import Policy, check_same_spaces, load_policy
-from fnrl.runs.scoring import check_overrides, check_trust
+from fnrl.runs.scoring import check_trust
 from fnrl.settings.user_code import working_directory_importable
 from fnrl.spaces.actions import DiscreteActions
 from fnrl.spaces.products import Factor, map_factors
@@ -91,7 +91,11 @@ def record(
         raise ConfigError(f"the number of episodes should be at least 1, but is {episodes}")
     if not 0 <= noise < math.inf:
         raise ConfigError(f"the noise should be at least 0, but is {noise}")
-    check_overrides(overrides or {})
+    for key in overrides or {}:
+        if not key.startswith("env.") and key != "eval.max_steps":
+            raise ConfigError(
+                f"`{key}` cannot be changed for recording: only `env` keys can, and `eval.max_steps`"
+            )
     config = load_config(folder / "config.yaml", overrides)
     check_trust(folder, config, overrides or {}, trust)
     seed, _ = find_policy(folder, seed, best)

@@ -19,7 +19,13 @@ GRACE = 10.0  # seconds that a step in progress gets after a signal
 PATIENCE = 5.0  # seconds for each later stage: for the exception to work, and for envs to close
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # While the main thread is inside one of these modules, the runs' state is whole and can be saved.
-_WAITING_MODULES = ("fnrl.envs.host", "fnrl.envs.pool", "fnrl.runs.callbacks", "fnrl.runs.progress")
+_WAITING_MODULES = (
+    "fnrl.envs.host",
+    "fnrl.envs.pool",
+    "fnrl.envs.vector",
+    "fnrl.runs.callbacks",
+    "fnrl.runs.progress",
+)
 _listening: list["StopRequest"] = []
 
 
@@ -28,8 +34,7 @@ class Interrupted(BaseException):
 
 
 def _is_waiting(frame: FrameType | None) -> bool:
-    frames = traceback.walk_stack(frame) if frame else ()
-    return any(each.f_globals.get("__name__") in _WAITING_MODULES for each, _ in frames)
+    return frame is not None and _outermost_wait(frame) is not None
 
 
 def _forget_in_a_fork() -> None:

@@ -178,6 +178,6 @@ def write_dataset(folder: Path, task: Solo, episodes: Iterable[Episode], descrip
                     [EpisodeBuffer(**episode._replace(observations=observations)._asdict())]
                 )
         with writing_to(folder):
-            partial.replace(folder)
+            partial.replace(folder.resolve())
     finally:
         shutil.rmtree(partial, ignore_errors=True)

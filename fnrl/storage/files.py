@@ -38,8 +38,8 @@ def writing_to(folder: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise TrainingError(
-            f"cannot write to {folder}: {error}. Once that is mended, the same command goes on from the "
-            "newest checkpoint."
+            f"cannot write to {folder}: {error}. Once that is mended, run the same command again. "
+            "Training goes on from the newest checkpoint."
         ) from error
 
 

@@ -131,6 +131,8 @@ class RunFolder:
         changes = load_config(self.path / "config.yaml").differences(self.config)
         if self.checkpoints.steps() == [0]:  # before the first env step, offline training can be extended
             changes.pop("train.offline_updates", None)
+        if all(changes.get("replay.data", [None])):  # a dataset may move, because its checksum is compared
+            del changes["replay.data"]
         if changes:
             lines = "".join(f"  {key}: {old} -> {new}\n" for key, (old, new) in changes.items())
             raise ConfigError(

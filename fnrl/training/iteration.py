@@ -48,7 +48,7 @@ class RunState(NamedTuple):
     """All of one run. `action` answers `observation`, and has not been executed yet.
 
     Random numbers come from `keys[purpose]` and a counter, so nothing else can shift them.
-    `fault` is the iteration and the index in `FAULTS` of the first value that was not finite.
+    `fault` is the iteration and the source of the first fault, as `describe_fault` reads it.
     """
 
     agent: Tree
@@ -183,9 +183,9 @@ class Iteration:
 
     def learn(self, state: RunState, count: Array, data: Tree = None) -> RunState:
         state = self._run_updates(state, count, partial(self._sample, data))
-        # The action opens the next rollout, which only the new parameters may collect.
         if not self.on_policy:
             return state
+        # The action opens the next rollout, which only the new parameters may collect.
         carry, reward = state.before_action or (state.carry, self._no_reward())
         return self.choose(state._replace(carry=carry), reward, False)
 

@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 import pytest
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, MultiDiscrete
 from numpy.testing import assert_allclose
 
 import fnrl
@@ -90,3 +90,15 @@ def test_each_copy_keeps_its_own_sigma_for_an_episode():
     first, second = noise.reshape(2, 500, -1).std(1)
     assert_allclose(np.quantile(first, [0.1, 0.5, 0.9]), [0.065, 0.125, 0.185], atol=0.012)
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.2
+
+
+def test_how_long_noise_is_held_says_nothing_of_its_value():
+    agent = fnrl.sac(OBSERVATIONS, MultiDiscrete([2, 2, 2]), hidden=[], noise="held")
+    state = with_zero_actor(start(agent))
+
+    def step(carry, key):
+        action, carry = agent.act(state, ZEROS[0], carry, key)
+        return carry, action
+
+    _, actions = jax.lax.scan(step, agent.initial_carry(), jax.random.split(KEY, 20_000))
+    assert_allclose(actions.mean(0), 0.5, atol=0.04)

@@ -146,3 +146,13 @@ def test_a_distributional_critic_learns_each_discrete_actions_reward(head):
 def test_a_combination_that_cannot_work_is_refused_by_name(make, settings, message):
     with pytest.raises(fnrl.ConfigError, match=message):
         make(*SOLO, **settings)
+
+
+def test_init_refuses_a_number_that_no_update_would_read():
+    with pytest.raises(fnrl.ConfigError, match="`target_kl` is not a numeric setting in use"):
+        fnrl.ppo(OBSERVATIONS, ACTIONS).init(KEY, target_kl=0.01)
+
+
+def test_a_shared_encoder_needs_convolutions():
+    with pytest.raises(fnrl.ConfigError, match="nothing to share"):
+        fnrl.drqv2(OBSERVATIONS, ACTIONS, conv_channels=[])

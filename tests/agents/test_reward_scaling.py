@@ -72,3 +72,8 @@ def test_a_run_stores_raw_rewards_and_follows_each_copys_own_return(suite):
     np.testing.assert_allclose(saved("run")["returns"][0], returns[-1], rtol=1e-5)
     assert saved("run")["agent.normalizer.reward_divisor"] == pytest.approx(np.std(returns[1:]), rel=1e-4)
     assert rows("run")[-1]["reward_divisor"] == pytest.approx(np.std(returns[1:]), rel=0.1)
+
+
+def test_ppo_refuses_a_memory_of_scaled_rewards():
+    with pytest.raises(fnrl.ConfigError, match="the scale moves during a rollout"):
+        fnrl.ppo(*SOLO, memory="gru", previous_reward=True, normalize_rewards=True)

@@ -150,3 +150,10 @@ def test_an_agent_that_joins_is_in_the_others_targets():
     chex.assert_trees_all_close(
         update(by_its_key), update(by_flags), np.mean((q[:, 0] - target) ** 2) / 2, rtol=1e-5
     )
+
+
+def test_a_fresh_carry_is_enough_whatever_exploration_keeps_in_it():
+    agent = fnrl.sac(OBSERVATIONS, ACTIONS, hidden=[], memory="rnn", memory_size=2, encoder=[], noise="held")
+    given = start(agent), OBSERVATIONS.low, ACTIONS.low
+    expected = agent.q(*given, carry=agent.initial_carry(critics=True))
+    assert_allclose(agent.q(*given, carry=agent.initial_carry()), expected)

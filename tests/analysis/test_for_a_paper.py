@@ -8,6 +8,7 @@ import pytest
 
 import fnrl
 from fnrl.cli import main
+from fnrl.cli.terminal import aligned
 from tests.analysis.logs import write_run
 
 
@@ -50,6 +51,19 @@ def test_latex_escapes_names_and_marks_the_best(capsys):
     assert lines[-4].startswith(r"{[ours]} & 2 & $\mathbf{2.00}\;[1.00, 3.00]$")
     with pytest.raises(fnrl.ConfigError, match="one for each of these 2: a, b"):
         fnrl.compare("a", "b", labels=["only"])
+
+
+def test_labels_are_kept_as_they_were_typed():
+    write_run("a", [1, 2])
+    write_run("b", [3, 4])
+    (axes,) = fnrl.plot("a", "b", labels=["w/ norm", "w/o norm"]).axes
+    assert legend_of(axes) == ["w/ norm (2 seeds)", "w/o norm (2 seeds)"]
+
+
+def test_a_table_of_many_columns_keeps_its_names():
+    header = ["point", *(f"eval_info/a_long_name_{index}" for index in range(5))]
+    text = aligned(header, [["agent.gamma=0.9", *"12345"]])
+    assert text.splitlines()[-1].split() == ["agent.gamma=0.9", *"12345"]
 
 
 def test_a_legend_names_what_differs_and_covers_no_curve():

@@ -83,6 +83,14 @@ def test_a_dead_smax_unit_is_still_paid():
     assert played.reward[1:][dead[:-1]].sum() > 0
 
 
+def test_hanabi_gives_its_legal_moves_as_masks():
+    env = suite_env("jaxmarl", "hanabi")
+    (group,) = env.task.groups
+    _, seen = jax.jit(env.reset)(jax.random.key(0))
+    waiting, moving = sorted(np.sum(group.observations.mask_of(seen.agents[0]), -1))
+    assert waiting == 1 < moving  # a player who waits can only pass
+
+
 def test_a_smax_map_is_chosen_by_its_name():
     assert len(suite_env("jaxmarl", "HeuristicEnemySMAX", scenario="3m").task.names) == 3
     with pytest.raises(fnrl.ConfigError, match=r"no scenario `3z`.*2s3z"):

@@ -140,6 +140,18 @@ def test_info_as_a_list_is_read_too(mode):
     np.testing.assert_array_equal(outcomes[3].info[1], [0, 4])
 
 
+def test_info_may_hold_lists_of_unequal_lengths():
+    class WithContacts(gymnasium.vector.VectorWrapper):
+        def step(self, actions):
+            *others, info = self.env.step(actions)
+            return *others, info | {"contacts": [[1], [1, 2]]}
+
+    env = GymnasiumVector(WithContacts(ladders("NextStep")), None)
+    env.reset_all([0])
+    outcomes = [env.step_all(np.zeros((2, 1))) for _ in range(2)]
+    assert outcomes[1].info[0] == 1
+
+
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [

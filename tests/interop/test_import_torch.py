@@ -51,7 +51,8 @@ def test_a_model_that_stable_baselines_trained_acts_the_same(algorithm):
         "MlpPolicy", gymnasium.make("Pendulum-v1"), learning_rate=0.01, policy_kwargs=options, seed=0
     )
     model.learn(150).save("model.zip")
-    assert main(["import-torch", "model.zip", f"sb3-{algorithm}", "replay.capacity=100", "--out", "run"]) == 0
+    overrides = ["replay.capacity=100", "agent.actor_lr=3e-4"]  # at the model's own rate, one step goes far
+    assert main(["import-torch", "model.zip", f"sb3-{algorithm}", *overrides, "--out", "run"]) == 0
     expected = model.predict(SEEN, deterministic=True)[0]
     assert expected.std() > 0.01
     assert_allclose(fnrl.load_policy("run").act_batch(SEEN, {})[0], expected, atol=1e-5)

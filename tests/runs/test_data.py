@@ -53,6 +53,10 @@ def test_a_recording_is_a_minari_dataset_of_the_policys_play(capsys, monkeypatch
 
     assert main(["record", "source", "--episodes", "1", "--out", "sets/walk-v2"]) == 2
     assert "already exists" in capsys.readouterr().err
+    with pytest.raises(fnrl.ConfigError, match="cannot be changed for recording"):
+        fnrl.record("source", {"eval.env.wrappers": []}, episodes=1, out="other")
+    Path("elsewhere").mkdir()
+    Path("noisy").symlink_to("elsewhere")
     fnrl.record("source", episodes=1, out="noisy", noise=0.1)
     noisy = minari.MinariDataset("noisy/data")[0]
     assert 0.03 < np.std(noisy.actions - policy.act_batch(noisy.observations[:-1], {})[0]) < 0.2
@@ -148,14 +152,13 @@ def test_offline_training_logs_by_updates_resumes_exactly_and_notices_changed_da
         file["episode_0/rewards"][0] += 1
     with pytest.raises(fnrl.ConfigError, match="has changed since run was saved"):
         train("run")
-    shutil.copytree("original", "data", dirs_exist_ok=True)
-    assert train("run").returns == whole.returns
+    assert train("run", {"replay.data": "original"}).returns == whole.returns
     assert_same_state("whole", "run")
     assert rows("whole") == rows("run")
 
     assert train("run", {"train.offline_updates": 60}).summary["updates"] == 60
     with pytest.raises(fnrl.ConfigError, match="already made 60 updates"):
-        train(config)
+        train(config, {"replay.data": "original"})
 
 
 BOTH = {"offline_updates": 30, "warmup_actions": "policy"}

@@ -8,11 +8,13 @@ import sys
 import time
 from pathlib import Path
 
+import gymnasium
 import pytest
 
 import fnrl
 from fnrl.runs import signals
 from fnrl.storage.checkpoints import Checkpoints
+from tests.edge_envs import Stuck
 from tests.marks import slow_unless
 from tests.running import ROOT, assert_same_state, tiny, train
 
@@ -49,6 +51,17 @@ def test_an_env_that_sleeps_for_good_is_left_and_the_run_is_saved(short_grace, m
         train(CONFIG)
     monkeypatch.delenv("HOW")
     assert_goes_on_exactly_from(30)
+
+
+def stuck_vector_env():
+    return gymnasium.vector.SyncVectorEnv([Stuck])
+
+
+def test_so_is_a_vector_env(short_grace, monkeypatch):
+    monkeypatch.setenv("HOW", "asleep")
+    with pytest.raises(SystemExit, match="143"):
+        train(CONFIG, {"env.factory": stuck_vector_env})
+    assert json.loads(Path("run/summary.json").read_text())["status"] == "interrupted"
 
 
 def test_a_callback_that_hangs_is_left_and_the_run_is_saved(short_grace):

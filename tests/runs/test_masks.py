@@ -19,6 +19,7 @@ from fnrl.envs.config import EnvConfig
 from fnrl.envs.detection import space_warnings, wrapper_warnings
 from fnrl.envs.make import make_env
 from fnrl.interop.fnrl_policy import Policy
+from fnrl.spaces.masks import flat_mask
 from fnrl.spaces.tasks import Solo
 from tests.marks import slow_unless
 from tests.masked_envs import Strict, StrictTeam
@@ -172,3 +173,9 @@ def test_a_run_from_before_masks_goes_on_as_it_was_trained():
     assert rows("run") == rows("whole")
     with pytest.raises(fnrl.ConfigError, match=r"env\.action_masks: False -> True"):
         train(config, {"env.action_masks": True})
+
+
+def test_a_mask_that_is_a_dict_is_refused_and_not_read_as_its_keys():
+    actions = Solo(MultiBinary(1), MultiBinary(1)).actions
+    with pytest.raises(fnrl.ConfigError, match="should have 2 entries"):
+        flat_mask({"fire": [1, 0], "move": None}, actions)

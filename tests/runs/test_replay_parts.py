@@ -15,7 +15,12 @@ from tests.marks import slow_unless
 from tests.running import assert_resumes_and_scores_the_same, tiny
 
 POINT = {"factory": "tests.goal_envs:Point", "count": 2}
-REACH = {"suite": "builtin", "id": "Reach-v0", "count": 2, "kwargs": {"max_steps": 7, "tolerance": 0.5}}
+REACH = {
+    "suite": "builtin",
+    "id": "Reach-v0",
+    "count": 2,
+    "kwargs": {"max_episode_steps": 7, "tolerance": 0.5},
+}
 FILM = {"factory": "tests.goal_envs:Film", "frame_stack": 3}
 SPREAD = {"suite": "builtin", "id": "simple_spread-v4"}
 VECTOR = {"factory": "gymnasium:make_vec", "kwargs": {"id": "Pendulum-v1", "num_envs": 2}, "count": 2}

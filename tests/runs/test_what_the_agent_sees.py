@@ -1,5 +1,6 @@
 """`env.critic_only`, `env.frame_stack`, `env.action_repeat` and `env.pixels`, from the env to an export."""
 
+import gymnasium
 import jax
 import numpy as np
 import pytest
@@ -38,7 +39,7 @@ def test_a_repeated_action_sums_its_rewards_and_stops_at_an_end_and_stacks_are_o
 
 
 def test_so_it_is_in_a_jax_env():
-    settings = {"suite": "builtin", "id": "Reach-v0", "kwargs": {"max_steps": 5, "tolerance": 0}}
+    settings = {"suite": "builtin", "id": "Reach-v0", "kwargs": {"max_episode_steps": 5, "tolerance": 0}}
     env = SteppedJaxEnv(make_env(EnvConfig(**settings, action_repeat=2, frame_stack=3)))
     start = env.reset(0)["observation"][0]
     steps = [env.step(-0.1 * np.sign(start)) for _ in range(3)]
@@ -52,6 +53,11 @@ def test_pixels_are_the_rendering_at_the_asked_size():
     own, _ = Film().reset(seed=3)
     np.testing.assert_array_equal(seen["pixels"], np.tile(own["picture"][..., None], 3))
     assert (seen.keys(), seen["secret"]) == ({"pixels", "secret"}, own["secret"])
+
+
+def test_pixels_come_from_a_factory_that_takes_no_render_mode_too():
+    plain = make_env(EnvConfig(factory=lambda: gymnasium.make("CartPole-v1"), pixels=16))
+    np.testing.assert_array_equal(plain.reset(0), make_env(EnvConfig(id="CartPole-v1", pixels=16)).reset(0))
 
 
 def test_a_shift_repeats_the_edge_and_moves_every_frame_alike():

@@ -1,1 +1,1 @@
-"""What an algorithm is given to work with. Each part is chosen once, in `agents/build.py`."""
+"""What an algorithm is given to work with. Each part is chosen once, in its file's `algorithm`."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -48,6 +49,7 @@ def scalar_head(combine: Combine = losses.lowest, huber: bool = False) -> Critic
         return losses.squared_error(value(output), target)
 
     def huber_loss(output: Array, target: Array) -> Array:
+        chex.assert_equal_shape([value(output)[0], target])
         return optax.huber_loss(value(output) - target)
 
     return CriticHead(1, value, target, huber_loss if huber else loss)

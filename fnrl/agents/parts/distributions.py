@@ -165,11 +165,8 @@ def clipped_gaussian(actions: BoxActions) -> Distribution:
         _, log_std = output
         return actions.mask_fixed(log_std + 0.5 + _LOG_ROOT_2PI).sum(-1)
 
-    def penalty(output: Tree) -> Array:
-        return jnp.square(output[0]).mean(-1)
-
     distribution = _over_a_box(actions, actions.size, sample, lambda output: output[0])
-    return distribution._replace(log_prob=log_prob, entropy=entropy, penalty=penalty)
+    return distribution._replace(log_prob=log_prob, entropy=entropy)
 
 
 def categorical(actions: DiscreteActions) -> Distribution:

@@ -19,10 +19,10 @@ class Reach:
     Each step costs 1, but for the one that succeeds and ends the episode.
     """
 
-    def __init__(self, dimensions: int = 4, tolerance: float = 0.1, max_steps: int = 50) -> None:
+    def __init__(self, dimensions: int = 4, tolerance: float = 0.1, max_episode_steps: int = 50) -> None:
         self.dimensions = dimensions
         self.tolerance = tolerance
-        self.max_steps = max_steps
+        self.max_episode_steps = max_episode_steps
         keys = ("observation", "achieved_goal", "desired_goal")
         self.observation_space = spaces.Dict({key: spaces.Box(-1, 1, (dimensions,)) for key in keys})
         self.action_space = spaces.Box(-1, 1, (dimensions,))
@@ -37,7 +37,7 @@ class Reach:
         state = state | {"position": position, "time": state["time"] + 1}
         reached = self.compute_terminated(position, state["goal"], {})
         reward = self.compute_reward(position, state["goal"], {})
-        truncated = state["time"] >= self.max_steps
+        truncated = state["time"] >= self.max_episode_steps
         return state, self.observe(state), reward, reached, truncated, {"is_success": reached}
 
     def compute_terminated(self, achieved_goal: Array, desired_goal: Array, info: object) -> Array:

@@ -71,7 +71,9 @@ class JaxMARL(Adapter):
 
     @property
     def action_masks(self) -> Callable[[Tree], Tree] | None:
-        """SMAX's. JaxNav has the method too, but gives two ones whatever its actions are."""
+        """Hanabi's and SMAX's. JaxNav has SMAX's method too, but gives two ones whatever its actions are."""
+        if hasattr(self.env, "get_legal_moves"):
+            return lambda state: self.env.get_legal_moves(state[0])
         if "SMAX" not in type(self.env).__name__:
             return None
         return lambda state: self.env.get_avail_actions(state[0])
