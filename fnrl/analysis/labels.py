@@ -1,10 +1,13 @@
 """Short names for the methods of a figure or a table."""
 
+import logging
 import os
 from collections.abc import Sequence
 
 from fnrl.analysis.run import Run, grouped
 from fnrl.errors import ConfigError
+
+log = logging.getLogger("fnrl")
 
 
 def differing_settings(runs: Sequence[Run]) -> list[str]:
@@ -45,6 +48,8 @@ def with_labels(runs: Sequence[Run], labels: Sequence[str] | None) -> None:
         raise ConfigError(
             f"the labels should be a different one for each of these {len(methods)}: {', '.join(methods)}"
         )
+    for label, method in zip(labels, methods, strict=True):  # a label in the wrong place must be noticed
+        log.info("%s is %s", label, method)
     for run in runs:
         run.method = labels[methods.index(run.method)]
         run.is_labelled = True

@@ -60,6 +60,7 @@ FOREIGN_KEYS = {name: f"Did you mean `{key}`?" for name, key in _RENAMED.items()
     "policy_kwargs": "The networks' settings are in the section `network`.",
     "policy": "The networks follow from the observation space, and the section `network`.",
     "normalize": "Set `agent.normalize_observations` and `agent.normalize_rewards`.",
+    "clip_obs": "With `agent.normalize_observations`, they are always clipped to ±10.",
     "train_freq": _TIMING,
     "gradient_steps": _TIMING,
     "action_noise": _NOISE,

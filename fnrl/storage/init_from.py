@@ -61,6 +61,19 @@ def with_networks_of(
     return lambda agents: from_named_leaves(agents, named_leaves(agents) | found, source)
 
 
+def warn_of_another_reward_scale(folder: Path, scale: float) -> None:
+    """Critics predict scaled returns. An import may have a scale that its user never chose."""
+    checkpoint = Checkpoints(folder).newest(with_replay=False)
+    assert checkpoint is not None
+    for stored in checkpoint.arrays(lambda name: name == f"{AGENT}hyper.reward_scale").values():
+        if not np.isclose(stored[0], scale):
+            log.warning(
+                "The critics of `train.init_from` learnt with agent.reward_scale=%g, but this run has "
+                "another. Set that one, or they will have to learn their values again.",
+                stored[0],
+            )
+
+
 def _require_unit_weights(arrays: Mapping[str, np.ndarray], source: str) -> None:
     heads = (kernel for name, kernel in arrays.items() if re.fullmatch(r"actor\..*head.*\.kernel", name))
     if not all(np.allclose(np.linalg.norm(kernel, axis=-2), 1, atol=1e-3) for kernel in heads):

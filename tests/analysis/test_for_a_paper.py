@@ -43,7 +43,9 @@ def test_latex_escapes_names_and_marks_the_best(capsys):
     write_run("a", [-2, -4])
     write_run("b", [1, 3])
     assert main(["compare", "a", "b", "--latex", "--labels", r"50%_{x}\y", "[ours]"]) == 0
-    lines = capsys.readouterr().out.splitlines()
+    printed = capsys.readouterr()
+    assert "[ours] is b" in printed.err
+    lines = printed.out.splitlines()
     assert (
         r"{50\%\_\{x\}\textbackslash{}y} & 2 & $-3.00\;[-4.00, -2.00]$ & $-3.00\;[-4.00, -2.00]$ &  \\"
         in lines

@@ -21,6 +21,15 @@ def test_a_run_that_ends_in_its_warm_up_says_so(caplog):
     assert "nothing will be learnt" in caplog.text
 
 
+def test_starting_from_critics_of_another_reward_scale_says_so(caplog):
+    brief = tiny(train={"steps": 1}, eval={"episodes": 0})
+    train(brief, {"agent.reward_scale": 0.25}, "source")
+    train(brief, {"agent.reward_scale": 0.25, "train.init_from": "source"}, "same")
+    assert "reward_scale" not in caplog.text
+    train(brief, {"train.init_from": "source"}, "other")
+    assert "learnt with agent.reward_scale=0.25" in caplog.text
+
+
 def test_a_run_that_outlasts_its_schedule_says_so_and_logs_its_rates(caplog):
     schedule = {"agent.lr_schedule": "linear", "agent.lr_schedule_updates": 30, "agent.actor_lr": 0.3}
     train(tiny(), schedule | {"train.steps": 40})
