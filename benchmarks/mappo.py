@@ -57,7 +57,9 @@ def benchmarl(settings: dict[str, Any], rollouts: int) -> None:
         num_cells=settings["network.hidden"], layer_class=torch.nn.Linear, activation_class=torch.nn.Tanh
     )
     with tempfile.TemporaryDirectory() as config.save_folder:
-        Experiment(task, MappoConfig.get_from_yaml(), model, 0, config, model, [Turns()]).run()
+        experiment = Experiment(task, MappoConfig.get_from_yaml(), model, 0, config, model)
+        experiment.callbacks = [Turns()]  # the constructor would try to pickle it
+        experiment.run()
 
 
 def main() -> None:

@@ -122,9 +122,6 @@ ENTRIES = {
         f"td3-{name}-halfcheetah": held_out("td3-halfcheetah", 2, 20, train=(f"replay.priority={priority}",))
         for name, priority in (("uniform", "none"), ("lap", "lap"))
     },
-    **{
-        f"quick-{task}": held_out(f"quick-{task}", episodes=20) for task in ("walker2d", "ant", "halfcheetah")
-    },
     "mappo-gru-smax": held_out("mappo-gru-smax", 1, 500),
     **{
         f"masac-{critic}-six": held_out(

@@ -1,4 +1,4 @@
-# A small DrQ-v2 on dm_control's cartpole-swingup, from pixels alone. Needs the dm-control extra and OSMesa.
+# A small DrQ-v2 on dm_control's cartpole-swingup, from pixels. Needs OSMesa, and the dm-control and video extras.
 env:
   id: shimmy:dm_control/cartpole-swingup-v0
   kwargs:

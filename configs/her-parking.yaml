@@ -1,4 +1,4 @@
-# TQC with hindsight replay on highway-env's parking-v0. Needs `pip install highway-env`.
+# TQC with hindsight replay on highway-env's parking-v0. Needs the package highway-env.
 env:
   id: highway_env:parking-v0
   kwargs: {max_episode_steps: 100} # with its own limit of 500, a stuck car fills replay

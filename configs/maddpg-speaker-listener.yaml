@@ -17,7 +17,7 @@ network:
   hidden: [64, 64]
   critic_layer_norm: true
 replay:
-  capacity: 20_000 # with older rows, the speaker can go on using one word for two goals
+  capacity: 20_000 # fresh rows help the speaker to find a word for each goal
 train:
   steps: 140_000
   warmup: 5_000

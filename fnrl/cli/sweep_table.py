@@ -43,7 +43,8 @@ def sweep_table(results: Sequence[Result], best_by: str, on_a_terminal: bool = F
 
     def shown(result: Result, metric: str) -> str:
         values = _finals(result, metric)
-        form = ",.4g" if metric.startswith("eval_info/") else ",.2f"  # a small distance must not read 0.00
+        is_small = metric.startswith("eval_info/") and 0 < max(map(abs, values), default=0) < 0.1
+        form = ".2g" if is_small else ",.2f"  # a small distance must not read 0.00
         if on_a_terminal and len(values) > 1:
             return f"{np.mean(values):{form}} ± {np.std(values, ddof=1):{form}}"
         return f"{np.mean(values):{form}}" if values else "-"

@@ -36,7 +36,9 @@ def _info_of(info: object, copy: int) -> Mapping[object, object]:
             continue
         if isinstance(values, Mapping):
             own[key] = _info_of(values, copy)
-        elif isinstance(values, np.ndarray | list) and getattr(values, "ndim", 1) and len(values) > copy:
+        elif (isinstance(values, np.ndarray) and values.shape[:1] > (copy,)) or (
+            isinstance(values, list) and len(values) > copy
+        ):
             own[key] = values[copy]
     return own
 
