@@ -18,7 +18,7 @@ from fnrl.runs.plan import Plan
 from fnrl.runs.stores import having_observed
 from fnrl.runs.writer import RunWriter
 from fnrl.storage.checkpoints import Checkpoint
-from fnrl.storage.init_from import warn_of_another_reward_scale, with_networks_of
+from fnrl.storage.init_from import with_networks_of
 from fnrl.storage.progress import InexactResume
 from fnrl.storage.replay_files import restore_rows
 from fnrl.storage.stored_state import EPISODES, arrays_under, join_runs, read_agents, read_runs
@@ -37,10 +37,8 @@ def initial_networks(plan: Plan, group: RunGroup) -> Callable[[Tree], Tree] | No
     seeds = [run.progress.seed for run in group.runs]
     unit_weights = plan.config.network.unit_weights
     folder = Path(source).expanduser()
-    give_networks = with_networks_of(folder, plan.iteration.agent_shapes, seeds, unit_weights)
-    if (scale := plan.config.agent.numbers().get("reward_scale")) is not None:
-        warn_of_another_reward_scale(folder, scale)
-    return give_networks
+    reward_scale = plan.config.agent.numbers().get("reward_scale")
+    return with_networks_of(folder, plan.iteration.agent_shapes, seeds, unit_weights, reward_scale)
 
 
 def _begin_episodes(plan: Plan, driver: Driver, begin: Callable[[], None]) -> None:

@@ -45,7 +45,7 @@ def with_mask(space: spaces.Dict, observation: Tree, mask: Tree) -> dict[str, Tr
 def flat_mask(mask: Tree, actions: Actions) -> np.ndarray:
     """From one array, or from one for each factor."""
     try:
-        flat = np.concatenate([np.ravel(each).astype(float) for each in mask]) != 0
+        flat = np.concatenate([np.ravel(each) for each in mask]).astype(float) != 0
     except (TypeError, ValueError):
         flat = np.zeros(0, bool)
     if len(flat) != (choices := sum(choice_counts(actions))):

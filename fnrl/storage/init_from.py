@@ -23,7 +23,7 @@ _REQUIRED = ("actor", "critic", "normalizer")  # both runs must have the same ar
 
 
 def with_networks_of(
-    folder: Path, shapes: Tree, seeds: Sequence[int], unit_weights: bool
+    folder: Path, shapes: Tree, seeds: Sequence[int], unit_weights: bool, reward_scale: float | None = None
 ) -> Callable[[Tree], Tree]:
     """A function that gives agents the networks and normaliser of a folder's newest checkpoint.
 
@@ -58,13 +58,13 @@ def with_networks_of(
         found[name] = array[chosen]
     if unit_weights:
         _require_unit_weights(found, source)
+    if reward_scale is not None:
+        _warn_of_another_reward_scale(checkpoint, reward_scale)
     return lambda agents: from_named_leaves(agents, named_leaves(agents) | found, source)
 
 
-def warn_of_another_reward_scale(folder: Path, scale: float) -> None:
+def _warn_of_another_reward_scale(checkpoint: Checkpoint, scale: float) -> None:
     """Critics predict scaled returns. An import may have a scale that its user never chose."""
-    checkpoint = Checkpoints(folder).newest(with_replay=False)
-    assert checkpoint is not None
     for stored in checkpoint.arrays(lambda name: name == f"{AGENT}hyper.reward_scale").values():
         if not np.isclose(stored[0], scale):
             log.warning(
