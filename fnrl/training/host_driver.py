@@ -64,7 +64,7 @@ class HostDriver(Driver):
         self._copies = list(np.ndindex(placement.runs, iteration.copies))
         self._count = functools.cache(lambda count: jax.device_put(np.int32(count), placement.everywhere))
         self._on_accelerator = jax.default_backend() != "cpu"
-        self._polls = host_loop.has_a_spare_core()
+        self._polls = host_loop.has_a_spare_core(iteration.on_policy)
         self._packed: dict[str, Tree] = {}
 
         # What the host hands over at each step: every copy's outcome, and whether to act at random.

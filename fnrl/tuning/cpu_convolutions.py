@@ -49,19 +49,11 @@ def _encode_at_once(strides: Sequence[int] | None, layers: Layers, images: Array
     for index, layer in enumerate(layers):
         patches = _patches(images) if strides is None else _unpadded_patches(images, strides[index])
         if index == 0:
-            patches = _for_each_member(patches, layer["bias"])
+            patches = cpu_kernels.for_each_member(patches, layer["bias"])
         rows = patches if _is_sharded() else patches.reshape(-1, patches.shape[-1])
         outputs = _add_bias(rows @ layer["kernel"].reshape(patches.shape[-1], -1), layer["bias"])
         images = cpu_kernels.relu(outputs).reshape(*patches.shape[:-1], -1)
     return images.reshape(*images.shape[:-3], -1)
-
-
-def _for_each_member(patches: Array, bias: Array) -> Array:
-    """Adds a zero that comes from a parameter, so that under an ensemble's `vmap` each member has a copy.
-
-    With shared patches, `vmap` joins the members' layers into one, whose gradient costs more to transpose.
-    """
-    return patches + 0 * jax.lax.stop_gradient(bias[0])
 
 
 def _patches(images: Array) -> Array:

@@ -25,6 +25,14 @@ def ensemble_inputs(params: Tree, features: Features, inputs: Tree) -> tuple[Tre
     return jax.tree.map(lambda x: jnp.broadcast_to(x, (members, *x.shape)), inputs), 0
 
 
+def for_each_member(x: Array, bias: Array) -> Array:
+    """Adds a zero that comes from a parameter, so that under an ensemble's `vmap` each member has a copy.
+
+    With a shared operand, `vmap` joins the members' products into one, and pays more to transpose for it.
+    """
+    return x + 0 * jax.lax.stop_gradient(bias[0])
+
+
 @jax.custom_jvp
 def product(x: Array, kernel: Array) -> Array:
     return x @ kernel

@@ -15,9 +15,11 @@ def small_leaf_size() -> int:
     return 600 if jax.default_backend() == "cpu" else 2**18
 
 
-def has_a_spare_core() -> bool:
-    on_one_thread = os.environ.get("PJRT_NPROC") == "1" and jax.device_count() == 1
-    return on_one_thread and hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) > 1
+def has_a_spare_core(on_policy: bool) -> bool:
+    """While an action is chosen. An on-policy agent runs no update beside that, which would want the core."""
+    one_thread_works = on_policy or os.environ.get("PJRT_NPROC") == "1"
+    several_cores = hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) > 1
+    return one_thread_works and several_cores and jax.device_count() == 1
 
 
 def poll(array: Array) -> None:
