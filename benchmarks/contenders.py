@@ -43,7 +43,7 @@ def fnrl_turns(config: Any, overrides: dict[str, Any], steps: int) -> None:
     send_peak_memory(compile_seconds=result.summary["compile_seconds"], resident_mib=resident >> 20)
 
 
-def fnrl_curve(overrides: dict[str, Any], seconds: float) -> None:
+def fnrl_curve(preset: str, overrides: dict[str, Any], seconds: float) -> None:
     """Sends the evaluations of a run that is stopped after `seconds`, as (step, seconds, return)."""
     import fnrl
 
@@ -56,7 +56,7 @@ def fnrl_curve(overrides: dict[str, Any], seconds: float) -> None:
         return row["seconds"] > seconds
 
     with tempfile.TemporaryDirectory() as out:
-        fnrl.train({"seed": 100}, overrides, out, callbacks=[record], progress=False)
+        fnrl.train(preset, overrides | {"seed": 100}, out, callbacks=[record], progress=False)
     send(curve=curve)
     wants_turn()
 

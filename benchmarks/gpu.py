@@ -89,23 +89,26 @@ def seeds(small: bool) -> Iterator[str]:
         )
 
 
-def _learning_curve(name: str, small: bool) -> str:
-    """A method at its full size on Walker2d-v5, for as long as its time lasts."""
-    overrides = {"agent.name": name, "env.id": "Walker2d-v5", "eval.episodes": 5, "eval.every": 10_000}
-    overrides |= SMALL | {"train.steps": 40, "eval.episodes": 1} if small else {"train.steps": 100_000}
+def _learning_curve(preset: str, small: bool) -> str:
+    """For as long as its time lasts."""
+    overrides = SMALL | {"train.steps": 40, "eval.episodes": 1} if small else {"train.steps": 100_000}
     contender = Contender(
-        sys.executable, "contenders:fnrl_curve", overrides=overrides, seconds=SECONDS_FOR_A_CURVE
+        sys.executable,
+        "contenders:fnrl_curve",
+        preset=preset,
+        overrides=overrides,
+        seconds=SECONDS_FOR_A_CURVE,
     )
     contender.process.communicate()
     rows = [
         (f"{step:,}", f"{seconds:.0f}", f"{score:,.0f}") for step, seconds, score in contender.facts["curve"]
     ]
-    return table((f"`{name}` on Walker2d-v5, step", "seconds", "return"), rows)
+    return table((f"`{preset}`, step", "seconds", "return"), rows)
 
 
 def methods(small: bool) -> Iterator[str]:
-    for name in ("xqc", "flashsac"):
-        yield _learning_curve(name, small)
+    for preset in ("xqc-walker2d", "flashsac-walker2d"):
+        yield _learning_curve(preset, small)
     yield "Published at step 100,000: 3,612 for XQC, and 690 for SAC.\n"
 
 

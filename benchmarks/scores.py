@@ -67,6 +67,8 @@ SHRUNK = {
 HALF_TRAINED = Recording("half-trained-halfcheetah", 100, noise=0.1)
 EXPERT = Recording("expert-mountaincar", 20)
 SIX_AGENTS = ("env.kwargs.N=6",)
+# Presets for a GPU, and how far a CPU takes each to show that it trains.
+FIRST_STEPS = {"xqc-walker2d": 5_100, "flashsac-walker2d": 10_100, "flashsac-playground-cheetah": 112_640}
 
 ENTRIES = {
     **{f"{agent}-pendulum": Entry(f"{agent}-pendulum", 5) for agent in ("sac", "td3", "ddpg")},
@@ -101,6 +103,7 @@ ENTRIES = {
         for name, own in SHRUNK.items()
     },
     **{name: held_out(name) for name in ("quick-pendulum", "tqc-lstm-pendulum-v", "ppo-gru-cartpole-p")},
+    **{name: held_out(name, 1, 1, train=(f"train.steps={steps}",)) for name, steps in FIRST_STEPS.items()},
     "ppo-no-memory-cartpole-p": held_out("ppo-gru-cartpole-p", 1, train=("network.memory=none",)),
     **{
         name: held_out(name, 3, 500, evaluate=MPE2)
@@ -108,7 +111,7 @@ ENTRIES = {
     },
     "her-reach": held_out("her-reach"),
     "no-her-reach": held_out("her-reach", train=("replay.hindsight=none",)),
-    "her-parking": held_out("her-parking", 2),
+    "her-parking": Entry("her-parking", 2, first_seed=102),  # 100 and 101 have scored other settings
     **{name: held_out(name, 1, 20) for name in ("sac-dmc-cartpole", "drqv2-cartpole-pixels")},
     "half-trained-halfcheetah": held_out("sac-halfcheetah", 1, 20, train=("train.steps=35_000",)),
     "td3bc-halfcheetah": held_out("td3bc-halfcheetah", 3, 20, data=HALF_TRAINED),

@@ -22,6 +22,7 @@ from fnrl.envs.shared_outcomes import map_outcomes, nameless_file
 from fnrl.envs.supervisor import GRACE
 from fnrl.envs.worker import Worker
 from fnrl.errors import ConfigError, EnvError
+from fnrl.tuning import host_loop
 
 Request = tuple[int, tuple[object, ...]]  # a copy, and the arguments for it
 _STEP_ALL = "step every copy"
@@ -101,6 +102,7 @@ class _Job(NamedTuple):
     def serve(self, connection: Connection) -> None:
         jax.config.update("jax_platforms", "cpu")  # the trainer's script may have chosen another
         jax.config.update("jax_enable_x64", self.x64)
+        host_loop.let_the_trainer_go_first()
         pool = None
         with contextlib.suppress(EOFError, OSError):
             while True:

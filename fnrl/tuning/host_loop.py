@@ -1,5 +1,6 @@
-"""How the host driver waits for the device, and which arrays it joins before a call."""
+"""How the host driver waits for the device and shares cores with env workers, and which arrays it joins."""
 
+import contextlib
 import os
 import time
 
@@ -20,6 +21,13 @@ def has_a_spare_core(on_policy: bool) -> bool:
     one_thread_works = on_policy or os.environ.get("PJRT_NPROC") == "1"
     several_cores = hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) > 1
     return one_thread_works and several_cores and jax.device_count() == 1
+
+
+def let_the_trainer_go_first() -> None:
+    """For an env worker. Linux would wake it onto the trainer's core before the others have their actions."""
+    with contextlib.suppress(AttributeError, OSError):
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:  # any other policy is the user's choice
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def poll(array: Array) -> None:
