@@ -11,6 +11,18 @@ from benchmarks.scores import RESULTS
 from fnrl.analysis.plots import draw
 from fnrl.analysis.run import Row, Run
 
+QUICK = {
+    f"{env}-v5, one core": {
+        "fnrl, quick preset": f"quick-{task}",
+        "fnrl, plain SAC": plain,
+        "SBX, TQC": f"sbx-tqc-{task}",
+    }
+    for env, task, plain in (
+        ("Walker2d", "walker2d", "plain-sac-walker2d"),
+        ("Ant", "ant", "plain-sac-ant"),
+        ("HalfCheetah", "halfcheetah", "sac-halfcheetah"),
+    )
+}
 # file: (horizontal axis, {panel: {label: result}})
 FIGURES = {
     "curves": (
@@ -29,6 +41,8 @@ FIGURES = {
         "seconds",
         {"HalfCheetah-v5, one core": {"fnrl": "sac-halfcheetah", "SBX": "sbx-halfcheetah"}},
     ),
+    "quick-steps": ("step", QUICK),
+    "quick-seconds": ("seconds", QUICK),
 }
 
 

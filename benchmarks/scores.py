@@ -67,6 +67,11 @@ SHRUNK = {
 HALF_TRAINED = Recording("half-trained-halfcheetah", 100, noise=0.1)
 EXPERT = Recording("expert-mountaincar", 20)
 SIX_AGENTS = ("env.kwargs.N=6",)
+# The keys that put sac-halfcheetah's plain SAC on the other tasks of the quick-* presets.
+PLAIN_SAC = {
+    "walker2d": ("env.id=Walker2d-v5",),
+    "ant": ("env.id=Ant-v5", "env.kwargs.include_cfrc_ext_in_observation=false"),
+}
 # Presets for a GPU, and how far a CPU takes each to show that it trains.
 FIRST_STEPS = {"xqc-walker2d": 5_100, "flashsac-walker2d": 10_100, "flashsac-playground-cheetah": 112_640}
 
@@ -102,7 +107,13 @@ ENTRIES = {
         f"{name}-pendulum": held_out("methods-pendulum", train=(f"agent.name={name}", *own))
         for name, own in SHRUNK.items()
     },
-    **{name: held_out(name) for name in ("quick-pendulum", "tqc-lstm-pendulum-v", "ppo-gru-cartpole-p")},
+    **{name: held_out(name) for name in ("quick-pendulum", "ppo-gru-cartpole-p")},
+    "tqc-lstm-pendulum-v": Entry("tqc-lstm-pendulum-v", 3, first_seed=103),  # 100 to 102 scored a shorter run
+    **{name: held_out(name, 3, 20) for name in ("quick-walker2d", "quick-ant", "quick-halfcheetah")},
+    **{
+        f"plain-sac-{task}": held_out("sac-halfcheetah", 1, 20, train=keys)
+        for task, keys in PLAIN_SAC.items()
+    },
     **{name: held_out(name, 1, 1, train=(f"train.steps={steps}",)) for name, steps in FIRST_STEPS.items()},
     "ppo-no-memory-cartpole-p": held_out("ppo-gru-cartpole-p", 1, train=("network.memory=none",)),
     **{

@@ -22,7 +22,7 @@ agent:
   normalize_observations: true
   max_grad_norm: 10
   lr_schedule: cosine
-  lr_schedule_updates: 12_000
+  lr_schedule_updates: 24_500
   lr_final_fraction: 0.1
 network:
   hidden: [64, 64]
@@ -31,9 +31,9 @@ network:
   encoder: [32]
   previous_reward: true
 replay:
-  capacity: 50_000
+  capacity: 100_000
   batch_size: 16
 train:
-  steps: 50_000
+  steps: 100_000 # some seeds have learnt it by 30,000, and others not by 50,000
   warmup: 2_000
   updates_per_step: 0.25

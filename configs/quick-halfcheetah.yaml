@@ -1,0 +1,33 @@
+# A small XQC on HalfCheetah-v5, for one CPU core. Needs the mujoco extra.
+env:
+  id: HalfCheetah-v5
+agent:
+  name: xqc
+  gamma: 0.99
+  tau: 0.02
+  atoms: 51
+  policy_delay: 2
+  actor_lr: 1.2e-3
+  critic_lr: 1.2e-3
+  alpha_lr: 1e-3
+  lr_schedule: cosine
+  lr_schedule_updates: 95_000
+  lr_schedule_counts: updates
+  lr_final_fraction: 0.15
+  target_entropy_per_dimension: -0.3 # Ant prefers less, and Walker2d with less can settle for a slow gait
+  # These three are FlashSAC's.
+  return_bound: 5
+  soft_log_std: true
+  noise: held
+network:
+  hidden: [64, 64, 64, 64]
+  critic_hidden: [128, 128, 128, 128]
+replay:
+  capacity: 100_000
+  batch_size: 128
+train:
+  steps: 100_000
+  updates_per_step: 1
+eval:
+  every: 10_000
+  episodes: 3
