@@ -17,6 +17,9 @@ HELD = "held"  # the one entry of an exploration's state that outlasts an episod
 _LONGEST_HOLD = 16
 # Steps over which each of pink noise's processes forgets. They cover periods of 2 to about 1,000 steps.
 _PINK_TIMES = 0.25 * 2.0 ** np.arange(10)
+# Folded into the policy's key. Small numbers would give the keys that a mixed action's factors split from it.
+_SIGMA = 2**31 - 1
+_CORRELATION = 2**31 - 2
 
 Draws = dict[str, Array]
 
@@ -75,7 +78,7 @@ def per_copy_noise(policy: Distribution) -> Exploration:
 
     def draw(key: Key, batch: tuple[int, ...]) -> Draws:
         # It is above 0, which stands for an episode that has none yet.
-        return {"share": 1 - jax.random.uniform(jax.random.fold_in(key, 1), batch, float_dtype())}
+        return {"share": 1 - jax.random.uniform(jax.random.fold_in(key, _SIGMA), batch, float_dtype())}
 
     return Exploration(explore, draw, lambda batch: {"share": _zeros(*batch)})
 
@@ -106,7 +109,7 @@ def held(inner: Exploration, size: int) -> Exploration:
 
     def draw(key: Key, batch: tuple[int, ...]) -> Draws:
         lengths = jnp.arange(1, _LONGEST_HOLD + 1, dtype=float_dtype())
-        steps = jax.random.choice(jax.random.fold_in(key, 2), lengths, p=lengths**-2)
+        steps = jax.random.choice(jax.random.fold_in(key, _CORRELATION), lengths, p=lengths**-2)
         return inner.draw(key, batch) | {"steps": jnp.broadcast_to(steps, batch)}
 
     def initial(batch: tuple[int, ...]) -> Tree:
@@ -133,7 +136,8 @@ def pink(inner: Exploration, size: int) -> Exploration:
         return inner.explore(output, noise, draws, state, hyper)
 
     def draw(key: Key, batch: tuple[int, ...]) -> Draws:
-        fresh = jax.random.normal(jax.random.fold_in(key, 2), (*batch, len(memory), size), float_dtype())
+        shape = (*batch, len(memory), size)
+        fresh = jax.random.normal(jax.random.fold_in(key, _CORRELATION), shape, float_dtype())
         return inner.draw(key, batch) | {"pink": fresh}
 
     def initial(batch: tuple[int, ...]) -> Tree:

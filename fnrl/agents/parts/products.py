@@ -50,8 +50,7 @@ def _product(actions: ProductActions, factors: Sequence[Distribution]) -> Distri
         return jnp.concatenate(each(name, *arguments), -1)
 
     def noise(key: Key, batch: tuple[int, ...]) -> Array:
-        # Exploration folds small numbers into this key, and that gives the same keys as splitting it.
-        keys = jax.random.split(jax.random.fold_in(key, 0), len(factors))
+        keys = jax.random.split(key, len(factors))
         return joined("noise", list(keys), [batch] * len(factors))
 
     def sample(output: Tree, noise: Array, hyper: Hyper) -> tuple[Array, Array]:
