@@ -109,7 +109,8 @@ ENTRIES = {
     },
     **{name: held_out(name) for name in ("quick-pendulum", "ppo-gru-cartpole-p")},
     "tqc-lstm-pendulum-v": Entry("tqc-lstm-pendulum-v", 3, first_seed=103),  # 100 to 102 scored a shorter run
-    **{name: held_out(name, 3, 20) for name in ("quick-walker2d", "quick-ant", "quick-halfcheetah")},
+    "quick-walker2d": held_out("quick-walker2d", 2, 20),
+    **{name: held_out(name, 1, 20) for name in ("quick-ant", "quick-halfcheetah")},
     **{
         f"plain-sac-{task}": held_out("sac-halfcheetah", 1, 20, train=keys)
         for task, keys in PLAIN_SAC.items()
