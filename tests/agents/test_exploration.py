@@ -82,7 +82,9 @@ def test_pink_noise_has_unit_variance_from_its_first_step_and_power_that_falls_a
     assert_allclose(noise[[0, 1, -1]].std(1), 1, atol=0.08)
     power = (abs(np.fft.rfft(noise, axis=0)) ** 2).mean(1)
     frequencies = 2 ** np.arange(1, 9)
-    assert np.polyfit(np.log(frequencies), np.log(power[frequencies]), 1)[0] == pytest.approx(-1, abs=0.1)
+    slope = np.polyfit(np.log(frequencies), np.log(power[frequencies]), 1)[0]
+    # Ten processes flatten at both ends. Their autocovariance gives -0.908 over these frequencies.
+    assert slope == pytest.approx(-0.908, abs=0.04)
 
 
 def test_each_copy_keeps_its_own_sigma_for_an_episode():
