@@ -3,18 +3,19 @@ env:
   id: Walker2d-v5
 agent:
   name: xqc
-  gamma: 0.99
-  tau: 0.02
-  atoms: 51
-  policy_delay: 2
-  actor_lr: 1.2e-3
-  critic_lr: 1.2e-3
+  gamma: 0.9875 # at 0.98, Walker2d keeps falling
+  tau: 0.03
+  atoms: 64
+  value_min: -1.3 # these tasks' values are mostly positive, so the atoms can lie 0.1 apart
+  policy_delay: 1
+  actor_lr: 1.5e-3
+  critic_lr: 1.5e-3
   alpha_lr: 1e-3
   lr_schedule: cosine
-  lr_schedule_updates: 95_000
+  lr_schedule_updates: 118_750
   lr_schedule_counts: updates
   lr_final_fraction: 0.15
-  target_entropy_per_dimension: -0.3 # Ant prefers less, and Walker2d with less can settle for a slow gait
+  target_entropy_per_dimension: -0.6
   # These three are FlashSAC's.
   return_bound: 5
   soft_log_std: true
@@ -27,7 +28,7 @@ replay:
   batch_size: 128
 train:
   steps: 100_000
-  updates_per_step: 1
+  updates_per_step: 1.25
 eval:
   every: 10_000
   episodes: 3
