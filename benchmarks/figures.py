@@ -14,14 +14,10 @@ from fnrl.analysis.run import Row, Run
 QUICK = {
     f"{env}-v5, one core": {
         "fnrl, quick preset": f"quick-{task}",
-        "fnrl, plain SAC": plain,
+        "fnrl, plain SAC": f"plain-sac-{task}",
         "SBX, TQC": f"sbx-tqc-{task}",
     }
-    for env, task, plain in (
-        ("Walker2d", "walker2d", "plain-sac-walker2d"),
-        ("Ant", "ant", "plain-sac-ant"),
-        ("HalfCheetah", "halfcheetah", "sac-halfcheetah"),
-    )
+    for env, task in (("Walker2d", "walker2d"), ("Ant", "ant"), ("HalfCheetah", "halfcheetah"))
 }
 # file: (horizontal axis, {panel: {label: result}})
 FIGURES = {

@@ -67,11 +67,14 @@ SHRUNK = {
 HALF_TRAINED = Recording("half-trained-halfcheetah", 100, noise=0.1)
 EXPERT = Recording("expert-mountaincar", 20)
 SIX_AGENTS = ("env.kwargs.N=6",)
-# The keys that put sac-halfcheetah's plain SAC on the other tasks of the quick-* presets.
+QUICK_MUJOCO = ("quick-walker2d", "quick-ant", "quick-halfcheetah")
+# The keys that put sac-halfcheetah's plain SAC on each task of the quick-* presets.
 PLAIN_SAC = {
     "walker2d": ("env.id=Walker2d-v5",),
     "ant": ("env.id=Ant-v5", "env.kwargs.include_cfrc_ext_in_observation=false"),
+    "halfcheetah": (),
 }
+AS_LONG_AS_QUICK = "train.steps=400_000"  # these take plain SAC about as long as a quick preset takes
 # Presets for a GPU, and how far a CPU takes each to show that it trains.
 FIRST_STEPS = {"xqc-walker2d": 5_100, "flashsac-walker2d": 10_100, "flashsac-playground-cheetah": 112_640}
 
@@ -109,10 +112,10 @@ ENTRIES = {
     },
     **{name: held_out(name) for name in ("quick-pendulum", "ppo-gru-cartpole-p")},
     "tqc-lstm-pendulum-v": Entry("tqc-lstm-pendulum-v", 3, first_seed=103),  # 100 to 102 scored a shorter run
-    "quick-walker2d": held_out("quick-walker2d", 2, 20),
-    **{name: held_out(name, 1, 20) for name in ("quick-ant", "quick-halfcheetah")},
+    # Seeds 100 and 101 scored other settings.
+    **{name: Entry(name, 3, 20, first_seed=103) for name in QUICK_MUJOCO},
     **{
-        f"plain-sac-{task}": held_out("sac-halfcheetah", 1, 20, train=keys)
+        f"plain-sac-{task}": held_out("sac-halfcheetah", 1, 20, train=(*keys, AS_LONG_AS_QUICK))
         for task, keys in PLAIN_SAC.items()
     },
     **{name: held_out(name, 1, 1, train=(f"train.steps={steps}",)) for name, steps in FIRST_STEPS.items()},
