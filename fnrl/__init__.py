@@ -35,16 +35,16 @@ if TYPE_CHECKING:
     from fnrl.analysis.plots import plot
     from fnrl.analysis.reading import load_runs
     from fnrl.core.types import Transition
+    from fnrl.evaluation.evaluate import evaluate
+    from fnrl.evaluation.record import record
     from fnrl.interop.export import export
     from fnrl.interop.torch_import import import_torch
+    from fnrl.policies.files import load_agent, load_policy, save_policy
+    from fnrl.policies.policy import Policy
     from fnrl.replay.ring import replay_buffer
-    from fnrl.runs.agent_files import load_agent, save_policy
     from fnrl.runs.api import Result, train
     from fnrl.runs.callbacks import Report
     from fnrl.runs.early_stopping import early_stopping
-    from fnrl.runs.policy import Policy, load_policy
-    from fnrl.runs.recording import record
-    from fnrl.runs.scoring import evaluate
     from fnrl.runs.sweep import sweep
 
 __all__ = [
@@ -110,12 +110,12 @@ _HOMES = {
     "interop.export": ("export",),
     "interop.torch_import": ("import_torch",),
     "replay.ring": ("replay_buffer",),
-    "runs.agent_files": ("load_agent", "save_policy"),
+    "policies.files": ("load_agent", "load_policy", "save_policy"),
     "runs.api": ("Result", "train"),
-    "runs.recording": ("record",),
-    "runs.scoring": ("evaluate",),
+    "evaluation.record": ("record",),
+    "evaluation.evaluate": ("evaluate",),
     "runs.early_stopping": ("early_stopping",),
-    "runs.policy": ("Policy", "load_policy"),
+    "policies.policy": ("Policy",),
     "runs.callbacks": ("Report",),
     "runs.sweep": ("sweep",),
 }

@@ -7,17 +7,17 @@ from pathlib import Path
 from fnrl.config.schema import Config
 from fnrl.config.sources import load_config, parse_overrides
 from fnrl.config.yaml_text import dump_yaml
-from fnrl.envs.host import HostEnv
-from fnrl.envs.inspection import TRIAL_STEPS, as_config_error, inspect_env
+from fnrl.envs.checks.inspection import TRIAL_STEPS, as_config_error, inspect_env
+from fnrl.envs.checks.sharing import share_a_simulator
+from fnrl.envs.host.adapters import HostEnv
+from fnrl.envs.host.vector import GymnasiumVector
 from fnrl.envs.make import make_env
-from fnrl.envs.sharing import share_a_simulator
-from fnrl.envs.vector import GymnasiumVector
 from fnrl.errors import ConfigError
+from fnrl.policies.trust import named_code, not_typed, refuse_code
 from fnrl.runs.api import load_for_training
 from fnrl.runs.cautions import SHARED_SIMULATOR, cautions
 from fnrl.runs.plan import Plan
 from fnrl.runs.run_envs import ONE_COPY
-from fnrl.runs.trust import named_code, not_typed, refuse_code
 from fnrl.spaces.tasks import Group, Solo, Task, Team
 from fnrl.storage.init_from import with_networks_of
 

@@ -15,10 +15,10 @@ from fnrl.cli.terminal import aligned
 from fnrl.config.sources import parse_overrides, presets, split_overrides
 from fnrl.config.yaml_text import parse_yaml
 from fnrl.errors import ConfigError, FailedWithResult, TrainingError
+from fnrl.evaluation.evaluate import evaluate
+from fnrl.evaluation.record import record
 from fnrl.runs.api import load_for_training, run_path, train_with
-from fnrl.runs.recording import record
 from fnrl.runs.run_envs import RunEnvs
-from fnrl.runs.scoring import evaluate
 from fnrl.runs.sweep import load_points, sweep
 from fnrl.storage.files import to_json
 from fnrl.storage.folder import as_it_was_trained

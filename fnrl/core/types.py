@@ -18,7 +18,8 @@ class Transition(NamedTuple):
 
     `next_observation` is what the step returned, never the first observation of the next episode.
     `terminated` stops the bootstrap. `truncated` only ends the episode. Rows where `valid` is
-    false weigh nothing; `None` means that every row counts.
+    false weigh nothing; `None` means that every row counts. `info` holds the entries of the step's
+    `info` that were kept, by their keys, or is `None`.
     """
 
     observation: Tree
@@ -28,6 +29,7 @@ class Transition(NamedTuple):
     terminated: Tree
     truncated: Tree
     valid: Tree = None
+    info: Tree = None
 
 
 class Features(NamedTuple):

@@ -23,6 +23,10 @@ class Outcome(NamedTuple):
     `info` is `[1 + len(info_keys)]`: success, then each key, with NaN for what the env did not give. It
     only has a meaning when `over`. `diverged` says that the episode ended because its simulation met NaN.
     `valid` is false for a step that a vector env spent on a reset, and `None` for an env that has none.
+
+    Learning uses `reward`, and the episodes that `over` ends. Scores add up `own_reward`, which the env paid
+    beneath its wrappers, until `game_over`, which a lost life is not. Each is `None` where it cannot differ.
+    `kept_info` holds the entries of the env's `info` that are stored with the transition, by their keys.
     """
 
     next_observation: Tree
@@ -34,6 +38,17 @@ class Outcome(NamedTuple):
     info: Tree
     diverged: Tree
     valid: Tree = None
+    own_reward: Tree = None
+    game_over: Tree = None
+    kept_info: Tree = None
+
+    @property
+    def scored_reward(self) -> Tree:
+        return self.reward if self.own_reward is None else self.own_reward
+
+    @property
+    def ends_score(self) -> Tree:
+        return self.over if self.game_over is None else self.game_over
 
 
 class SteppedEnv(Protocol):

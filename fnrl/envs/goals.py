@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium import spaces
 
 from fnrl.core.types import Array, Tree, float_dtype
-from fnrl.envs.detection import changes_rewards
-from fnrl.envs.host import HostEnv
+from fnrl.envs.checks.detection import changes_rewards
+from fnrl.envs.host.adapters import HostEnv
 from fnrl.envs.layers import layers_of
 from fnrl.envs.make import Env
 from fnrl.errors import ConfigError, describe

@@ -9,21 +9,22 @@ from typing import Any, TypeVar
 
 import gymnasium
 
-from fnrl.envs import jax_views, views
 from fnrl.envs.builtin.cue import Cue
 from fnrl.envs.builtin.pendulum import Pendulum
 from fnrl.envs.builtin.reach import Reach
 from fnrl.envs.builtin.spread import SimpleSpread
-from fnrl.envs.calling import exit_as_error
 from fnrl.envs.config import EnvConfig
-from fnrl.envs.host import GymnasiumEnv, HostEnv, ParallelEnv, PettingZooEnv
-from fnrl.envs.jax_env import JaxEnv, PackedJaxEnv
+from fnrl.envs.host import views
+from fnrl.envs.host.adapters import GymnasiumEnv, HostEnv, ParallelEnv, PettingZooEnv
+from fnrl.envs.host.calling import exit_as_error
+from fnrl.envs.host.rendering import off_screen_variables
+from fnrl.envs.host.vector import GymnasiumVector
+from fnrl.envs.jax import views as jax_views
+from fnrl.envs.jax.adapter import JaxEnv, PackedJaxEnv
+from fnrl.envs.jax.gymnax import Gymnax
+from fnrl.envs.jax.jaxmarl import JaxMARL
+from fnrl.envs.jax.playground import Playground, PrivilegedPlayground
 from fnrl.envs.masks import with_masks
-from fnrl.envs.rendering import off_screen_variables
-from fnrl.envs.suites.gymnax import Gymnax
-from fnrl.envs.suites.jaxmarl import JaxMARL
-from fnrl.envs.suites.playground import Playground, PrivilegedPlayground
-from fnrl.envs.vector import GymnasiumVector
 from fnrl.errors import ConfigError, describe, missing_extra, require_extra
 from fnrl.settings.base import suggestion
 from fnrl.settings.user_code import import_module, reference_name, resolve

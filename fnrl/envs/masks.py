@@ -9,10 +9,10 @@ import numpy as np
 from gymnasium import spaces
 
 from fnrl.core.types import Key, Tree
-from fnrl.envs.calling import EmptyMask, call_env, returned_values
+from fnrl.envs.host.calling import EmptyMask, call_env, returned_values
 from fnrl.envs.info import as_mapping
+from fnrl.envs.jax.suite import step_of
 from fnrl.envs.layers import Transparent, layers_of
-from fnrl.envs.suites.base import step_of
 from fnrl.spaces.agent_ids import AgentId
 from fnrl.spaces.masks import (
     INSIDE,

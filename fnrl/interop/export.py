@@ -21,7 +21,8 @@ from fnrl.core.types import Tree
 from fnrl.errors import ConfigError, TrainingError, missing_extra
 from fnrl.interop import fnrl_policy
 from fnrl.interop.graph import trace
-from fnrl.runs.policy import Policy, load_policy
+from fnrl.policies.files import load_policy
+from fnrl.policies.policy import Policy
 from fnrl.spaces.actions import DiscreteActions, IntegerBoxActions
 from fnrl.spaces.masks import WRAPPED
 from fnrl.spaces.observations import BESIDE

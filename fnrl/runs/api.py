@@ -10,12 +10,13 @@ from typing import Any
 
 from fnrl.config.schema import Config
 from fnrl.config.sources import Source, default_out, load_config, locate
+from fnrl.policies.files import load_policy
+from fnrl.policies.policy import Policy
+from fnrl.policies.trust import announce_code, named_code
 from fnrl.runs.callbacks import Callback
 from fnrl.runs.plan import Plan
-from fnrl.runs.policy import Policy, load_policy
 from fnrl.runs.run_envs import RunEnvs
 from fnrl.runs.session import train_folders
-from fnrl.runs.trust import announce_code, named_code
 from fnrl.runs.writer import RunWriter
 from fnrl.settings.user_code import working_directory_importable
 from fnrl.storage.folder import as_it_was_trained, is_run_folder, read_summary

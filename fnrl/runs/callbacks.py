@@ -8,7 +8,7 @@ import numpy as np
 
 from fnrl.envs.info import is_number
 from fnrl.errors import ConfigError
-from fnrl.runs.policy import Policy
+from fnrl.policies.policy import Policy
 from fnrl.storage.metrics_log import Row
 
 

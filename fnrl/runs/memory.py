@@ -10,6 +10,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Var
 from fnrl.config.schema import Config
 from fnrl.core.trees import byte_size
 from fnrl.errors import ConfigError
+from fnrl.evaluation.evaluator import check_episodes
 from fnrl.replay.ring import example_transition
 from fnrl.storage.replay_files import piece_bytes
 from fnrl.training.iteration import Iteration
@@ -21,7 +22,6 @@ log = logging.getLogger("fnrl")
 _MOST_BATCH_ROWS = 2**24
 _MOST_JAX_COPIES = 2**22
 _MOST_HOST_COPIES = 2**20
-_MOST_EPISODES = 10**6
 # A piece of replay on its way to disk lies in a buffer, in the compressor and in the file's writer.
 _COPIES_OF_A_PIECE = 4
 
@@ -45,10 +45,6 @@ def memory_limit() -> int:
 def _check_size(key: str, size: int, most: int) -> None:
     if size > most:
         raise ConfigError(f"{key} should be at most {most:,}, but is {size:,}")
-
-
-def check_episodes(episodes: int) -> None:
-    _check_size("`eval.episodes`", episodes, _MOST_EPISODES)
 
 
 def check_sizes(config: Config) -> None:

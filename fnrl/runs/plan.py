@@ -10,10 +10,10 @@ from fnrl.agents.base import Agent
 from fnrl.agents.build import build_agent
 from fnrl.config.schema import Config
 from fnrl.core.trees import byte_size
-from fnrl.envs.detection import returns_note
-from fnrl.envs.jax_env import PackedJaxEnv
+from fnrl.envs.checks.detection import returns_note
+from fnrl.envs.jax.adapter import PackedJaxEnv
 from fnrl.errors import ConfigError, describe, require_extra
-from fnrl.runs.evaluation import metric_names
+from fnrl.evaluation.evaluator import metric_names
 from fnrl.runs.memory import MemoryEstimate
 from fnrl.runs.run_envs import RunEnvs
 from fnrl.runs.stores import Stores
@@ -100,9 +100,9 @@ class Plan:
     """It takes over `envs`, which a caller may have looked at already. Close it when done."""
 
     def __init__(self, config: Config, envs: RunEnvs | None = None) -> None:
-        self.config = config
         self.envs = envs or RunEnvs(config)
         try:
+            self.config = self.envs.settled(config)
             self._work_out()
         except BaseException:
             self.close()
@@ -121,7 +121,7 @@ class Plan:
         _check_best_by(config, self.task)
         self.agent = build_agent(self.task, config.agent, config.network)
         self.schedule = _make_schedule(config, self.agent)
-        stores = Stores(config, self.envs.first, self.agent)
+        self.stores = stores = Stores(config, self.envs, self.agent)
         self.iteration = Iteration(
             self.task,
             self.agent,

@@ -13,13 +13,13 @@ from fnrl.agents.parts.optimizer import OptimizerConfig, lr_factor
 from fnrl.core.trees import take
 from fnrl.core.types import Tree, float_dtype
 from fnrl.envs.base import Copies
-from fnrl.envs.jax_env import PackedJaxEnv
+from fnrl.envs.jax.adapter import PackedJaxEnv
 from fnrl.errors import Diverged
+from fnrl.evaluation.evaluator import Evaluator, Score
+from fnrl.policies.policy import Policy
 from fnrl.runs.callbacks import Callback, Report, call_back
-from fnrl.runs.evaluation import Evaluator, Score
 from fnrl.runs.group import Run, RunGroup
 from fnrl.runs.plan import Plan
-from fnrl.runs.policy import Policy
 from fnrl.runs.saving import Saver, current_policies
 from fnrl.storage.metrics_log import Row, summarize
 from fnrl.training import distributed

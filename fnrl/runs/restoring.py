@@ -10,9 +10,6 @@ import numpy as np
 
 from fnrl.core.trees import take
 from fnrl.core.types import Tree
-from fnrl.envs.episodes import PooledCopy
-from fnrl.envs.sharing import starting_disturbs
-from fnrl.runs.cautions import SHARED_SIMULATOR
 from fnrl.runs.group import RunGroup
 from fnrl.runs.plan import Plan
 from fnrl.runs.stores import having_observed
@@ -23,7 +20,6 @@ from fnrl.storage.progress import InexactResume
 from fnrl.storage.replay_files import restore_rows
 from fnrl.storage.stored_state import EPISODES, arrays_under, join_runs, read_agents, read_runs
 from fnrl.training.driver import Driver, only
-from fnrl.training.host_driver import HostDriver
 
 log = logging.getLogger("fnrl")
 
@@ -41,17 +37,8 @@ def initial_networks(plan: Plan, group: RunGroup) -> Callable[[Tree], Tree] | No
     return with_networks_of(folder, plan.iteration.agent_shapes, seeds, unit_weights, reward_scale)
 
 
-def _begin_episodes(plan: Plan, driver: Driver, begin: Callable[[], None]) -> None:
-    """Calls `begin`, and meanwhile watches whether that moves an env which training does not step."""
-    spare = plan.envs.spare
-    if spare is None or not isinstance(driver, HostDriver):
-        begin()
-    elif starting_disturbs(spare, PooledCopy(driver.own_episodes.pool, plan.task, 0), begin):
-        log.warning("%s", SHARED_SIMULATOR)
-
-
 def start(plan: Plan, driver: Driver, networks: Callable[[Tree], Tree] | None) -> None:
-    _begin_episodes(plan, driver, driver.start)
+    driver.start()
     if networks is None:
         return
     driver.write(only(agent=networks(driver.read(lambda state: state.agent))))
@@ -101,13 +88,7 @@ def _pause_updates(plan: Plan, driver: Driver, group: RunGroup) -> None:
 
 def _restore_envs(plan: Plan, driver: Driver, group: RunGroup) -> None:
     episodes = [(slots, arrays_under(_checkpoint(writer), EPISODES)) for writer, slots in group.folders()]
-    lost: list[int] = []
-
-    def restore() -> None:
-        lost[:] = driver.restore_envs(episodes)
-
-    _begin_episodes(plan, driver, restore)
-    if lost:
+    if lost := driver.restore_envs(episodes):
         writers = dict.fromkeys(group.runs[slot].writer for slot in lost)
         _note_inexact(writers, f"{len(lost)} env copies could not be restored, and start a new episode")
 

@@ -1,24 +1,25 @@
 """The envs of a run. Each is built when it is first needed, and never more of them than the run uses."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 from fnrl.config.schema import Config
 from fnrl.envs.base import Copies
-from fnrl.envs.batches import SeparateCopies
+from fnrl.envs.checks.inspection import as_config_error, try_one_step
 from fnrl.envs.config import EnvConfig
-from fnrl.envs.episodes import Episodes
-from fnrl.envs.host import HostEnv
-from fnrl.envs.inspection import as_config_error, try_one_step
-from fnrl.envs.jax_env import PackedJaxEnv
+from fnrl.envs.host.adapters import HostEnv
+from fnrl.envs.host.episodes import Episodes
+from fnrl.envs.host.pool import LocalPool, WorkerPool, make_pool
+from fnrl.envs.host.vector import GymnasiumVector
+from fnrl.envs.host.vector_episodes import VectorEpisodes
+from fnrl.envs.identity import EnvIdentity, code_digest
+from fnrl.envs.jax.adapter import PackedJaxEnv
 from fnrl.envs.make import Env, make_env
-from fnrl.envs.pool import LocalPool, WorkerPool, make_pool
-from fnrl.envs.vector import GymnasiumVector
-from fnrl.envs.vector_episodes import VectorEpisodes
 from fnrl.errors import ConfigError
+from fnrl.evaluation.envs import copies_to_evaluate
 from fnrl.runs.memory import check_sizes
-from fnrl.runs.policy import check_same_spaces
+from fnrl.spaces.tasks import check_same_spaces
 
 ONE_COPY = (
     "A first copy was made without an error. If the env allows only one live copy, train one seed with "
@@ -42,18 +43,6 @@ def _check_vector(config: Config, env: GymnasiumVector) -> None:
         raise ConfigError("`eval.on_training_env` needs one env that fnrl resets itself, not a VectorEnv")
 
 
-def copies_to_evaluate(env: Env, count: int, make_another: Callable[[], Env]) -> PackedJaxEnv | Copies:
-    """Up to `count` copies that include `env`, unless it plays many episodes at once already."""
-    if isinstance(env, PackedJaxEnv | GymnasiumVector):
-        return env
-    envs: list[Env] = [env]
-    # Further copies only save time, so an env that limits its live copies plays on those it allows.
-    with contextlib.suppress(ConfigError):
-        while len(envs) < count:
-            envs.append(make_another())
-    return SeparateCopies([each for each in envs if isinstance(each, HostEnv)], len(env.info_keys))
-
-
 class RunEnvs:
     """`first` shows the spaces. Afterwards it serves evaluation, or else becomes the one training copy."""
 
@@ -69,6 +58,23 @@ class RunEnvs:
         if isinstance(env, GymnasiumVector):
             _check_vector(self.config, env)
         return env
+
+    @property
+    def identity(self) -> EnvIdentity:
+        """Of the env that training plays."""
+        return EnvIdentity(code=code_digest(self.config.env))
+
+    @property
+    def evaluation_identity(self) -> EnvIdentity:
+        return EnvIdentity(code=code_digest(self.config.eval_env))
+
+    @property
+    def evaluates_on_training_env(self) -> bool:
+        return self.config.evaluates_on_training_env
+
+    def settled(self, config: Config) -> Config:
+        """`config`, which names the same env as `self.config`, with the changes that the env calls for."""
+        return config
 
     @property
     def spends_steps_on_resets(self) -> bool:

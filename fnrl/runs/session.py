@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 
 import jax
 
-from fnrl.envs.batches import SeparateCopies
+from fnrl.envs.host.batches import SeparateCopies
 from fnrl.errors import Diverged, TrainingError
+from fnrl.evaluation.evaluator import Evaluator
 from fnrl.runs import restoring
 from fnrl.runs.callbacks import Callback
 from fnrl.runs.cautions import cautions
-from fnrl.runs.evaluation import Evaluator
 from fnrl.runs.group import RunGroup
 from fnrl.runs.plan import Plan
 from fnrl.runs.progress import Progress
@@ -39,7 +39,6 @@ def train_folders(
     group = RunGroup(writers)
     resumes = writers[0].resumes
     for writer in writers:
-        writer.returns_note = plan.returns_note
         writer.note_data(plan.iteration.data.checksum if plan.iteration.data else None)
     if resumes and _has_nothing_left(plan, group):
         for writer in writers:
@@ -47,7 +46,7 @@ def train_folders(
         distributed.barrier()
         return
     if distributed.is_leader():
-        for caution in filter(None, (*cautions(plan), plan.returns_note)):
+        for caution in cautions(plan):
             log.warning("%s", caution)
     began = time.perf_counter()
     networks = None if resumes else restoring.initial_networks(plan, group)
@@ -112,7 +111,7 @@ class Session:
         self._stop = stop
         self._clock = began
         self._profiled = False
-        on_training_env = plan.config.evaluates_on_training_env
+        on_training_env = plan.envs.evaluates_on_training_env
         self._lender = driver if on_training_env and isinstance(driver, HostDriver) else None
         self._saver = Saver(driver, group, plan.config.replay.save)
         evaluator = Evaluator(plan.agent, plan.config.eval.max_steps, plan.config.log.info, stop.check)

@@ -20,9 +20,9 @@ PATIENCE = 5.0  # seconds for each later stage: for the exception to work, and f
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # While the main thread is inside one of these modules, the runs' state is whole and can be saved.
 _WAITING_MODULES = (
-    "fnrl.envs.host",
-    "fnrl.envs.pool",
-    "fnrl.envs.vector",
+    "fnrl.envs.host.adapters",
+    "fnrl.envs.host.pool",
+    "fnrl.envs.host.vector",
     "fnrl.runs.callbacks",
     "fnrl.runs.progress",
 )

@@ -22,6 +22,7 @@ from fnrl.replay.priorities import Priorities
 from fnrl.replay.ring import ReplayBuffer, example_transition
 from fnrl.replay.rollout import Rollout
 from fnrl.replay.store import Store
+from fnrl.runs.run_envs import RunEnvs
 from fnrl.spaces.tasks import Solo
 from fnrl.storage.datasets import checksum, read_dataset
 
@@ -49,10 +50,10 @@ def _check_parts(config: Config, env: Env) -> None:
 
 
 class Stores:
-    def __init__(self, config: Config, env: Env, agent: Agent) -> None:
-        _check_parts(config, env)
+    def __init__(self, config: Config, envs: RunEnvs, agent: Agent) -> None:
+        _check_parts(config, envs.first)
         self._config = config
-        self._env = env
+        self._env = envs.first
         self._agent = agent
         self._window = agent.window
 

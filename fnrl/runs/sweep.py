@@ -61,12 +61,12 @@ def _program_of(config: Config) -> str:
     return repr((static, sorted(config.agent.extra), [f for f in (*functions, *wrappers) if callable(f)]))
 
 
-def _batches(paths: list[Path], configs: Mapping[Path, Config], run_bytes: int) -> Iterator[list[Path]]:
+def _batches(paths: list[Path], configs: Mapping[Path, Config], plan: Plan) -> Iterator[list[Path]]:
     batch: list[Path] = []
     for path in paths:
         # Half is left for the update's own arrays, and for saving.
-        too_large = sum(configs[each].seeds for each in (*batch, path)) * run_bytes > memory_limit() / 2
-        alone = configs[path].train.data_parallel > 1 or configs[path].evaluates_on_training_env
+        too_large = sum(configs[each].seeds for each in (*batch, path)) * plan.run_bytes > memory_limit() / 2
+        alone = configs[path].train.data_parallel > 1 or plan.envs.evaluates_on_training_env
         if batch and (too_large or alone or len(batch) == _MOST_FOLDERS_AT_ONCE):
             yield batch
             batch = []
@@ -128,17 +128,20 @@ def sweep(
     programs = {path: _program_of(point) for path, point in configs.items()}
     paths = sorted(configs, key=programs.__getitem__)  # so that a shard holds few programs
     paths = paths[len(paths) * shard[0] // shard[1] : len(paths) * (shard[0] + 1) // shard[1]]
-    for path in {programs[path]: path for path in paths}.values():
-        Plan(configs[path]).close()  # a mistake in any point is named before the first one trains
+    settled: dict[Path, Config] = {}
+    for program, first in {programs[path]: path for path in paths}.items():
+        # A mistake in any point is named before the first one trains.
+        with contextlib.closing(Plan(configs[first])) as plan:
+            settled |= {path: plan.envs.settled(configs[path]) for path in paths if programs[path] == program}
 
     groups: dict[object, list[Path]] = {}
     for path in paths:
-        with contextlib.closing(RunWriter(path, configs[path])) as writer:
+        with contextlib.closing(RunWriter(path, settled[path])) as writer:
             if not writer.finished:
                 groups.setdefault((programs[path], writer.position), []).append(path)
     for group in groups.values():
         with contextlib.closing(Plan(configs[group[0]])) as plan:
-            for batch in _batches(group, configs, plan.run_bytes):
+            for batch in _batches(group, configs, plan):
                 log.info("Training %s point(s) in one program, from %s.", len(batch), batch[0].name)
-                _train_points(plan, {path: configs[path] for path in batch}, progress)
+                _train_points(plan, {path: settled[path] for path in batch}, progress)
     return [Result(path, read_summary(path)) for path in paths]

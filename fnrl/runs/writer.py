@@ -11,8 +11,8 @@ import numpy as np
 from fnrl.config.schema import Config
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError
+from fnrl.evaluation.evaluator import Score
 from fnrl.runs.best_policies import is_new_best, method_of, recover_best
-from fnrl.runs.evaluation import Score
 from fnrl.spaces.tasks import Task
 from fnrl.storage.checkpoints import Checkpoint, RowSaver
 from fnrl.storage.files import writing_to

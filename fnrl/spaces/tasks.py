@@ -243,3 +243,19 @@ def restore_task(saved: dict[str, Any]) -> Task:
         saved["state"] and restore_space(saved["state"]),
         masks,
     )
+
+
+def check_same_spaces(trained: Task, offered: Task, what: str = "the env") -> None:
+    """Only what the actor sees has to agree."""
+
+    def essentials(task: Task) -> object:
+        holders = [task] if isinstance(task, Solo) else task.groups
+        seen = [task.actor_observations] if isinstance(task, Solo) else [g.observations for g in task.groups]
+        shapes = [jax.tree.map(np.shape, codec.example) for codec in seen]
+        return task.names, shapes, [holder.actions.space for holder in holders]
+
+    if essentials(trained) != essentials(offered):
+        raise ConfigError(
+            f"{what}'s agents, observation shapes or action spaces are not the policy's: "
+            f"{essentials(offered)} against {essentials(trained)}"
+        )

@@ -5,6 +5,7 @@ import errno
 import json
 import math
 import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -43,14 +44,19 @@ def writing_to(folder: Path) -> Iterator[None]:
         ) from error
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    partial = path.with_name(path.name + PARTIAL)
-    try:
-        partial.write_bytes(data)
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A unique path to write a file or a folder to. When the block ends well, it takes the name `path`."""
+    with tempfile.TemporaryDirectory(PARTIAL, ".fnrl-", path.parent) as scratch:
+        partial = Path(scratch, path.name)  # some writers choose their format by the suffix
+        yield partial
         sync(partial)
         partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(data)
 
 
 def _finite(value: object) -> object:
@@ -69,7 +75,7 @@ def to_json(value: object, indent: int | None = None) -> str:
 def read_json(path: Path) -> dict[str, Any]:
     try:
         value = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise ConfigError(f"cannot read {path}: {error}") from None
     if not isinstance(value, dict):
         raise ConfigError(f"cannot read {path}: it holds no JSON object")

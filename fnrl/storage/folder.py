@@ -25,9 +25,13 @@ FORMAT_VERSION = 1
 _LOCK = ".lock"
 _MARKER = ".lock-marker"  # in its place, on a file system that has no locks
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP)
+RUN_FILES = (
+    *("config.yaml*", "summary.json*", "metrics.jsonl*", ".lock*"),
+    *("checkpoints", "policies", "set-aside", "tensorboard", "wandb", "profile"),
+)
 # A folder with only these counts as empty: a start that was cut short left them, or the system, or a tool.
 _LITTER = (
-    *(_LOCK, _MARKER, f"summary.json{PARTIAL}"),
+    *(_LOCK, _MARKER, f".fnrl-*{PARTIAL}", f"summary.json{PARTIAL}"),
     *(".DS_Store", "._*", "Thumbs.db", "desktop.ini", ".directory", "lost+found", ".nfs*"),
     *(".gitkeep", ".gitignore", ".ipynb_checkpoints"),
 )

@@ -170,7 +170,7 @@ def acting_settings(description: Description) -> tuple[dict[str, Any], dict[str,
     return agent, network
 
 
-def require_trust(path: Path, description: Description, keys: tuple[str, ...], trust: bool) -> None:
+def require_trust(path: Path, description: Description, keys: tuple[str, ...], trust: bool | None) -> None:
     """Refuses a file that names code under any of `keys`, unless it is trusted."""
     settings = description["agent"] | description["network"]
     named = [settings[key] for key in keys if settings.get(key)]

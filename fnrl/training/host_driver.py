@@ -13,8 +13,8 @@ from fnrl.core.packing import Packer
 from fnrl.core.trees import named_leaves, take
 from fnrl.core.types import Tree
 from fnrl.envs.base import example_outcome
-from fnrl.envs.episodes import Episodes
-from fnrl.envs.vector_episodes import VectorEpisodes
+from fnrl.envs.host.episodes import Episodes
+from fnrl.envs.host.vector_episodes import VectorEpisodes
 from fnrl.training.driver import Driver, RunSpec, given_fields
 from fnrl.training.iteration import Iteration, RunState, purpose_keys
 from fnrl.training.schedule import Schedule

@@ -147,6 +147,7 @@ class Iteration:
             outcome.terminated,
             outcome.truncated,
             outcome.valid,
+            outcome.kept_info,
         )
         counted = jnp.ones(self.copies) if outcome.valid is None else outcome.valid
         steps = counted[:, None].astype(state.episode.dtype)

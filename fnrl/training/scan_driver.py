@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from fnrl.core.types import Array, Tree
-from fnrl.envs.jax_env import PackedJaxEnv
+from fnrl.envs.jax.adapter import PackedJaxEnv
 from fnrl.training import distributed
 from fnrl.training.driver import Driver, RunSpec, given_fields
 from fnrl.training.iteration import ENV, FIRST_RESET, Iteration, RunState, key_for, purpose_keys

@@ -1,6 +1,6 @@
 import numpy as np
 
-from fnrl.envs.action_log import ActionLog
+from fnrl.envs.host.action_log import ActionLog
 
 
 def note(log, steps):
@@ -26,7 +26,7 @@ def test_restored_actions_come_first_until_their_episode_ends():
 
 
 def test_an_endless_episode_keeps_the_same_last_actions_across_a_resume(monkeypatch):
-    monkeypatch.setattr("fnrl.envs.action_log.LONGEST_REPLAY", 3)
+    monkeypatch.setattr("fnrl.envs.host.action_log.LONGEST_REPLAY", 3)
     unbroken = ActionLog()
     note(unbroken, range(1, 6))
     resumed = ActionLog()

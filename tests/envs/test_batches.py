@@ -9,8 +9,8 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 import fnrl
 from fnrl.core.trees import take
-from fnrl.envs.batches import BatchStepper
-from fnrl.envs.host import GymnasiumEnv
+from fnrl.envs.host.adapters import GymnasiumEnv
+from fnrl.envs.host.batches import BatchStepper
 
 SHARED = np.zeros(2)
 

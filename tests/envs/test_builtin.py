@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from fnrl.envs.builtin.cue import Cue
 from fnrl.envs.builtin.pendulum import Pendulum, PendulumState
 from fnrl.envs.builtin.spread import SimpleSpread, SpreadState
-from fnrl.envs.jax_env import PackedJaxEnv
+from fnrl.envs.jax.adapter import PackedJaxEnv
 
 KEY = jax.random.key(0)
 

@@ -9,10 +9,10 @@ import pytest
 from gymnasium import wrappers
 from gymnasium.spaces import Box, Dict, Discrete
 
+from fnrl.envs.checks.detection import returns_note, space_warnings, wrapper_warnings
+from fnrl.envs.checks.sharing import share_a_simulator
 from fnrl.envs.config import EnvConfig
-from fnrl.envs.detection import returns_note, space_warnings, wrapper_warnings
 from fnrl.envs.make import make_env
-from fnrl.envs.sharing import share_a_simulator
 from fnrl.spaces.tasks import Solo, Team
 from tests import toy_envs
 

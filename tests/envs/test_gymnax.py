@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import fnrl
-from fnrl.envs.inspection import try_one_step
+from fnrl.envs.checks.inspection import try_one_step
 from tests.envs.playing import first_episode, play_through_fnrl, random_actions, suite_env
 
 pytestmark = pytest.mark.slow

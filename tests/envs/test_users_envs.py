@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import fnrl
 from fnrl.envs.base import EVALUATION, TRAINING, episode_seed
+from fnrl.envs.checks.inspection import inspect_env
 from fnrl.envs.config import EnvConfig
-from fnrl.envs.inspection import inspect_env
 from fnrl.envs.make import make_env
 from tests import toy_envs
 from tests.running import assert_same_state, replay, rows, tiny, train

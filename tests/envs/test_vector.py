@@ -12,7 +12,7 @@ from gymnasium.wrappers.vector import DictInfoToList
 
 import fnrl
 from fnrl.cli import main
-from fnrl.envs.vector import GymnasiumVector
+from fnrl.envs.host.vector import GymnasiumVector
 from tests.running import assert_same_state, replay, rows, tiny, train
 
 MODES = [mode.value for mode in AutoresetMode]

@@ -14,8 +14,8 @@ import pytest
 
 import fnrl
 from fnrl.envs.config import EnvConfig
+from fnrl.envs.host.pool import make_pool
 from fnrl.envs.make import make_env
-from fnrl.envs.pool import make_pool
 from fnrl.errors import EnvError
 from tests.envs import odd_envs
 from tests.running import ROOT, replay, tiny, train
@@ -23,7 +23,7 @@ from tests.running import ROOT, replay, tiny, train
 STEP = [(0, (np.float32([11]),))]
 HANGING_TRAINER = """
 from fnrl.envs.config import EnvConfig
-from fnrl.envs.pool import make_pool
+from fnrl.envs.host.pool import make_pool
 
 config = EnvConfig(factory="tests.envs.odd_envs:Simulating", kwargs={"hangs_in": "step"}, workers=1)
 pool = make_pool(config, False, 1)
@@ -32,7 +32,7 @@ pool.call("step", [(0, ([11],))])
 """
 UNGUARDED_SCRIPT = """
 from fnrl.envs.config import EnvConfig
-from fnrl.envs.pool import make_pool
+from fnrl.envs.host.pool import make_pool
 
 make_pool(EnvConfig(id="Pendulum-v1", workers=1), False, 1).call("reset", [(0, (0,))])
 """

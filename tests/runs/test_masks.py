@@ -15,8 +15,8 @@ import fnrl
 from fnrl.cli import main
 from fnrl.config.sources import load_config
 from fnrl.config.yaml_text import dump_yaml
+from fnrl.envs.checks.detection import space_warnings, wrapper_warnings
 from fnrl.envs.config import EnvConfig
-from fnrl.envs.detection import space_warnings, wrapper_warnings
 from fnrl.envs.make import make_env
 from fnrl.interop.fnrl_policy import Policy
 from fnrl.spaces.masks import flat_mask

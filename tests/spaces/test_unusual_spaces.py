@@ -13,8 +13,8 @@ from gymnasium import wrappers
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Tuple
 
 import fnrl
+from fnrl.envs.checks.inspection import inspect_env
 from fnrl.envs.config import EnvConfig
-from fnrl.envs.inspection import inspect_env
 from fnrl.envs.make import make_env
 from fnrl.interop import fnrl_policy
 from fnrl.spaces.tasks import Solo, Team, describe_task, restore_task

@@ -14,13 +14,13 @@ import jax
 from fnrl.core.trees import take
 from fnrl.core.types import Tree, float_dtype
 from fnrl.envs.base import Outcome
-from fnrl.envs.batches import BatchStepper, blank_outcomes
 from fnrl.envs.config import EnvConfig
-from fnrl.envs.host import HostEnv
+from fnrl.envs.host.adapters import HostEnv
+from fnrl.envs.host.batches import BatchStepper, blank_outcomes
+from fnrl.envs.host.shared_outcomes import map_outcomes, nameless_file
+from fnrl.envs.host.supervisor import GRACE
+from fnrl.envs.host.worker import Worker
 from fnrl.envs.make import Env, make_env
-from fnrl.envs.shared_outcomes import map_outcomes, nameless_file
-from fnrl.envs.supervisor import GRACE
-from fnrl.envs.worker import Worker
 from fnrl.errors import ConfigError, EnvError
 from fnrl.tuning import host_loop
 

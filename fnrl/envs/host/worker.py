@@ -13,7 +13,7 @@ from multiprocessing import spawn
 from multiprocessing.connection import Connection
 
 from fnrl.core.types import Tree
-from fnrl.envs import supervisor
+from fnrl.envs.host import supervisor
 from fnrl.errors import EnvError
 
 _GUARD = ' A script that uses `env.workers` must start training under `if __name__ == "__main__":`.'

@@ -12,10 +12,18 @@ from fnrl.core.trees import all_finite, take
 from fnrl.core.types import Array, Tree, float_dtype
 from fnrl.envs.base import EVALUATION, Copies, episode_seed, global_generators_kept
 from fnrl.envs.info import info_names
-from fnrl.envs.jax_env import PackedJaxEnv, episode_key
+from fnrl.envs.jax.adapter import PackedJaxEnv, episode_key
+from fnrl.errors import ConfigError
 from fnrl.spaces.agent_ids import sides_of
 from fnrl.spaces.tasks import Task
 from fnrl.training.iteration import ACTION_FAULT, FAULTS, OBSERVATION_FAULT, REWARD_FAULT
+
+_MOST_EPISODES = 10**6
+
+
+def check_episodes(episodes: int) -> None:
+    if episodes > _MOST_EPISODES:
+        raise ConfigError(f"`eval.episodes` should be at most {_MOST_EPISODES:,}, but is {episodes:,}")
 
 
 class Episode(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import gymnasium
 from gymnasium import spaces
 
-from fnrl.envs.host import HostEnv
+from fnrl.envs.host.adapters import HostEnv
 from fnrl.envs.make import Env
 from fnrl.spaces.masks import INSIDE, choice_counts, mask_key
 from fnrl.spaces.observations import image_layout, picture_layout

@@ -10,8 +10,8 @@ import numpy as np
 from fnrl.core.trees import take
 from fnrl.core.types import Tree
 from fnrl.envs.base import Outcome, SteppedEnv, example_outcome
-from fnrl.envs.calling import as_the_envs_fault
-from fnrl.envs.host import GymnasiumEnv, HostEnv
+from fnrl.envs.host.adapters import GymnasiumEnv, HostEnv
+from fnrl.envs.host.calling import as_the_envs_fault
 from fnrl.spaces.tasks import Task
 
 _NUMBERS = frozenset({float, int, np.float64, np.float32})

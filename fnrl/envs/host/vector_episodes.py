@@ -9,7 +9,7 @@ import numpy as np
 from fnrl.core.trees import take
 from fnrl.core.types import Tree
 from fnrl.envs.base import TRAINING, Outcome, episode_seed
-from fnrl.envs.vector import GymnasiumVector
+from fnrl.envs.host.vector import GymnasiumVector
 
 
 class VectorEpisodes:

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from fnrl.core.trees import select
 from fnrl.core.types import Key, Tree
 from fnrl.envs.info import as_mapping, is_number
-from fnrl.envs.jax_env import JaxEnv, cast_observation
-from fnrl.envs.suites.base import Adapter, Step, step_of
+from fnrl.envs.jax.adapter import JaxEnv, cast_observation
+from fnrl.envs.jax.suite import Adapter, Step, step_of
 from fnrl.spaces.frames import first_stack, pushed, stacked_space
 from fnrl.spaces.observations import Observations
 

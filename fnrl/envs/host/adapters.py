@@ -11,7 +11,7 @@ from gymnasium import spaces, wrappers
 
 from fnrl.core.types import Tree
 from fnrl.envs.base import Bounds, Outcome, bounded
-from fnrl.envs.calling import OLD_API, call_env, exit_as_error, returned_values
+from fnrl.envs.host.calling import OLD_API, call_env, exit_as_error, returned_values
 from fnrl.envs.info import as_mapping, no_info, read_info, team_info
 from fnrl.envs.layers import Transparent, layers_of
 from fnrl.errors import ConfigError

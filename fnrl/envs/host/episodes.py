@@ -12,10 +12,10 @@ import numpy as np
 
 from fnrl.core.trees import take
 from fnrl.core.types import Tree
-from fnrl.envs.action_log import LONGEST_REPLAY, ActionLog
 from fnrl.envs.base import TRAINING, Outcome, episode_seed
-from fnrl.envs.batches import write_rows
-from fnrl.envs.pool import LocalPool, Request, WorkerPool
+from fnrl.envs.host.action_log import LONGEST_REPLAY, ActionLog
+from fnrl.envs.host.batches import write_rows
+from fnrl.envs.host.pool import LocalPool, Request, WorkerPool
 from fnrl.errors import EnvError
 from fnrl.spaces.tasks import Task, Team
 

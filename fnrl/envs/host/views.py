@@ -8,9 +8,9 @@ import numpy as np
 from gymnasium import spaces
 
 from fnrl.core.types import Tree
-from fnrl.envs.calling import returned_values
+from fnrl.envs.host.calling import returned_values
+from fnrl.envs.host.rendering import rendered_frame
 from fnrl.envs.layers import Transparent
-from fnrl.envs.rendering import rendered_frame
 from fnrl.errors import require_extra
 from fnrl.spaces.frames import first_stack, pushed, stacked_space
 from fnrl.spaces.observations import Observations, split_keys

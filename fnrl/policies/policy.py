@@ -1,33 +1,20 @@
 """A trained policy, as a user's program calls it."""
 
 import copy
-import os
 import warnings
-from functools import partial
 
 import jax
 import numpy as np
 from gymnasium import spaces
 
 from fnrl.agents.base import Agent
-from fnrl.agents.build import build_agent
-from fnrl.agents.config import AgentSettings
-from fnrl.agents.parsing import parse_settings
 from fnrl.core.types import Key, Tree, float_dtype
 from fnrl.envs.info import as_mapping
 from fnrl.errors import ConfigError
-from fnrl.runs.deployment import deployed
+from fnrl.policies.deployment import deployed
 from fnrl.spaces.masks import bars_everything, choice_counts, flat_mask, with_mask
 from fnrl.spaces.observations import BESIDE
-from fnrl.spaces.tasks import Group, Solo, Task, Team, restore_task
-from fnrl.storage import migrate
-from fnrl.storage.policy_file import (
-    ACTING_CODE,
-    acting_settings,
-    find_policy,
-    read_policy_file,
-    require_trust,
-)
+from fnrl.spaces.tasks import Group, Solo, Task, Team
 
 
 class Policy:
@@ -37,7 +24,7 @@ class Policy:
     Get one from `fnrl.load_policy`: the constructor is private.
     """
 
-    def __init__(self, task: Task, agent: Agent, params: Tree) -> None:
+    def __init__(self, task: Task, agent: Agent, params: Tree, action_repeat: int = 1) -> None:
         self.params = jax.device_put(params)
         self._task, self._agent = deployed(task, agent)
         self._trained = (task, agent)  # which take whole stacks of frames, as evaluation's env gives them
@@ -156,42 +143,3 @@ def _without_noise(carry: Tree) -> Tree:
         return carry | {"agent": _without_noise(carry["agent"])}
     kept = {name: _without_noise(part) for name, part in carry.items() if name != "noise"}
     return {name: part for name, part in kept.items() if jax.tree.leaves(part)}
-
-
-def initial_policy(agent: Agent, config: AgentSettings) -> Tree:
-    """An untrained policy's state, which shows what arrays a file has to hold."""
-    return agent.policy_state(agent.init(jax.random.key(0), **config.numbers()))
-
-
-def load_policy(
-    folder: str | os.PathLike[str], *, seed: int | None = None, best: bool = False, trust: bool = False
-) -> Policy:
-    """The final policy of a run folder, or with `best` its best evaluated one.
-
-    `seed` picks one of several runs, and defaults to the first that did not fail. No env is built.
-    A policy with a user's own actor or agent needs `trust`, which allows importing the module that it names.
-    """
-    path = find_policy(folder, seed, best)[1]
-    description, arrays = read_policy_file(path)
-    require_trust(path, description, ACTING_CODE, trust)
-    task = restore_task(description["spaces"])
-    config, network = parse_settings(*acting_settings(description))
-    agent = build_agent(task, config, network)
-    initial = partial(initial_policy, agent, config)
-    return Policy(task, agent, migrate.agent_state(jax.eval_shape(initial), arrays, initial, str(path)))
-
-
-def check_same_spaces(trained: Task, offered: Task, what: str = "the env") -> None:
-    """Only what the actor sees has to agree."""
-
-    def essentials(task: Task) -> object:
-        holders = [task] if isinstance(task, Solo) else task.groups
-        seen = [task.actor_observations] if isinstance(task, Solo) else [g.observations for g in task.groups]
-        shapes = [jax.tree.map(np.shape, codec.example) for codec in seen]
-        return task.names, shapes, [holder.actions.space for holder in holders]
-
-    if essentials(trained) != essentials(offered):
-        raise ConfigError(
-            f"{what}'s agents, observation shapes or action spaces are not the policy's: "
-            f"{essentials(offered)} against {essentials(trained)}"
-        )

@@ -1,27 +1,32 @@
-"""`fnrl.load_agent` and `fnrl.save_policy`: between folders and a loop of the user's own."""
+"""`fnrl.load_policy`, `load_agent` and `save_policy`: between folders and a loop of the user's own."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 import jax
 
 from fnrl.agents.base import Agent
-from fnrl.agents.build import build_public_agent
+from fnrl.agents.build import build_agent, build_public_agent
+from fnrl.agents.config import AgentSettings
 from fnrl.agents.parsing import parse_settings
 from fnrl.core.trees import from_named_leaves, named_leaves, take
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError
-from fnrl.runs.policy import initial_policy
+from fnrl.policies.policy import Policy
 from fnrl.spaces.tasks import restore_task
+from fnrl.storage import migrate
 from fnrl.storage.checkpoints import Checkpoints
 from fnrl.storage.folder import is_run_folder
 from fnrl.storage.policy_file import (
     ACTING_CODE,
     TRAINING_CODE,
+    acting_settings,
     check_loadable,
     find_policy,
     policy_path,
     read_description,
+    read_policy_file,
     require_trust,
     write_policy_file,
 )
@@ -29,8 +34,31 @@ from fnrl.storage.stored_state import read_agents
 from fnrl.training.driver import RunSpec
 
 
+def initial_policy(agent: Agent, config: AgentSettings) -> Tree:
+    """An untrained policy's state, which shows what arrays a file has to hold."""
+    return agent.policy_state(agent.init(jax.random.key(0), **config.numbers()))
+
+
+def load_policy(
+    folder: str | os.PathLike[str], *, seed: int | None = None, best: bool = False, trust: bool | None = None
+) -> Policy:
+    """The final policy of a run folder, or with `best` its best evaluated one.
+
+    `seed` picks one of several runs, and defaults to the first that did not fail. No env is built.
+    A policy with a user's own actor or agent needs `trust`, which allows importing the module that it names.
+    """
+    path = find_policy(folder, seed, best)[1]
+    description, arrays = read_policy_file(path)
+    require_trust(path, description, ACTING_CODE, trust)
+    task = restore_task(description["spaces"])
+    config, network = parse_settings(*acting_settings(description))
+    agent = build_agent(task, config, network)
+    initial = partial(initial_policy, agent, config)
+    return Policy(task, agent, migrate.agent_state(jax.eval_shape(initial), arrays, initial, str(path)))
+
+
 def load_agent(
-    path: str | os.PathLike[str], *, seed: int | None = None, trust: bool = False
+    path: str | os.PathLike[str], *, seed: int | None = None, trust: bool | None = None
 ) -> tuple[Agent, Tree]:
     """A run folder's agent, and its whole state at the newest checkpoint, critics and optimisers too.
 

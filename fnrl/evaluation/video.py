@@ -11,15 +11,14 @@ import numpy as np
 from fnrl.agents.base import Agent
 from fnrl.config.schema import Config
 from fnrl.core.types import Tree
-from fnrl.envs.batches import SeparateCopies
-from fnrl.envs.host import HostEnv
-from fnrl.envs.jax_env import PackedJaxEnv, SteppedJaxEnv
+from fnrl.envs.host.adapters import HostEnv
+from fnrl.envs.host.batches import SeparateCopies
+from fnrl.envs.host.rendering import off_screen_variables, rendered_frame
+from fnrl.envs.jax.adapter import PackedJaxEnv, SteppedJaxEnv
 from fnrl.envs.make import asking_for_pictures, make_env
-from fnrl.envs.rendering import off_screen_variables, rendered_frame
 from fnrl.errors import ConfigError, require_extra
-from fnrl.runs.evaluation import Evaluator
-from fnrl.runs.policy import check_same_spaces
-from fnrl.spaces.tasks import Task
+from fnrl.evaluation.evaluator import Evaluator
+from fnrl.spaces.tasks import Task, check_same_spaces
 from fnrl.storage.files import PARTIAL
 
 _NO_FORK = "IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"  # without it imageio forks, which JAX's threads make unsafe

@@ -14,7 +14,7 @@ from fnrl.core.trees import select
 from fnrl.core.types import Array, Key, Tree, float_dtype
 from fnrl.envs.base import Bounds, Outcome, bounded
 from fnrl.envs.info import as_mapping, is_number, team_info, trace_info
-from fnrl.envs.suites.base import Adapter, Step, step_of
+from fnrl.envs.jax.suite import Adapter, Step, step_of
 from fnrl.errors import ConfigError
 from fnrl.spaces.agent_ids import check_ids
 from fnrl.spaces.observations import Observations, map_parts

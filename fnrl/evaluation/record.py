@@ -13,16 +13,17 @@ import numpy as np
 from fnrl.config.sources import load_config
 from fnrl.core.types import Tree
 from fnrl.envs.base import RECORDED, SteppedEnv, episode_seed
-from fnrl.envs.jax_env import PackedJaxEnv, SteppedJaxEnv
+from fnrl.envs.jax.adapter import PackedJaxEnv, SteppedJaxEnv
 from fnrl.envs.make import make_env
 from fnrl.envs.random_actions import random_action
 from fnrl.errors import ConfigError
-from fnrl.runs.policy import Policy, check_same_spaces, load_policy
-from fnrl.runs.scoring import check_trust
+from fnrl.policies.files import load_policy
+from fnrl.policies.policy import Policy
+from fnrl.policies.trust import check_trust
 from fnrl.settings.user_code import working_directory_importable
 from fnrl.spaces.actions import DiscreteActions
 from fnrl.spaces.products import Factor, map_factors
-from fnrl.spaces.tasks import Solo
+from fnrl.spaces.tasks import Solo, check_same_spaces
 from fnrl.storage.datasets import Episode, write_dataset
 from fnrl.storage.folder import read_summary
 from fnrl.storage.policy_file import find_policy

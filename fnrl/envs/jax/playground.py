@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 from fnrl.core.trees import all_finite, select
 from fnrl.core.types import Array, Key, Tree
-from fnrl.envs.suites.base import Adapter, Step
+from fnrl.envs.jax.suite import Adapter, Step
 from fnrl.errors import require_extra
 
 

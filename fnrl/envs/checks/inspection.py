@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium import spaces
 
 from fnrl.core.types import Tree
-from fnrl.envs.host import HostEnv
-from fnrl.envs.jax_env import SteppedJaxEnv
+from fnrl.envs.host.adapters import HostEnv
+from fnrl.envs.jax.adapter import SteppedJaxEnv
 from fnrl.envs.make import Env
 from fnrl.envs.random_actions import random_action
 from fnrl.errors import ConfigError, EnvError, describe

@@ -1,6 +1,5 @@
 """`fnrl.evaluate`: scores a run folder's stored policies."""
 
-import contextlib
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -12,17 +11,16 @@ import numpy as np
 from fnrl.config.schema import Config
 from fnrl.config.sources import load_config
 from fnrl.envs.base import EVALUATION, HELD_OUT
-from fnrl.envs.detection import returns_note, wrapper_warnings
-from fnrl.envs.make import Env, make_env
 from fnrl.errors import ConfigError, TrainingError
-from fnrl.runs.evaluation import Episode, Evaluator, Score
-from fnrl.runs.matches import match, on_side
-from fnrl.runs.memory import check_episodes
-from fnrl.runs.policy import Policy, check_same_spaces, load_policy
-from fnrl.runs.run_envs import copies_to_evaluate
-from fnrl.runs.trust import announce_code, named_code, not_typed, refuse_code
-from fnrl.runs.video import record_episode
+from fnrl.evaluation.envs import evaluation_envs
+from fnrl.evaluation.evaluator import Episode, Evaluator, Score, check_episodes
+from fnrl.evaluation.matches import match, on_side
+from fnrl.evaluation.video import record_episode
+from fnrl.policies.files import load_policy
+from fnrl.policies.policy import Policy
+from fnrl.policies.trust import announce_code, check_trust, named_code, refuse_code
 from fnrl.settings.user_code import working_directory_importable
+from fnrl.spaces.tasks import check_same_spaces
 from fnrl.storage.folder import read_summary
 from fnrl.storage.policy_file import failed_seeds, find_policy, saved_seeds
 
@@ -35,16 +33,6 @@ def check_overrides(overrides: Mapping[str, Any]) -> None:
             raise ConfigError(
                 f"`{key}` cannot be changed for evaluation: only `env` and `eval` keys can, and `log.info`"
             )
-
-
-def check_trust(folder: Path, config: Config, overrides: Mapping[str, Any], trust: bool) -> None:
-    """Announces, or refuses, the code of `config` that the folder names and the caller did not."""
-    of_the_folder = named_code(load_config(folder / "config.yaml"), training=False)
-    code = {name: key for name, key in named_code(config, training=False).items() if name in of_the_folder}
-    code = not_typed(code, overrides)
-    if not trust:
-        refuse_code(code, folder)
-    announce_code(code, folder)
 
 
 def _evaluation_config(folder: Path, overrides: Mapping[str, Any]) -> Config:
@@ -125,17 +113,7 @@ def evaluate(
 
     if video is not None:  # with an env of its own, closed before the next: there may be only one live copy
         record_episode(config, task, agent, params[example_seed], example_seed, purpose, Path(video))
-    with contextlib.ExitStack() as closing:
-
-        def make() -> Env:
-            made = make_env(config.env, config.needs_env_state, config.log.info)
-            return closing.enter_context(contextlib.closing(made))
-
-        env = make()
-        check_same_spaces(task, env.task)
-        for caution in filter(None, (*wrapper_warnings(env, has_twin=False), returns_note(env))):
-            log.warning("%s", caution)
-        copies = copies_to_evaluate(env, min(config.evaluation_copies, episodes), make)
+    with evaluation_envs(config, task, episodes) as copies:
         evaluator = Evaluator(agent, config.eval.max_steps, config.log.info)
         scores = {
             each: evaluator.score(copies, own, each, episodes, purpose)._replace(side=counted)

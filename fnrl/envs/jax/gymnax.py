@@ -5,8 +5,8 @@ import dataclasses
 import jax.numpy as jnp
 
 from fnrl.core.types import Key, Tree
-from fnrl.envs.suites.base import Adapter, Step
-from fnrl.envs.suites.spaces import to_gymnasium
+from fnrl.envs.jax.spaces import to_gymnasium
+from fnrl.envs.jax.suite import Adapter, Step
 from fnrl.errors import require_extra
 
 

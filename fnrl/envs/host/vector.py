@@ -9,9 +9,9 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from fnrl.core.trees import take
 from fnrl.core.types import Tree
 from fnrl.envs.base import Bounds, Outcome, bounded
-from fnrl.envs.batches import write_rows
-from fnrl.envs.calling import call_env, returned_values
-from fnrl.envs.host import HostEnv
+from fnrl.envs.host.adapters import HostEnv
+from fnrl.envs.host.batches import write_rows
+from fnrl.envs.host.calling import call_env, returned_values
 from fnrl.envs.info import as_mapping, read_info
 from fnrl.envs.random_actions import random_action
 from fnrl.errors import ConfigError

@@ -2,8 +2,11 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
 
 from fnrl.config.schema import Config
+from fnrl.config.sources import load_config
 from fnrl.errors import ConfigError
 from fnrl.settings.user_code import reference_name
 from fnrl.storage.policy_file import ACTING_CODE, TRAINING_CODE
@@ -54,3 +57,13 @@ def announce_code(code: dict[str, str], source: object) -> None:
 
 def _listed(code: dict[str, str]) -> str:
     return ", ".join(f"`{name}` ({key})" for name, key in code.items())
+
+
+def check_trust(folder: Path, config: Config, overrides: Mapping[str, Any], trust: bool | None) -> None:
+    """Announces, or refuses, the code of `config` that the folder names and the caller did not."""
+    of_the_folder = named_code(load_config(folder / "config.yaml"), training=False)
+    code = {name: key for name, key in named_code(config, training=False).items() if name in of_the_folder}
+    code = not_typed(code, overrides)
+    if trust is False:
+        refuse_code(code, folder)
+    announce_code(code, folder)

@@ -11,8 +11,8 @@ from gymnasium import spaces
 
 from fnrl.core.types import Array, Key, Tree
 from fnrl.envs.info import as_mapping, is_number
-from fnrl.envs.suites.base import Adapter, Step
-from fnrl.envs.suites.spaces import to_gymnasium
+from fnrl.envs.jax.spaces import to_gymnasium
+from fnrl.envs.jax.suite import Adapter, Step
 from fnrl.errors import ConfigError, require_extra
 
 _ENDLESS = 2**30

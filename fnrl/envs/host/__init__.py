@@ -1,0 +1,1 @@
+"""Envs that Python steps: Gymnasium's and PettingZoo's, alone, in pools and in workers."""

@@ -1,0 +1,1 @@
+"""Envs written in JAX, and adapters from other packages' to fnrl's protocol."""

@@ -1,0 +1,1 @@
+"""Playing a policy: for its score, for a video, or for a dataset."""

@@ -1,0 +1,1 @@
+"""Trained policies: loading and saving them, acting with them, and trusting the code that they name."""
