@@ -4,15 +4,20 @@ import contextlib
 import ctypes
 import logging
 import os
+import re
 import sys
 import traceback
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
+from typing import TextIO
 
 from fnrl.cli.arguments import parse_arguments
 from fnrl.errors import ConfigError, FailedWithResult, TrainingError
 from fnrl.settings.user_code import working_directory_importable
 from fnrl.tuning.garbage import lasting_imports
+
+# Control codes but for the line feed, the overrides of the writing direction, and bytes that are no text.
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202d\u202e\ud800-\udfff]")
 
 
 class _Notes(logging.Handler):
@@ -24,7 +29,7 @@ class _Notes(logging.Handler):
 
 def printable(text: str) -> str:
     """Config text and run names must not be able to send control codes to a terminal."""
-    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 @contextlib.contextmanager
@@ -42,6 +47,13 @@ def _printing_to_stderr() -> Iterator[None]:
             ctypes.CDLL(None).fflush(None)
         os.dup2(results, 1)
         os.close(results)
+
+
+def _print_result(text: str, results: TextIO) -> None:
+    try:
+        print(printable(text), file=results, flush=True)
+    except BrokenPipeError:  # a reader such as `head` has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), results.fileno())  # or Python's last flush would complain
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -77,11 +89,11 @@ def _run(arguments: Namespace) -> int:
             with lasting_imports():
                 from fnrl.cli import commands
             text = getattr(commands, f"{arguments.command.replace('-', '_')}_command")(arguments)
-        print(printable(text.rstrip()), file=results)
+        _print_result(text.rstrip(), results)
         return 0
     except (ConfigError, TrainingError, OSError) as error:
         if isinstance(error, FailedWithResult):
-            print(printable(error.result), file=results, flush=True)
+            _print_result(error.result, results)
         print(f"fnrl: error: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1
     except KeyboardInterrupt:

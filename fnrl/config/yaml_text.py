@@ -1,6 +1,7 @@
 """YAML as people type and save it."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,11 @@ _FLOAT = re.compile(
     rf"[-+]?(?:(?:{_DIGITS}\.?[0-9_]*|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?|\.(?:inf|Inf))$|\.(?:nan|NaN)$"
 )
 _TAG = "tag:yaml.org,2002:"
+_TUPLE = f"{_TAG}python/tuple"
+# Web pages hold spaces that look like YAML's, but that it reads as letters.
+_ODD_SPACE = "[\u00a0\u2000-\u200b\u202f\u205f\u3000]"
+_MISPLACED_SPACE = re.compile(rf"(?:^|(?<=[\s:,\[{{-])){_ODD_SPACE}|{_ODD_SPACE}(?=$|[\s:,#\]}}])")
+_QUOTED_OR_COMMENT = re.compile(r"\"[^\"]*\"|'[^']*'|(?:^|\s)#.*")
 
 
 class _Resolver(yaml.resolver.Resolver):
@@ -34,15 +40,21 @@ _Resolver.add_implicit_resolver(f"{_TAG}int", _INT, list("-+0123456789"))
 _Resolver.add_implicit_resolver(f"{_TAG}float", _FLOAT, list("-+0123456789."))
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(yaml.CSafeLoader):
+    """On libyaml, because PyYAML's own scanner refuses a tab between two words."""
+
     yaml_implicit_resolvers = _Resolver.yaml_implicit_resolvers
 
     def construct_whole_number(self, node: yaml.ScalarNode) -> int:
         digits, _, exponent = node.value.lower().partition("e")
         return int(digits) * 10 ** min(int(exponent or 0), 18)
 
+    def construct_tuple(self, node: yaml.SequenceNode) -> tuple[Any, ...]:
+        return tuple(self.construct_sequence(node, deep=True))
+
 
 _Loader.add_constructor(f"{_TAG}int", _Loader.construct_whole_number)
+_Loader.add_constructor(_TUPLE, _Loader.construct_tuple)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -50,13 +62,23 @@ class _Dumper(yaml.SafeDumper):
 
     def represent_list(self, values: Iterable[object]) -> yaml.SequenceNode:
         flat = not any(isinstance(value, dict) for value in values)
-        return self.represent_sequence(f"{_TAG}seq", values, flow_style=flat)
+        return self.represent_sequence(_TUPLE if type(values) is tuple else f"{_TAG}seq", values, flat)
 
 
 _Dumper.add_representer(list, _Dumper.represent_list)
+_Dumper.add_representer(tuple, _Dumper.represent_list)
 
 
-def _check_nesting(text: str | bytes) -> None:
+def _check_spaces(text: str) -> None:
+    for number, line in enumerate(text.splitlines(), 1):
+        if found := _MISPLACED_SPACE.search(_QUOTED_OR_COMMENT.sub("", line)):
+            name = unicodedata.name(found[0]).lower()
+            raise ValueError(
+                f"line {number} has a {name} (U+{ord(found[0]):04X}). Type a plain space in its place."
+            )
+
+
+def _check_nesting(text: str) -> None:
     """Runs before PyYAML's composer, which recurses once for each level."""
     depth = 0
     for event in yaml.parse(text, _Loader):
@@ -68,13 +90,17 @@ def _check_nesting(text: str | bytes) -> None:
 def _check_nodes(root: yaml.Node) -> None:
     """Walks the document as it will be once aliases are expanded."""
     waiting = [(root, 0)]
-    values = 0
+    values = characters = 0
     while waiting:
         node, depth = waiting.pop()
         values += 1
         if values > MOST_VALUES or depth > MOST_DEPTH:
             raise ValueError(f"it expands past the limit of {MOST_VALUES:,} values or {MOST_DEPTH} levels")
-        if isinstance(node, yaml.SequenceNode):
+        if isinstance(node, yaml.ScalarNode):
+            characters += len(node.value)
+            if characters > MOST_BYTES:
+                raise ValueError(f"it expands past the limit of {MOST_BYTES:,} characters")
+        elif isinstance(node, yaml.SequenceNode):
             waiting += [(item, depth + 1) for item in node.value]
         elif isinstance(node, yaml.MappingNode):
             seen = set()
@@ -84,7 +110,7 @@ def _check_nodes(root: yaml.Node) -> None:
                 if key.value in seen:
                     raise ValueError(f"line {key.start_mark.line + 1} repeats the key `{key.value}`")
                 seen.add(key.value)
-                waiting.append((value, depth + 1))
+                waiting += [(key, depth), (value, depth + 1)]
 
 
 def _unreadable_character(text: str | bytes, error: yaml.reader.ReaderError) -> str:
@@ -102,8 +128,10 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
     try:
         if len(text) > MOST_BYTES:
             raise ValueError(f"it is longer than the limit of {MOST_BYTES:,} bytes")
-        _check_nesting(text)
-        loader = _Loader(text)
+        decoded = yaml.reader.Reader(text).buffer.strip("\ufeff\0")
+        _check_spaces(decoded)
+        _check_nesting(decoded)
+        loader = _Loader(decoded)
         root = loader.get_single_node()
         if root is None:
             return None
@@ -113,7 +141,8 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
         raise ConfigError(f"cannot read {source}: {_unreadable_character(text, error)}") from None
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        tabs = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
+        has_tabs = re.search(r"^ *\t", decoded, re.MULTILINE)
+        tabs = " Indent with spaces, not tabs." if has_tabs else ""
         raise ConfigError(
             f"cannot read {source}: {line}{error.context or ''} {error.problem}.{tabs}"
         ) from None

@@ -1,6 +1,7 @@
 """The base class and field types of every group of settings."""
 
 import difflib
+import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
@@ -12,6 +13,7 @@ from fnrl.settings.foreign import FOREIGN_KEYS, FOREIGN_VALUES
 from fnrl.settings.user_code import reference_name
 
 TRACED = "traced"  # marks a number that is a leaf of the state, so changing it compiles nothing
+_MOST_KEYWORD_DEPTH = 24  # so that config.yaml, in which they lie a few levels down, can be read again
 
 
 def _number(value: Any) -> Any:
@@ -38,14 +40,17 @@ def _names(names: object) -> object:
     return () if names is None else names
 
 
-def _storable(value: Any) -> Any:
+def _storable(value: Any, depth: int = 0) -> Any:
     """`value` as a YAML file will give it back."""
+    if depth > _MOST_KEYWORD_DEPTH:
+        raise ValueError(f"nests deeper than the limit of {_MOST_KEYWORD_DEPTH} levels")
     if getattr(value, "shape", None) == ():  # a NumPy scalar
         return value.item()
     if isinstance(value, dict):
-        return {_storable(key): _storable(item) for key, item in value.items()}
+        return {_storable(key, depth + 1): _storable(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_storable(item) for item in value]
+        items = [_storable(item, depth + 1) for item in value]
+        return tuple(items) if isinstance(value, tuple) else items
     if value is None or type(value) in (str, int, float, bool):
         return value
     raise ValueError(f"cannot hold a {type(value).__name__}: config.yaml must store it. Use a `factory`")
@@ -68,6 +73,13 @@ Sizes = Annotated[tuple[Count, ...], BeforeValidator(_sizes)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Keywords = Annotated[dict[str, Any], BeforeValidator(lambda kwargs: _storable(kwargs or {}))]
 Reference = Annotated[Any, PlainValidator(_reference), PlainSerializer(reference_name)]
+
+
+def _shown(key: str, value: object) -> str:
+    """Short whatever its size or depth. Keyword arguments may hold secrets."""
+    if "kwargs" in key.split("."):
+        return f"a {type(value).__name__}"
+    return repr(value)[:80] if isinstance(value, str) else reprlib.repr(value)
 
 
 def setting(default: Any, description: str) -> Any:
@@ -127,7 +139,7 @@ class Settings(pydantic.BaseModel):
             return f"`{key}` is not a setting.{key_suggestion(error['loc'][-1], cls.model_fields, prefix)}"
         if error["type"].startswith(("greater_than", "less_than")) and error["loc"][0] in cls.model_fields:
             message = f"should be {cls.allowed_range(error['loc'][0]) or message.removeprefix('should be ')}"
-        mistake = f"`{key}` {message}, but is {repr(error['input'])[:80]}"
+        mistake = f"`{key}` {message}, but is {_shown(key, error['input'])}"
         if error["type"] in ("float_type", "float_parsing") and error["loc"][0] in FOREIGN_VALUES:
             return f"{mistake}. {FOREIGN_VALUES[error['loc'][0]]}"
         return mistake

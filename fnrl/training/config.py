@@ -4,7 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
-from fnrl.settings.base import Count, Names, Natural, Real, Settings, setting
+from fnrl.settings.base import Count, Names, Natural, NonNegative, Real, Settings, setting
+
+_STEP_CAP = 10_000
 
 
 def _or_empty(section: object) -> object:
@@ -17,7 +19,7 @@ class TrainConfig(Settings):
     )
     warmup: Natural = setting(1_000, "Steps before the first update that the env's steps bring.")
     warmup_actions: Literal["random", "policy"] = setting(
-        "random", "Who acts in the warm-up. Use `policy` to fine-tune one that is already trained."
+        "random", "Who acts in the warm-up. With `train.init_from` the default is `policy`."
     )
     offline_updates: Natural = setting(
         0, "Updates on `replay.data` alone, before any env step. With some, `train.steps` may be 0."
@@ -27,6 +29,9 @@ class TrainConfig(Settings):
     )
     update_every: Count = setting(1, "Steps between bursts of updates. The ratio stays the same.")
     checkpoint_every: Count = setting(50_000, "Steps between checkpoints. The last step is saved too.")
+    checkpoint_minutes: NonNegative = setting(
+        10.0, "A checkpoint is also saved once this long has passed since the last. 0 switches that off."
+    )
     keep_checkpoints: Count = setting(2, "How many of the newest checkpoints stay.")
     init_from: str | None = setting(None, "A run folder whose networks start this run.")
     data_parallel: Count = setting(
@@ -47,7 +52,11 @@ class TrainConfig(Settings):
 class EvalConfig(Settings):
     every: Natural = setting(10_000, "Steps between evaluations. With 0, only the final policy is evaluated.")
     episodes: Natural = setting(10, "Episodes in an evaluation. 0 switches it off.")
-    max_steps: Count = setting(10_000, "An evaluation episode is stopped here, with a warning.")
+    max_steps: Count | None = setting(
+        10_000,
+        f"An evaluation episode is stopped here. By default that is at {_STEP_CAP:,} steps, or at the "
+        "env's own time limit if it declares a longer one.",
+    )
     env: Annotated[dict[str, object], BeforeValidator(_or_empty), PlainSerializer(sorted)] = setting(
         {}, "Keys of `env` that differ in evaluation, such as `wrappers`. Its `kwargs` add to training's."
     )
@@ -55,6 +64,9 @@ class EvalConfig(Settings):
         False, "Build no env for evaluation, and play on the one training copy between its episodes."
     )
     best_by: str = setting("eval_return", "The evaluation metric whose highest value picks the best policy.")
+
+    def step_cap(self, time_limit: int | None) -> int:
+        return self.max_steps or max(_STEP_CAP, time_limit or 0)
 
 
 class WandbConfig(Settings):

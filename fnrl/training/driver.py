@@ -122,8 +122,8 @@ class Driver(ABC):
         self._in_place(restart)(self.placement.put((copies, observation)), self.schedule.is_random(self.done))
         self.write(only(action=self.read(lambda state: state.action)))  # a host driver keeps a copy
 
-    def env_record(self, runs: slice) -> dict[str, np.ndarray]:
-        """What restores the envs of `runs`, beyond the state."""
+    def env_record(self, runs: slice, with_episodes: bool = True) -> dict[str, np.ndarray]:
+        """What restores the envs of `runs`, beyond the state. Without episodes, they start new ones."""
         return {}
 
     def restore_envs(self, records: Sequence[tuple[slice, Mapping[str, np.ndarray]]]) -> list[int]:
