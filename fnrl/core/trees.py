@@ -1,7 +1,7 @@
 """Small operations on pytrees."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -65,3 +65,12 @@ def from_named_leaves(template: Tree, arrays: Mapping[str, Any], source: str) ->
             raise ConfigError(f"`{name}` has shape {arrays[name].shape} in {source}, not {wanted.shape}")
         leaves.append(arrays[name].astype(wanted.dtype))
     return jax.tree.unflatten(jax.tree.structure(template), leaves)
+
+
+def one_at_a_time(initializer: Callable[..., Tree]) -> Callable[..., Tree]:
+    """The same function, of which `vmap` makes a loop.
+
+    Orthogonal weights come from a QR factorisation. On a CPU, a batch of those waits for XLA's threads from
+    inside one of them, so as many such batches as there are cores block each other for ever.
+    """
+    return jax.custom_batching.sequential_vmap(initializer)

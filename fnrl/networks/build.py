@@ -6,7 +6,7 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 
-from fnrl.core.trees import zero_where
+from fnrl.core.trees import one_at_a_time, zero_where
 from fnrl.core.types import Array, Key, Tree, float_dtype
 from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
@@ -32,6 +32,13 @@ def make_network(
     burn_in: int = 0,
 ) -> Network:
     """The actor or one critic, for rows of these `shapes`. Its output has `heads` equal parts."""
+    network = _make(config, role, shapes, outputs, heads, action_size, burn_in)
+    return network._replace(init=one_at_a_time(network.init))
+
+
+def _make(
+    config: NetworkConfig, role: str, shapes: Step, outputs: int, heads: int, action_size: int, burn_in: int
+) -> Network:
     reference = config.actor if role == "actor" else config.critic
     config = config.for_critic() if role == "critic" else config
     if not config.shared_encoder:

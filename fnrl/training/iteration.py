@@ -15,7 +15,7 @@ import numpy as np
 
 from fnrl.agents.base import Agent, ignore_rewards
 from fnrl.agents.parts.rollout_memory import MEMORY
-from fnrl.core.trees import all_finite, select, widen, zero_where
+from fnrl.core.trees import all_finite, one_at_a_time, select, widen, zero_where
 from fnrl.core.types import Array, Hyper, Key, Metrics, Transition, Tree, float_dtype
 from fnrl.envs.base import Outcome
 from fnrl.errors import ConfigError
@@ -86,6 +86,10 @@ def key_for(keys: Array, purpose: int, counter: Array | None = None) -> Key:
     return _wrap(keys[purpose]) if counter is None else jax.random.fold_in(_wrap(keys[purpose]), counter)
 
 
+def initial_agent(agent: Agent, keys: Array, numbers: Hyper) -> Tree:
+    return one_at_a_time(lambda key, numbers: agent.init(key, **numbers))(key_for(keys, INIT), numbers)
+
+
 @dataclass(frozen=True, eq=False)
 class Iteration:
     task: Task
@@ -102,7 +106,7 @@ class Iteration:
         zero = jnp.zeros((), jnp.int32)
         episode = jnp.zeros((self.copies, 2 + len(self.task.names or [0])), float_dtype())
         state = RunState(
-            agent=self.agent.init(key_for(keys, INIT), **numbers),
+            agent=initial_agent(self.agent, keys, numbers),
             replay=self.store.init(),
             env=env,
             observation=observation,

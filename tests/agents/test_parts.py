@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import math
 import pydoc
+import re
 
 import chex
 import jax
@@ -186,3 +187,15 @@ def test_help_shows_every_keyword_with_the_default_that_is_used(name):
 
 def test_the_stub_that_editors_read_is_current():
     assert signatures.STUB.read_text() == signatures.stub(), "python -m fnrl.agents.signatures"
+
+
+@pytest.mark.parametrize("name", ["xqc", "mappo"])
+def test_orthogonal_weights_make_no_batched_lapack_call_which_can_block_a_cpus_threads(name):
+    box = Box(-1, 1, (3,))
+    spaces = (box, box) if name == "xqc" else ({"a": box, "b": box},) * 2
+    settings = {} if name == "xqc" else {"share_parameters": False}
+    agent = getattr(fnrl, name)(*spaces, hidden=[8], **settings)
+    text = jax.jit(jax.vmap(agent.init)).lower(jax.random.split(jax.random.key(0), 3)).as_text()
+    factorised = re.findall(r"geqrf.*: \(tensor<([\dx]+)xf32>", text)
+    assert factorised
+    assert all(shape.count("x") == 1 for shape in factorised)
