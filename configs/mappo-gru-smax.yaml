@@ -16,6 +16,8 @@ agent:
   sequence_length: 16
   epochs: 3
   minibatch_size: 2_560
+  max_grad_norm: 0.5
+  value_clip: null
   entropy_weight: 0.003
 network:
   hidden: [64]

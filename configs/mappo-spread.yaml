@@ -13,6 +13,8 @@ agent:
   rollout_length: 25
   epochs: 4
   minibatch_size: 1_200
+  max_grad_norm: 0.5
+  value_clip: null
   entropy_weight: 0.01
 network:
   hidden: [64, 64]

@@ -202,6 +202,8 @@ def compare_updates(
     ours: Callable[[int], Tree], theirs: Callable[[int], Tree], steps: int, tolerance: float = 1e-9
 ) -> Comparison:
     """For steps 1 to `steps`, call each side to make that update, and compare what the two return."""
+    if steps < 1:
+        raise ConfigError(f"`steps` should be at least 1, or nothing is compared, but is {steps}")
     return Comparison(
         [each for n in range(1, steps + 1) for each in _differences(ours(n), theirs(n), n)], tolerance
     )

@@ -35,10 +35,15 @@ class AgentState(NamedTuple):
     normalizer: Tree = None
     hyper: Hyper = None  # type: ignore[assignment]  # a policy or a user's own agent may lack these
     updates: Array = None  # type: ignore[assignment]
+    auxiliary: dict[str, Tree] | None = None  # by name, what has no field of its own
 
 
 NETWORKS = ("actor", "critic", "target_actor", "target_critic", "log_alpha")
 LEARNED = (*NETWORKS, "actor_optimizer", "critic_optimizer", "alpha_optimizer")
+
+
+class RolloutLength(int):
+    """The `window` of an agent that can only learn from its own newest steps. Wrappers hand it on."""
 
 
 class InitFn(Protocol):
@@ -130,9 +135,9 @@ class Agent:
     reset_carry(carry, done) -> carry
         Starts the carry anew where an episode has ended.
     observe(state, observation) -> state
-        Feeds the observation normaliser, if there is one.
+        Feeds the observation normaliser, if there is one. Until it is called, `update` does that.
     observe_rewards(state, returns, reward, done) -> (state, returns)
-        Feeds the reward normaliser, if there is one, with one env step.
+        Feeds the reward normaliser, if there is one, with one env step. Until then, `update` does that.
     draw_noise(key, batch) -> noise
         The random numbers of `update(state, batch, key)`, which equals `update(state, batch, noise=noise)`.
     policy_state(state) -> state

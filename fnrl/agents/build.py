@@ -7,7 +7,7 @@ import jax
 
 from fnrl.agents import discrete_sac, ppo, sac, td3
 from fnrl.agents.algorithm import Algorithm
-from fnrl.agents.base import Agent, AgentState
+from fnrl.agents.base import Agent, AgentState, RolloutLength
 from fnrl.agents.config import (
     AgentConfig,
     AgentSettings,
@@ -19,6 +19,7 @@ from fnrl.agents.config import (
     TeamConfig,
 )
 from fnrl.agents.origin import Origin
+from fnrl.agents.own_loop import with_statistics_from_batches, with_whole_actions
 from fnrl.agents.parts.assembly import InputShapes
 from fnrl.agents.parts.augmentation import check_has_pictures
 from fnrl.agents.parts.shared_encoder import shared_encoder
@@ -61,6 +62,10 @@ def build_agent(task: Task, config: AgentSettings, network: NetworkConfig) -> Ag
 def build_public_agent(task: Task, config: AgentSettings, network: NetworkConfig) -> Agent:
     """As a user's own loop takes it: a team's functions work on dicts by agent name."""
     agent = _build(task, config, network)
+    if isinstance(config, AgentConfig):
+        observations = config.normalize_observations and not isinstance(config, PPOConfig)
+        agent = with_statistics_from_batches(agent, observations, config.scales_rewards)
+        agent = with_whole_actions(task, agent)
     if isinstance(task, Team) and isinstance(config, TeamConfig):
         agent = by_name(task, agent, reads_state=config.critic_input == "state")
     return replace(agent, _origin=Origin(task, config, network, agent.act))
@@ -87,8 +92,8 @@ def _build(task: Task, config: AgentSettings, network: NetworkConfig) -> Agent:
             raise ConfigError(f"{config.name} trains a team, but this env has one agent: check `env.suite`")
         agent = solo_agent(task, algorithm, shared_encoder(task, config, network))
     if isinstance(config, PPOConfig):
-        agent = _observing_after_updates(agent)
-    return with_reward_scaling(agent) if config.normalize_rewards else agent
+        agent = replace(_observing_after_updates(agent), window=RolloutLength(config.rollout_length))
+    return with_reward_scaling(agent, config.normalize_rewards) if config.scales_rewards else agent
 
 
 def _observing_after_updates(agent: Agent) -> Agent:
@@ -116,6 +121,11 @@ def _custom_agent(task: Task, config: CustomConfig) -> Agent:
         ) from error
     if not isinstance(agent, Agent):
         raise ConfigError(f"`agent.factory` should return a fnrl.Agent, not {type(agent).__name__}")
+    if isinstance(agent.window, RolloutLength) and not config.on_policy:
+        raise ConfigError(
+            "`agent.factory` returns a form of PPO, which cannot learn from a replay buffer. "
+            "Set `agent.on_policy=true`."
+        )
     if config.on_policy and agent.window is None:
         raise ConfigError("with `agent.on_policy`, the agent needs a `window`: the length of its rollouts")
     if config.on_policy and jax.tree.leaves(jax.eval_shape(agent.initial_carry)):

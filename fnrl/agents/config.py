@@ -17,6 +17,7 @@ from fnrl.settings.base import (
     Real,
     Reference,
     Settings,
+    SmallCount,
     setting,
 )
 
@@ -75,10 +76,16 @@ class AgentConfig(OptimizerConfig, AgentSettings):
         False, "In the update, divide rewards by the running standard deviation of the discounted return."
     )
     return_bound: Annotated[Positive | None, TRACED] = setting(
-        None, "With `normalize_rewards`: divide by more if a discounted return so far would exceed this size."
+        None,
+        "With `normalize_rewards` or a categorical head: divide rewards by enough that no discounted return "
+        "exceeds this size. A categorical head whose range you leave alone has that range as the default.",
     )
     critic_loss: Reference | None = setting(None, "A function from `fnrl.LossTerms` to your own critic loss.")
     actor_loss: Reference | None = setting(None, "The same, for the actor.")
+
+    @property
+    def scales_rewards(self) -> bool:
+        return self.normalize_rewards
 
     @model_validator(mode="after")
     def _schedule_has_a_length(self) -> Self:
@@ -87,6 +94,7 @@ class AgentConfig(OptimizerConfig, AgentSettings):
         return self
 
 
+Critics = Annotated[Count, Field(le=1024)]
 _CRITICS = "How many critics."
 _ACTOR_Q = "Which of the critics' values the actor climbs."
 _DELAY = "Updates between steps of the actor, and of SAC's temperature."
@@ -94,16 +102,16 @@ _NOISE = "Exploration's draws: independent, held for some steps, or pink. `ou` i
 
 
 class OffPolicyConfig(AgentConfig):
-    critics: Count = setting(2, _CRITICS)
+    critics: Critics = setting(2, _CRITICS)
     critic_head: Literal["scalar", "quantile", "categorical"] = setting(
         "scalar", "What a critic predicts: the expected return, or its whole distribution."
     )
     huber_loss: bool = setting(False, "For the scalar head: the Huber loss, in place of the squared error.")
-    quantiles: Count = setting(25, "For the quantile head: how many each critic predicts.")
+    quantiles: SmallCount = setting(25, "For the quantile head: how many each critic predicts.")
     dropped_quantiles: Natural = setting(
         2, "For the quantile head: the target drops this many of the pool's largest for each critic."
     )
-    atoms: Annotated[Count, Field(ge=2)] = setting(
+    atoms: Annotated[SmallCount, Field(ge=2)] = setting(
         101, "For the categorical head: how many returns it tells apart."
     )
     value_min: Real = setting(-5.0, "For the categorical head: the lowest of them, after any reward scaling.")
@@ -111,12 +119,12 @@ class OffPolicyConfig(AgentConfig):
     target_q: Literal["min", "mean", "subset"] = setting(
         "min", "How the target combines the critics. `subset` is the minimum of a few, drawn at each update."
     )
-    subset_size: Count = setting(2, "With `target_q=subset`: how many critics are drawn.")
+    subset_size: SmallCount = setting(2, "With `target_q=subset`: how many critics are drawn.")
     actor_q: Literal["min", "mean", "first"] = setting("min", _ACTOR_Q)
     target_critic: bool = setting(
         True, "Bootstrap from Polyak-averaged copies, and not from the critics themselves."
     )
-    policy_delay: Count = setting(1, _DELAY)
+    policy_delay: SmallCount = setting(1, _DELAY)
     actor_first: bool = setting(False, "In an update, step the actor before the critics.")
     lr_schedule_counts: Literal["updates", "own_steps"] = setting(
         "updates",
@@ -129,12 +137,14 @@ class OffPolicyConfig(AgentConfig):
     tau: Annotated[Real, Field(gt=0, le=1), TRACED] = setting(
         0.005, "How far targets move towards their networks. 1 makes hard copies."
     )
-    target_every: Count | None = setting(
+    target_every: SmallCount | None = setting(
         None, "Updates between moves of the targets. By default 1 in SAC, and `policy_delay` in TD3."
     )
-    n_step: Count = setting(1, "Rewards summed before the bootstrap.")
-    sequence_length: Count = setting(16, "With memory: steps of each sequence that are trained on.")
-    burn_in: Natural = setting(4, "With memory: steps before those, which only warm the memory up.")
+    n_step: SmallCount = setting(1, "Rewards summed before the bootstrap.")
+    sequence_length: SmallCount = setting(16, "With memory: steps of each sequence that are trained on.")
+    burn_in: Annotated[Natural, Field(le=2**24)] = setting(
+        4, "With memory: steps before those, which only warm the memory up."
+    )
     random_shift: Annotated[Natural, Field(le=1024)] = setting(
         0, "In an update, shift each sample's pictures at random, by up to this many pixels each way."
     )
@@ -161,13 +171,17 @@ class OffPolicyConfig(AgentConfig):
             raise ValueError(f"`agent.subset_size` should be at most `agent.critics`, {self.critics}")
         return self
 
+    @property
+    def scales_rewards(self) -> bool:
+        return self.normalize_rewards or (self.critic_head == "categorical" and self.return_bound is not None)
+
     def updates_per_tick(self, role: Role) -> int:
         return self.policy_delay if self.lr_schedule_counts == "own_steps" and role != "critic" else 1
 
 
 class TD3Config(OffPolicyConfig):
     actor_q: Literal["min", "mean", "first"] = setting("first", _ACTOR_Q)
-    policy_delay: Count = setting(2, _DELAY)
+    policy_delay: SmallCount = setting(2, _DELAY)
     target_actor: bool = setting(True, "Take target actions from a Polyak-averaged copy of the actor.")
     target_noise: Annotated[NonNegative, TRACED] = setting(
         0.2, "Standard deviation of the noise on target actions, in normalised units."
@@ -215,8 +229,8 @@ class TD3Config(OffPolicyConfig):
 
 
 class DDPGConfig(TD3Config):
-    critics: Count = setting(1, _CRITICS)
-    policy_delay: Count = setting(1, _DELAY)
+    critics: Critics = setting(1, _CRITICS)
+    policy_delay: SmallCount = setting(1, _DELAY)
     target_noise: Annotated[NonNegative, TRACED] = setting(
         0.0, "Standard deviation of the noise on target actions, in normalised units."
     )
@@ -269,6 +283,10 @@ _CRITIC_INPUT = (
     "agent's, or those and the mean of an embedding of each other agent's. PPO's sees no action."
 )
 _SHARE = "Agents with equal spaces use the same networks."
+_MINIBATCH = "Transitions in a gradient step, or `null` for the whole rollout. The last may have fewer."
+_ENTROPY_WEIGHT = "Weight of the entropy bonus."
+_VALUE_CLIP = "If set, the critic gains nothing from moving a prediction further than this in one update."
+_PPO_GRAD_NORM = "Clip the actor's gradient, and the critic's, to this norm."
 _NORMALIZE_VALUES = "The critic predicts returns that are standardised by running statistics."
 
 
@@ -293,32 +311,34 @@ class MASACConfig(TeamConfig, SACConfig):
 
 
 class PPOConfig(AgentConfig):
-    rollout_length: Count = setting(256, "Steps of each env copy between updates.")
-    epochs: Count = setting(10, "Passes over a rollout.")
-    minibatch_size: Count = setting(64, "Rows in a gradient step. The last minibatch may be shorter.")
+    rollout_length: SmallCount = setting(256, "Steps of each env copy between updates.")
+    epochs: Annotated[Count, Field(le=10_000)] = setting(10, "Passes over a rollout.")
+    minibatch_size: SmallCount | None = setting(64, _MINIBATCH)
     gae_lambda: Annotated[Fraction, TRACED] = setting(0.95, "Lambda of generalised advantage estimation.")
     clip_range: Annotated[Positive | None, TRACED] = setting(
         0.2, "How far the probability ratio may leave 1. `null` switches clipping off."
     )
-    entropy_weight: Annotated[NonNegative, TRACED] = setting(0.0, "Weight of the entropy bonus.")
+    entropy_weight: Annotated[NonNegative, TRACED] = setting(0.0, _ENTROPY_WEIGHT)
     normalize_advantages: bool = setting(True, "Standardise the advantages over each rollout.")
     normalize_values: bool = setting(False, _NORMALIZE_VALUES)
-    value_clip: Annotated[Positive | None, TRACED] = setting(
-        None, "If set, the critic gains nothing from moving a prediction further than this in one update."
-    )
+    value_clip: Annotated[Positive | None, TRACED] = setting(None, _VALUE_CLIP)
     target_kl: Annotated[Positive | None, TRACED] = setting(
         None, "If set, an update stops early once the approximate KL divergence passes 1.5 times this."
     )
-    sequence_length: Count = setting(16, "With memory: steps of each sequence that are trained on.")
+    sequence_length: SmallCount = setting(16, "With memory: steps of each sequence that are trained on.")
     initial_log_std: Annotated[Real, TRACED] = setting(
         0.0, "For Box actions: where the log standard deviation starts, in normalised units."
     )
-    max_grad_norm: Annotated[Positive | None, TRACED] = setting(
-        0.5, "Clip the actor's gradient, and the critic's, to this norm."
-    )
+    max_grad_norm: Annotated[Positive | None, TRACED] = setting(0.5, _PPO_GRAD_NORM)
 
 
 class MAPPOConfig(TeamConfig, PPOConfig):
+    """With the defaults of its authors' code."""
+
+    minibatch_size: SmallCount | None = setting(None, _MINIBATCH)
+    entropy_weight: Annotated[NonNegative, TRACED] = setting(0.01, _ENTROPY_WEIGHT)
+    value_clip: Annotated[Positive | None, TRACED] = setting(0.2, _VALUE_CLIP)
+    max_grad_norm: Annotated[Positive | None, TRACED] = setting(10.0, _PPO_GRAD_NORM)
     share_parameters: bool = setting(True, _SHARE)
     normalize_values: bool = setting(True, _NORMALIZE_VALUES)
 

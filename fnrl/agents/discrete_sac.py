@@ -38,7 +38,7 @@ from fnrl.spaces.actions import DiscreteActions
 
 def soft_target(
     parts: Parts[SACConfig], state: AgentState, batch: Batch, next_q: Array, noise: Noise
-) -> Array:
+) -> Tree:
     """From the target critics' output for every action, `next_q`:
 
         V(s') = sum_a pi(a | s') * (min_k Q'_k(s', a) - alpha * log pi(a | s'))

@@ -15,3 +15,4 @@ class Origin(NamedTuple):
     config: AgentSettings
     network: NetworkConfig
     act: Callable[..., object]
+    action_repeat: int = 1

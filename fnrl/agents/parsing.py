@@ -7,7 +7,9 @@ from fnrl.agents.config import (
     ALGORITHM_CONFIGS,
     AgentSettings,
     CustomConfig,
+    OffPolicyConfig,
     PPOConfig,
+    SACConfig,
     TD3Config,
     TeamConfig,
 )
@@ -16,6 +18,7 @@ from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
 from fnrl.settings.base import suggestion
 
+_RANGE = {"value_min", "value_max"}
 _PPO_NETWORK = {"hidden": (64, 64), "activation": "tanh", "init": "orthogonal"}
 
 
@@ -54,6 +57,15 @@ def parse_settings(
         # Until its memory has formed, an actor follows the critic's noise, and can saturate for good.
         defaults["pre_tanh_penalty"] = 1e-3
     config = kind.parse({**defaults, **agent, "name": name}, "agent.")
+    if (
+        isinstance(config, OffPolicyConfig)
+        and config.critic_head == "categorical"
+        and not _RANGE & agent.keys()
+    ):
+        defaults["return_bound"] = config.value_max
+        if isinstance(config, SACConfig):  # the entropy bonus is not scaled, and has to fit the range too
+            defaults["alpha"] = 0.01
+        config = kind.parse({**defaults, **agent, "name": name}, "agent.")
     if isinstance(config, PPOConfig):
         _check_ppo_network(layers)
         if config.normalize_rewards and layers.reads_reward:

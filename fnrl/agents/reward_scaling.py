@@ -1,21 +1,27 @@
-"""`agent.normalize_rewards`: any agent, with its rewards divided by the spread of the discounted return.
+"""`agent.normalize_rewards` and `agent.return_bound`: any agent, with its rewards divided by a running scale.
 
-While collecting, each env copy follows `G <- gamma * (1 - done) * G + r`, where `done` is that same step's
-end, as in SimbaV2's code. Replay keeps raw rewards, and an update divides them by the newest
+While collecting, each parallel env follows `G <- gamma * (1 - done) * G + r`, where `done` is that same
+step's end, as in SimbaV2's code. Rewards are stored raw, and an update divides them by the newest
 
-    divisor = max(sqrt(variance of G + 1e-8), reward_scale * largest |G| / return_bound)
+    divisor = max(spread, reward_scale * largest |G| / return_bound)
 
-No mean is subtracted, and sampled batches never move the statistics. A team has one divisor.
+The spread is `sqrt(variance of G + 1e-8)` with `normalize_rewards`, and 1 without. No mean is subtracted. A
+team has one divisor.
+
+A value can exceed every G so far, since a time limit cuts G short and not the value. So while a categorical
+critic's range clips most of its targets, each update raises `largest |G|` by a hundredth.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from fnrl.agents.base import Agent, AgentState
+from fnrl.agents.parts.critic_heads import CLIPPED, MOSTLY
 from fnrl.core.normalizer import Normalizer, init_normalizer, mean_and_scale, update_normalizer
 from fnrl.core.types import Array, Key, Metrics, Transition, Tree, float_dtype
 
@@ -46,8 +52,18 @@ def _outer(inner: AgentState, before: AgentState) -> AgentState:
     return inner._replace(normalizer=normalizer, hyper=before.hyper)
 
 
-def observe_rewards(
-    state: AgentState, returns: Tree, reward: Tree, done: Tree, *, valid: Tree = None
+def _rescaled(by_spread: bool, state: AgentState, moments: Normalizer, largest: Array) -> AgentState:
+    _, (inverse_spread,) = mean_and_scale(moments)
+    divisor = 1 / inverse_spread if by_spread else jnp.ones_like(largest)
+    if "return_bound" in state.hyper:
+        divisor = jnp.maximum(divisor, state.hyper["reward_scale"] * largest / state.hyper["return_bound"])
+    reward_scale = state.hyper["reward_scale"] / divisor
+    normalizer = Normalizers(state.normalizer.observations, moments, largest, divisor, reward_scale)
+    return state._replace(normalizer=normalizer)
+
+
+def _observe_rewards(
+    by_spread: bool, state: AgentState, returns: Tree, reward: Tree, done: Tree, *, valid: Tree = None
 ) -> tuple[AgentState, Array]:
     reward = jnp.asarray(reward, float_dtype())
     counted = jnp.broadcast_to(jnp.asarray(True if valid is None else valid, bool), reward.shape)
@@ -56,16 +72,19 @@ def observe_rewards(
 
     moments = update_normalizer(state.normalizer.returns, seen[..., None], counted[..., None])
     largest = jnp.maximum(state.normalizer.largest_return, jnp.abs(seen).max())
-    _, (inverse_spread,) = mean_and_scale(moments)
-    divisor = 1 / inverse_spread
-    if "return_bound" in state.hyper:
-        divisor = jnp.maximum(divisor, state.hyper["reward_scale"] * largest / state.hyper["return_bound"])
-    reward_scale = state.hyper["reward_scale"] / divisor
-    normalizer = Normalizers(state.normalizer.observations, moments, largest, divisor, reward_scale)
-    return state._replace(normalizer=normalizer), jnp.where(counted, following, returns)
+    return _rescaled(by_spread, state, moments, largest), jnp.where(counted, following, returns)
 
 
-def with_reward_scaling(agent: Agent) -> Agent:
+def _widened(by_spread: bool, state: AgentState, reward: Tree, clipped: Array) -> AgentState:
+    """Never past what the rewards could add up to: the cause may be SAC's unscaled entropy bonus."""
+    own = state.normalizer
+    bounded = own.reward_divisor * state.hyper["return_bound"] / state.hyper["reward_scale"]
+    possible = jnp.abs(jnp.asarray(reward, float_dtype())).max() / jnp.maximum(1 - state.hyper["gamma"], 1e-6)
+    wider = jnp.where(clipped > MOSTLY, jnp.minimum(1.01 * bounded, possible), 0)
+    return _rescaled(by_spread, state, own.returns, jnp.maximum(own.largest_return, wider))
+
+
+def with_reward_scaling(agent: Agent, by_spread: bool) -> Agent:
     def init(key: Key, **numbers: ArrayLike) -> AgentState:
         state = agent.init(key, **numbers)
         zero, one = jnp.zeros((), float_dtype()), jnp.ones((), float_dtype())
@@ -77,7 +96,11 @@ def with_reward_scaling(agent: Agent) -> Agent:
         state: AgentState, batch: Transition, key: Key | None = None, **options: Tree
     ) -> tuple[AgentState, Metrics]:
         stepped, metrics = agent.update(_inner(state), batch, key, **options)
-        return _outer(stepped, state), metrics | {"reward_divisor": state.normalizer.reward_divisor}
+        metrics = metrics | {"reward_divisor": state.normalizer.reward_divisor}
+        state = _outer(stepped, state)
+        if CLIPPED in metrics and "return_bound" in state.hyper:
+            state = _widened(by_spread, state, batch.reward, metrics[CLIPPED])
+        return state, metrics
 
     def observe(state: AgentState, observation: Tree) -> AgentState:
         return _outer(agent.observe(_inner(state), observation), state)
@@ -91,7 +114,7 @@ def with_reward_scaling(agent: Agent) -> Agent:
         act=reading(agent.act),
         update=update,
         observe=observe,
-        observe_rewards=observe_rewards,
+        observe_rewards=partial(_observe_rewards, by_spread),
         policy_state=reading(agent.policy_state),
         q=reading(agent.q),
         value=reading(agent.value),

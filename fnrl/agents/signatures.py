@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from fnrl.agents.config import AGENT_CONFIGS
-from fnrl.agents.parsing import defaults_of
+from fnrl.agents.parsing import parse_settings
 from fnrl.networks.config import NetworkConfig
 
 Constructor = TypeVar("Constructor", bound=Callable[..., object])
@@ -59,8 +59,8 @@ def _type_name(annotation: object) -> str:
 
 def _settings(name: str) -> list[tuple[inspect.Parameter, FieldInfo]]:
     kind = AGENT_CONFIGS[name]
-    of_agent, of_network = defaults_of(name)
-    defaults = {**of_agent, **of_network}
+    of_agent, of_network = parse_settings({"name": name}, {})
+    defaults = dict(of_agent) | dict(of_network)
     fields = {
         key: field for key, field in kind.model_fields.items() if key != "name"
     } | NetworkConfig.model_fields
@@ -69,7 +69,7 @@ def _settings(name: str) -> list[tuple[inspect.Parameter, FieldInfo]]:
             inspect.Parameter(
                 key,
                 inspect.Parameter.KEYWORD_ONLY,
-                default=defaults.get(key, field.default),
+                default=defaults[key],
                 annotation=_Source(_type_name(field.annotation)),
             ),
             field,

@@ -5,7 +5,6 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.typing import ArrayLike
 
 from fnrl.agents.algorithm import MakeAlgorithm
@@ -140,19 +139,15 @@ def solo_agent(task: Solo, make_algorithm: MakeAlgorithm, encoder: SharedEncoder
             metrics[TD_ERROR] = td_error.max(0) if windows.sequence_length else td_error
         return state._replace(updates=state.updates + 1), metrics
 
-    def carry_with_critics(carry: Carry | None, batch: tuple[int, ...]) -> Carry:
+    def carry_with_critics(carry: Carry | None) -> Carry:
         if not parts.network.recurrent:
             return {}
-        if carry is not None and acting.CRITIC_MEMORY in carry:
-            return carry
-        # An ordinary carry holds only the actor's memory, which says all only at an episode's start.
-        remembered = jax.tree.leaves({name: part for name, part in (carry or {}).items() if name != "noise"})
-        if carry is None or any(isinstance(x, jax.core.Tracer) or np.any(x) for x in remembered):
+        if carry is None or acting.CRITIC_MEMORY not in carry:
             raise ConfigError(
                 "this agent's critics have memory: start each episode with "
                 "`agent.initial_carry(critics=True)`, hand it on through `act`, and pass it as `carry=`"
             )
-        return initial_carry(*batch, critics=True)
+        return carry
 
     def q(
         state: AgentState,
@@ -167,7 +162,7 @@ def solo_agent(task: Solo, make_algorithm: MakeAlgorithm, encoder: SharedEncoder
         batch = features.vector.shape[:-1]
         if action.shape[:-1] != batch:
             raise ConfigError(f"observations have batch axes {batch}, but actions {action.shape[:-1]}")
-        carry = carry_with_critics(carry, batch)
+        carry = carry_with_critics(carry)
         step = acting.current_step(parts, state, features, carry, reward)
         _, output = acting.step_critics(parts, state, step, carry, action)
         return parts.q_values(output, action) / state.hyper["reward_scale"]
@@ -176,7 +171,7 @@ def solo_agent(task: Solo, make_algorithm: MakeAlgorithm, encoder: SharedEncoder
         state: AgentState, observation: Tree, *, carry: Carry | None = None, reward: ArrayLike | None = None
     ) -> Array:
         features = critic_features(state, observation)
-        carry = carry_with_critics(carry, features.vector.shape[:-1])
+        carry = carry_with_critics(carry)
         step = acting.current_step(parts, state, features, carry, reward)
         _, output = acting.step_critics(parts, state, step, carry, None)
         return as_return(state.critic, parts.head.value(output)) / state.hyper["reward_scale"]

@@ -54,23 +54,35 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         )
         cache.add_argument("--no-compilation-cache", action="store_true", help="keep and reuse none")
 
+    def may_trust(subcommand: argparse.ArgumentParser) -> None:
+        trust = subcommand.add_mutually_exclusive_group()
+        trust.add_argument(
+            "--trust",
+            action="store_true",
+            default=None,
+            help="call the code that a run folder names, though you did not train it",
+        )
+        trust.add_argument(
+            "--no-trust",
+            action="store_false",
+            default=None,
+            dest="trust",
+            help="call no code that the config names",
+        )
+
     train = command("train", "Train. The same command again resumes.", "config", "overrides")
     train.add_argument(
         "--out", metavar="DIR", help="the run folder (default: runs/<config name>-<overrides>)"
     )
     compiles(train)
+    may_trust(train)
     job = train.add_argument_group("several processes", "Run the same command in each.")
     job.add_argument("--cluster", action="store_true", help="find the others through Slurm or the TPU pod")
     job.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
     job.add_argument("--processes", type=int, metavar="N", help="how many there are")
     job.add_argument("--process-id", type=int, metavar="I", help="this one's number, from 0")
 
-    def may_distrust(parser: argparse.ArgumentParser) -> None:
-        parser.add_argument(
-            "--no-trust", action="store_true", help="refuse to call any code that the config names"
-        )
-
-    may_distrust(command("check", "Show what a config would do, and try its env.", "config", "overrides"))
+    may_trust(command("check", "Show what a config would do, and try its env.", "config", "overrides"))
 
     evaluate = command(
         "eval", "Score a run's final policy. Overrides may change the env.", "folder", "overrides"
@@ -83,7 +95,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         "--side", metavar="PREFIX", help="with --against: how the names of DIR's agents start"
     )
     picks_a_policy(evaluate, "all")
-    may_distrust(evaluate)
+    may_trust(evaluate)
 
     record = command("record", "Write a policy's play as a Minari dataset.", "folder", "overrides")
     record.add_argument("--episodes", type=int, metavar="N", required=True, help="how many to play")
@@ -95,7 +107,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         help="sigma of the noise on a Box action in [-1, 1], or the chance of a random Discrete one",
     )
     picks_a_policy(record, "the first that did not fail")
-    may_distrust(record)
+    may_trust(record)
 
     command("list", "List the presets.")
 
@@ -107,6 +119,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         "--shard", metavar="I/N", default="0/1", help="train only share I of N, counted from 0"
     )
     compiles(sweep)
+    may_trust(sweep)
 
     def reads_a_metric(subcommand: argparse.ArgumentParser) -> None:
         subcommand.add_argument(
@@ -141,7 +154,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     export.add_argument("--format", required=True, choices=["numpy", "onnx", "stablehlo"])
     export.add_argument("--out", metavar="PATH", required=True, help="the file to write")
     export.add_argument("--batch", type=int, metavar="N", help="give every array a leading axis of this size")
-    export.add_argument("--trust", action="store_true", help="import the custom code that the policy names")
+    may_trust(export)
     picks_a_policy(export, "the first that did not fail")
 
     imports = command("import-torch", "Turn torch weights into a run folder.", "file", "config", "overrides")

@@ -4,52 +4,17 @@ import contextlib
 from argparse import Namespace
 from pathlib import Path
 
-from fnrl.config.schema import Config
-from fnrl.config.sources import load_config, parse_overrides
+from fnrl.config.sources import locate, parse_overrides
 from fnrl.config.yaml_text import dump_yaml
-from fnrl.envs.checks.inspection import TRIAL_STEPS, as_config_error, inspect_env
-from fnrl.envs.checks.sharing import share_a_simulator
-from fnrl.envs.host.adapters import HostEnv
-from fnrl.envs.host.vector import GymnasiumVector
-from fnrl.envs.make import make_env
-from fnrl.errors import ConfigError
-from fnrl.policies.trust import named_code, not_typed, refuse_code
+from fnrl.envs.checks.inspection import TRIAL_STEPS, inspect_env
+from fnrl.envs.checks.playing import as_config_error
+from fnrl.envs.host.files import files_kept
 from fnrl.runs.api import load_for_training
-from fnrl.runs.cautions import SHARED_SIMULATOR, cautions
+from fnrl.runs.cautions import cautions
 from fnrl.runs.plan import Plan
-from fnrl.runs.run_envs import ONE_COPY
+from fnrl.runs.same_run import settled
 from fnrl.spaces.tasks import Group, Solo, Task, Team
 from fnrl.storage.init_from import with_networks_of
-
-
-def _load(arguments: Namespace) -> Config:
-    overrides = parse_overrides(arguments.overrides)
-    if arguments.no_trust:
-        code = named_code(load_config(arguments.config, overrides), training=True)
-        refuse_code(not_typed(code, overrides), arguments.config)
-    return load_for_training(arguments.config, overrides)
-
-
-def _second_copy_warnings(plan: Plan) -> list[str]:
-    """If the run would have two live copies in one process, whether they can live side by side."""
-    config = plan.config
-    first = plan.envs.first
-    evaluation = plan.envs.evaluation
-    if not isinstance(first, HostEnv) or isinstance(first, GymnasiumVector):
-        return []
-    alone_in_a_process = config.seeds * config.env.count <= max(config.env.workers, 1)
-    if alone_in_a_process and (config.env.workers or evaluation is None):
-        return []
-    if alone_in_a_process and evaluation is not first:
-        shared = isinstance(evaluation, HostEnv) and share_a_simulator(first, evaluation)
-        return [SHARED_SIMULATOR] if shared else []
-    try:
-        second = make_env(config.env, config.needs_env_state)
-    except ConfigError as error:
-        raise ConfigError(f"{error}\n{ONE_COPY}") from error
-    assert isinstance(second, HostEnv)
-    with contextlib.closing(second):
-        return [SHARED_SIMULATOR] if share_a_simulator(first, second) else []
 
 
 def _spaces(task: Task) -> list[str]:
@@ -65,11 +30,20 @@ def _spaces(task: Task) -> list[str]:
 
 
 def check_command(arguments: Namespace) -> str:
-    config = _load(arguments)
-    with contextlib.closing(Plan(config)) as plan, as_config_error():
-        warnings = [*cautions(plan), *inspect_env(plan.envs.first), *_second_copy_warnings(plan)]
-    if plan.returns_note:
-        warnings.append(plan.returns_note)
+    config = load_for_training(arguments.config, parse_overrides(arguments.overrides), arguments.trust)
+    config = settled(config, locate(arguments.config).parent if Path(arguments.config).is_dir() else None)
+    # Even the one live copy of an env does not train here, so its files are kept too.
+    with (
+        files_kept() if config.eval.on_training_env else contextlib.nullcontext(),
+        contextlib.closing(Plan(config)) as plan,
+        as_config_error(),
+    ):
+        config = plan.config
+        with plan.envs.beside_training(), files_kept():
+            warnings = [
+                *cautions(plan),
+                *([] if config.env.suite == "dataset" else inspect_env(plan.envs.first)),
+            ]
     if config.train.init_from:
         source = Path(config.train.init_from).expanduser()
         with_networks_of(source, plan.iteration.agent_shapes, config.run_seeds, config.network.unit_weights)

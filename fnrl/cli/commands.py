@@ -17,23 +17,24 @@ from fnrl.config.yaml_text import parse_yaml
 from fnrl.errors import ConfigError, FailedWithResult, TrainingError
 from fnrl.evaluation.evaluate import evaluate
 from fnrl.evaluation.record import record
-from fnrl.runs.api import load_for_training, run_path, train_with
+from fnrl.runs.api import finished_result, load_for_training, run_path, train_with
 from fnrl.runs.run_envs import RunEnvs
+from fnrl.runs.same_run import settled
 from fnrl.runs.sweep import load_points, sweep
 from fnrl.storage.files import to_json
-from fnrl.storage.folder import as_it_was_trained
 
 
 def train_command(arguments: Namespace) -> str:
     overrides = parse_overrides(arguments.overrides)
-    config = load_for_training(arguments.config, overrides)
+    config = load_for_training(arguments.config, overrides, arguments.trust)
     out = run_path(arguments.config, overrides, arguments.out)
-    envs = RunEnvs(as_it_was_trained(config, out))
-    cache = keeping_compilations(arguments.compilation_cache, arguments.no_compilation_cache)
-    with contextlib.closing(envs), cache:
-        if not join_job(arguments):
-            arrange_cpu([envs.config], envs)
-        result = train_with(envs, out)
+    config = settled(config, out)
+    if (result := finished_result(config, out)) is None:
+        cache = keeping_compilations(arguments.compilation_cache, arguments.no_compilation_cache)
+        with contextlib.closing(RunEnvs(config)) as envs, cache:
+            if not join_job(arguments):
+                arrange_cpu([config], envs)
+            result = train_with(envs, out)
     steps, seconds, compiling = (result.summary[key] for key in ("steps", "seconds", "compile_seconds"))
     lines = [f"{result.out}: {steps:,} steps in {seconds:,.0f} s, of which {compiling:,.0f} s compiling"]
     for run in result.summary["runs"]:
@@ -49,10 +50,16 @@ def sweep_command(arguments: Namespace) -> str:
     grid = {key: parse_yaml(f"[{text}]", f"the values of `{key}`") for key, text in texts.items()}
     if not (shard := re.fullmatch(r"([0-9]+)/([0-9]+)", arguments.shard)):
         raise ConfigError(f"`--shard` should be I/N, such as 0/4, but is {arguments.shard}")
-    configs = [config for config, _ in load_points(arguments.config, grid).values()]
+    configs = [config for config, _ in load_points(arguments.config, grid, arguments.trust).values()]
     with keeping_compilations(arguments.compilation_cache, arguments.no_compilation_cache):
         arrange_cpu(configs)
-        results = sweep(arguments.config, grid, out=arguments.out, shard=(int(shard[1]), int(shard[2])))
+        results = sweep(
+            arguments.config,
+            grid,
+            out=arguments.out,
+            shard=(int(shard[1]), int(shard[2])),
+            trust=arguments.trust,
+        )
     if results and all(run["failed"] for result in results for run in result.summary["runs"]):
         raise TrainingError(f"every run in {arguments.out} failed; each summary.json says how")
     table = sweep_table(results, configs[0].eval.best_by, arguments.on_a_terminal)
@@ -105,12 +112,14 @@ def eval_command(arguments: Namespace) -> str:
         video=arguments.video,
         against=arguments.against,
         side=arguments.side,
-        trust=not arguments.no_trust,
+        trust=arguments.trust,
     )
     if arguments.json:
         return to_json(result)
     returns = result["returns"]
     lines = [f"return {result['return']:,.2f} over {len(returns)} episodes (std {np.std(returns):,.2f})"]
+    if result["status"] not in ("finished", "imported") and not arguments.best:
+        lines.append(f"of the policy at step {result['step']:,}; the run is {result['status']}")
     parts = result.get("agent_returns", {}) | result.get("side_returns", {})
     lines += [f"{name}: {mean:,.2f}" for name, mean in parts.items()]
     if "success" in result:
@@ -131,7 +140,7 @@ def record_command(arguments: Namespace) -> str:
         noise=arguments.noise,
         seed=arguments.seed,
         best=arguments.best,
-        trust=not arguments.no_trust,
+        trust=arguments.trust,
     )
     score = f"return {np.mean(returns):,.2f} (std {np.std(returns):,.2f})"
     return f"{arguments.out}: {len(returns)} episodes, {score}"

@@ -14,7 +14,9 @@ from fnrl.tuning import cpu_threads
 
 def _multiplications(config: Config, inputs: int, agents: int) -> int:
     """Roughly, in one network's pass over a batch."""
-    batch = config.agent.minibatch_size if isinstance(config.agent, PPOConfig) else config.replay.batch_size
+    batch = config.replay.batch_size
+    if isinstance(config.agent, PPOConfig):
+        batch = config.agent.minibatch_size or config.agent.rollout_length * config.env.count
     layers = max(config.network.hidden, config.network.for_critic().hidden, key=sum)
     return agents * max(batch, config.env.count) * sum(a * b for a, b in pairwise((inputs, *layers)))
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import SerializeAsAny
+from pydantic import PrivateAttr, SerializeAsAny
 
 from fnrl.agents.config import (
     AGENT_CONFIGS,
@@ -16,7 +16,7 @@ from fnrl.agents.config import (
 from fnrl.agents.methods import METHODS
 from fnrl.agents.parsing import parse_settings
 from fnrl.envs.config import EnvConfig
-from fnrl.errors import ConfigError, check_format
+from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
 from fnrl.replay.config import ReplayConfig
 from fnrl.settings.base import (
@@ -29,9 +29,10 @@ from fnrl.settings.base import (
     suggestion,
 )
 from fnrl.settings.foreign import FOREIGN_KEYS
+from fnrl.settings.secrets import hidden_setting
+from fnrl.storage.migrations import newest_version
+from fnrl.storage.migrations.config import CHAIN
 from fnrl.training.config import EvalConfig, LogConfig, TrainConfig
-
-FORMAT_VERSION = 1
 
 SECTIONS: dict[str, type[Settings]] = {
     "env": EnvConfig,
@@ -52,6 +53,7 @@ _INCIDENTAL = (
     "eval.",
     "log.",
     "train.checkpoint_every",
+    "train.checkpoint_minutes",
     "train.keep_checkpoints",
     "train.deterministic_kernels",
     "replay.save",
@@ -69,6 +71,23 @@ class Config(Settings):
     log: LogConfig
     seed: Natural = setting(0, "The first run's seed.")
     seeds: Count = setting(1, "Trains `seed`, `seed + 1`, ... together.")
+    _source: Mapping[str, Any] = PrivateAttr()  # the sections that it was parsed from
+    _given: frozenset[str] = PrivateAttr()
+
+    @property
+    def given(self) -> frozenset[str]:
+        """The dotted keys that the user set. The others have a default, or a value that fnrl has found."""
+        return self._given
+
+    def with_values(self, values: Mapping[str, Any]) -> "Config":
+        """With other values of these dotted keys, which do not count as given. Defaults follow them."""
+        source = {name: dict(own) if isinstance(own, Mapping) else own for name, own in self._source.items()}
+        for key, value in values.items():
+            section, _, name = key.partition(".")
+            source[section] = {**(source.get(section) or {}), name: value} if name else value
+        config = parse_config(source)
+        config._given = self._given
+        return config
 
     @property
     def run_seeds(self) -> range:
@@ -90,8 +109,11 @@ class Config(Settings):
             return self.env
         if isinstance(kwargs := changes.get("kwargs"), Mapping):
             changes["kwargs"] = {**self.env.kwargs, **kwargs}
-        if changes.get("id"):
-            changes.setdefault("factory", None)  # or training's factory would win over this id
+        for key, other in (("id", "factory"), ("factory", "id")):
+            if changes.get(key):
+                changes.setdefault(other, None)
+                if self.env.suite == "dataset":
+                    changes.setdefault("suite", "gymnasium")
         return EnvConfig.parse({**dict(self.env), "workers": 0, **changes}, "eval.env.")
 
     @property
@@ -125,32 +147,37 @@ class Config(Settings):
         }
         return {k: v for k, v in (keys | plain).items() if not (self.on_policy and k in _OFF_POLICY_ONLY)}
 
+    def shareable(self) -> dict[str, Any]:
+        """`flat`, with a digest in place of each keyword argument that may be a secret."""
+        return {key: hidden_setting(key, value) for key, value in self.flat().items()}
+
     def stored(self) -> dict[str, Any]:
-        nested: dict[str, Any] = {"format_version": FORMAT_VERSION}
+        nested: dict[str, Any] = {"format_version": newest_version(CHAIN)}
         for key, value in self.flat().items():
             section, _, name = key.rpartition(".")
             (nested.setdefault(section, {}) if section else nested)[name] = value
-        return nested
+        given = sorted(self.given & self.flat().keys())
+        return nested | {"defaults": {"of": self.agent.name, "given": given}}
 
     def essential(self) -> dict[str, Any]:
-        """The keys that decide what is learnt."""
-        return {key: value for key, value in self.flat().items() if not key.startswith(_INCIDENTAL)}
+        return essential(self.flat())
 
-    def differences(self, other: "Config") -> dict[str, tuple[object, object]]:
-        """The keys that would make `other` learn something else, `train.steps` aside."""
-        ours, theirs = self.essential(), other.essential()
-        keys = [key for key in ours | theirs if key != "train.steps"]
-        return {
-            key: (ours.get(key), theirs.get(key)) for key in keys if not _same(ours.get(key), theirs.get(key))
-        }
+
+def essential(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys that decide what is learnt."""
+    return {key: value for key, value in flat.items() if not key.startswith(_INCIDENTAL)}
+
+
+def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """Between two flat configs. NaN counts as equal to itself."""
+    pairs = {key: (first.get(key), second.get(key)) for key in {**first, **second}}
+    return {
+        key: (one, other) for key, (one, other) in pairs.items() if one != other and repr(one) != repr(other)
+    }
 
 
 def _is_on_policy(agent: AgentSettings) -> bool:
     return agent.on_policy if isinstance(agent, CustomConfig) else isinstance(agent, PPOConfig)
-
-
-def _same(first: object, second: object) -> bool:
-    return first == second or repr(first) == repr(second)  # NaN is not equal to itself
 
 
 def _keys_of(section: str) -> set[str]:
@@ -168,19 +195,19 @@ def _home_of(name: str) -> str:
 
 
 def _following_the_run(config: Config) -> Config:
-    """Gives the rates' schedule the length of this run. `agent.model_fields_set` does not list it."""
+    """Gives the rates' schedule the length of this run."""
     train = config.train
     if isinstance(config.agent, PPOConfig):
         updates = -(-train.steps // config.env.count) // config.agent.rollout_length
     else:
         updates = train.offline_updates + round(max(train.steps - train.warmup, 0) * train.updates_per_step)
     agent = config.agent.model_copy(update={"lr_schedule_updates": max(updates, 1)})
-    agent.model_fields_set.discard("lr_schedule_updates")
     return config.model_copy(update={"agent": agent})
 
 
 def dotted_keys(data: Mapping[str, Any]) -> set[str]:
-    return {f"{section}.{name}" for section, own in data.items() if isinstance(own, Mapping) for name in own}
+    inner = {f"{section}.{name}" for section, own in data.items() if isinstance(own, Mapping) for name in own}
+    return inner | (data.keys() & {"seed", "seeds"})
 
 
 def keys_of_other_agents(data: Mapping[str, Any]) -> list[str]:
@@ -198,8 +225,8 @@ def keys_of_other_agents(data: Mapping[str, Any]) -> list[str]:
 
 
 def parse_config(data: Mapping[str, Any]) -> Config:
+    """From sections that hold only what was set. sources.py reads every other form."""
     top = dict(data)
-    check_format(top.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, "the config")
     sections = {name: top.pop(name, None) for name in SECTIONS}
     for key in top.keys() - Config.model_fields.keys():
         hint = _home_of(key) or suggestion(key, Config.model_fields)
@@ -230,9 +257,14 @@ def parse_config(data: Mapping[str, Any]) -> Config:
     del sections["agent"], sections["network"]
     if isinstance(agent, TeamConfig):
         sections["env"].setdefault("suite", "pettingzoo")
-    # Runs from before masks were obeyed go on as they were trained. A custom agent gets the env's own spaces.
-    if "format_version" in data or isinstance(agent, CustomConfig):
+    if isinstance(agent, CustomConfig):  # it gets the env's own spaces
         sections["env"].setdefault("action_masks", False)
+    has_env = sections["env"].get("id") or sections["env"].get("factory")
+    if sections["replay"].get("data") and (not has_env or sections["env"].get("suite") == "dataset"):
+        sections["env"] |= {"suite": "dataset", "id": sections["replay"]["data"]}
+        sections["train"].setdefault("steps", 0)
+        if not sections["eval"].get("env"):
+            sections["eval"].setdefault("episodes", 0)
     if network.recurrent and not _is_on_policy(agent):
         sections["replay"].setdefault("batch_size", 32)
     if agent.name in METHODS:
@@ -240,6 +272,8 @@ def parse_config(data: Mapping[str, Any]) -> Config:
         for key, default in METHODS[agent.name].loop(copies).items():
             section, _, name = key.partition(".")
             sections[section].setdefault(name, default)
+    if sections["train"].get("init_from") and not _is_on_policy(agent):
+        sections["train"].setdefault("warmup_actions", "policy")
     if _is_on_policy(agent):
         for key in _OFF_POLICY_ONLY:
             if key.partition(".")[2] in sections[key.partition(".")[0]]:
@@ -254,6 +288,15 @@ def parse_config(data: Mapping[str, Any]) -> Config:
             f"{agent.name} is to make {config.train.offline_updates:,} `train.offline_updates`, which "
             "needs a dataset in `replay.data`"
         )
+    if config.env.suite == "dataset" and (
+        config.train.steps or (config.eval.episodes and not config.eval.env)
+    ):
+        raise ConfigError(
+            "the config needs `env.id` or `env.factory`. To learn from `replay.data` alone, set "
+            "`train.steps=0` and `eval.episodes=0`."
+        )
+    config._source = data
+    config._given = frozenset(dotted_keys(data))
     return _following_the_run(config) if follows_the_run else config
 
 

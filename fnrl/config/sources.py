@@ -1,5 +1,6 @@
 """Finds a config (a preset, a file, a run folder or a dict) and applies overrides to it."""
 
+import functools
 import hashlib
 import os
 import re
@@ -7,10 +8,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from fnrl.config.defaults import without_defaults
 from fnrl.config.schema import SECTIONS, Config, dotted_keys, keys_of_other_agents, parse_config
-from fnrl.config.yaml_text import parse_yaml, read_yaml
+from fnrl.config.yaml_text import MOST_DEPTH, parse_yaml, read_yaml
 from fnrl.errors import ConfigError
 from fnrl.settings.base import refuse_env_instance, suggestion
+from fnrl.settings.secrets import hidden_setting
+from fnrl.storage.migrations import upgraded
+from fnrl.storage.migrations.config import CHAIN
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -103,21 +108,53 @@ def given_keys(source: Source, overrides: Mapping[str, Any] | None) -> set[str]:
 
 def _merged(source: Source, overrides: Mapping[str, Any] | None) -> dict[str, Any]:
     given = read_source(source)
+    if "format_version" in given:
+        given = upgraded(given, CHAIN, "the config")
+        del given["format_version"]
     dotted = {key: value for key, value in given.items() if "." in str(key)}
     data = {key: value for key, value in given.items() if key not in dotted}
     for key in dotted:
         section, _, name = str(key).partition(".")
         if isinstance(data.get(section), Mapping) and name in data[section]:
             raise ConfigError(f"`{key}` is given twice")
-    for key, value in (*dotted.items(), *(overrides or {}).items()):
+    data = _overridden(data, dotted)
+    if "defaults" in data:
+        defaults = data.pop("defaults")
+        data = without_defaults(data, defaults)
+    return _overridden(_without_replaced_env(data, _overridden({}, overrides or {})), overrides or {})
+
+
+def _overridden(data: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    for key, value in overrides.items():
+        if str(key).count(".") >= MOST_DEPTH:
+            raise ConfigError(
+                f"the key `{str(key)[:40]}...` nests deeper than the limit of {MOST_DEPTH} levels"
+            )
         data = _with(data, str(key).split("."), value, key)
     return data
 
 
+def _without_replaced_env(data: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """An override that names an env, by its id or by its factory, replaces the config's either way."""
+    for path in (["env"], ["eval", "env"]):
+        old, new = (functools.reduce(_inner, path, each) for each in (data, changes))
+        if old and (new.get("id") or new.get("factory")):
+            gone = {"id", "factory", *["suite"] * (old.get("suite") == "dataset")}
+            data = _with(data, path, {key: value for key, value in old.items() if key not in gone}, "")
+    return data
+
+
+def _inner(section: Mapping[str, Any], name: str) -> Mapping[str, Any]:
+    return section[name] if isinstance(section.get(name), Mapping) else {}
+
+
 def label(overrides: Mapping[str, Any]) -> str:
-    """A folder name that differs whenever the overrides do."""
+    """A folder name that differs whenever the overrides do, and shows no secret."""
     # Without a callable's address, which is another one in each process.
-    words = [re.sub(r" at 0x[0-9a-fA-F]+", "", f"{key}={value}") for key, value in sorted(overrides.items())]
+    words = [
+        re.sub(r" at 0x[0-9a-fA-F]+", "", f"{key}={hidden_setting(key, overrides[key])}")
+        for key in sorted(overrides)
+    ]
     text = re.sub(r"[^\w.=+-]+", "_", "_".join(words)).strip("_")
     if text == "_".join(words) and len(text) <= 80:
         return text

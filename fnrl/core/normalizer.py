@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
+from fnrl.core.sums import Sum
 from fnrl.core.types import Array, float_dtype
 
 CLIP = 10.0
@@ -26,9 +27,7 @@ def init_normalizer(size: int) -> Normalizer:
 
 
 def _add(total: Array, increment: Array) -> Array:
-    increment = increment + total[1]
-    rounded = total[0] + increment
-    return jnp.stack([rounded, increment - (rounded - total[0])])
+    return jnp.stack(Sum(*total).add(increment))
 
 
 def update_normalizer(state: Normalizer, values: Array, weight: Array | None = None) -> Normalizer:

@@ -9,8 +9,9 @@ import numpy as np
 from gymnasium import spaces
 
 from fnrl.core.types import Tree, float_dtype
+from fnrl.errors import ConfigError
 from fnrl.spaces.actions import unbounded_from
-from fnrl.spaces.observations import map_space
+from fnrl.spaces.observations import map_parts, map_space
 from fnrl.spaces.tasks import Task
 
 TRAINING, EVALUATION, HELD_OUT, RECORDED = range(4)
@@ -20,13 +21,14 @@ Bounds = tuple[float, float]
 class Outcome(NamedTuple):
     """What one step gave. `observation` is the one to act on next: a new episode's when `over`.
 
-    `info` is `[1 + len(info_keys)]`: success, then each key, with NaN for what the env did not give. It
-    only has a meaning when `over`. `diverged` says that the episode ended because its simulation met NaN.
+    `info` is `[1 + len(info_keys)]`: success, then each key, not finite where the env gave none. It counts
+    at a score's end. `diverged` says that the episode ended because its simulation met NaN.
     `valid` is false for a step that a vector env spent on a reset, and `None` for an env that has none.
 
     Learning uses `reward`, and the episodes that `over` ends. Scores add up `own_reward`, which the env paid
     beneath its wrappers, until `game_over`, which a lost life is not. Each is `None` where it cannot differ.
     `kept_info` holds the entries of the env's `info` that are stored with the transition, by their keys.
+    `unfit` says that a JAX env's observation had values that its space's dtype cannot hold.
     """
 
     next_observation: Tree
@@ -41,6 +43,7 @@ class Outcome(NamedTuple):
     own_reward: Tree = None
     game_over: Tree = None
     kept_info: Tree = None
+    unfit: Tree = None
 
     @property
     def scored_reward(self) -> Tree:
@@ -56,7 +59,16 @@ class SteppedEnv(Protocol):
 
     @property
     def task(self) -> Task: ...
-    def reset(self, seed: int) -> Tree: ...
+    @property
+    def example(self) -> Outcome:
+        """The shapes and dtypes of what `step` returns."""
+
+    def reset(self, seed: int) -> Tree:
+        """Starts a new game."""
+
+    def next_episode(self, seed: int) -> tuple[Tree, bool]:
+        """After an episode's end: the next one's first observation, and whether that starts a new game."""
+
     def step(self, action: Tree) -> Outcome: ...
 
 
@@ -106,6 +118,19 @@ def global_generators_kept() -> Iterator[None]:
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+def check_bounds_apply(space: spaces.Space, bounds: Bounds) -> None:
+    """`env.action_bounds` must not pass for a safety limit where it would do nothing."""
+    boxes: list[spaces.Space] = []
+    map_parts(boxes.append, space)
+    limits = [limit for box in boxes if isinstance(box, spaces.Box) for limit in (box.low, box.high)]
+    exceeded = any((limit < bounds[0]).any() or (limit > bounds[1]).any() for limit in limits)
+    if exceeded and bounded(space, bounds) == space:
+        raise ConfigError(
+            f"`env.action_bounds` only bounds actions that have none, and would not narrow {space}. "
+            "Remove it, and to narrow the actions, give a wrapper that range as its `action_space`."
+        )
 
 
 def bounded(space: spaces.Space, bounds: Bounds | None) -> spaces.Space:

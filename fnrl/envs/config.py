@@ -16,17 +16,22 @@ class WrapperConfig(Settings):
 
 
 class EnvConfig(Settings):
-    suite: Literal["gymnasium", "pettingzoo", "builtin", "gymnax", "jaxmarl", "playground", "jax"] = setting(
+    suite: Literal[
+        "gymnasium", "pettingzoo", "builtin", "gymnax", "jaxmarl", "playground", "jax", "dataset"
+    ] = setting(
         "gymnasium",
-        "Where the env comes from; `pettingzoo` by default for a team. `jax` is your own JAX env.",
+        "Where the env comes from; `pettingzoo` by default for a team. `jax` is your own JAX env. "
+        "`dataset` stands in where `replay.data` is all there is.",
     )
     id: str | None = setting(None, "A registered id of that suite.")
     factory: Reference | None = setting(
         None,
         "`module:callable` that returns one env or a Gymnasium `VectorEnv`, also found in the working "
-        "directory. It wins over `id`.",
+        "directory. An override of this key clears `id`, and one of `id` clears this.",
     )
-    kwargs: Keywords = setting({}, "Passed to the env's constructor.")
+    kwargs: Keywords = setting(
+        {}, "Passed to the env's constructor. The text `${NAME}` stands for that environment variable."
+    )
     wrappers: tuple[WrapperConfig, ...] = setting(
         (), "Each is `module:callable`, or `{name: module:callable, kwargs: {...}}`. The first is innermost."
     )
@@ -46,10 +51,23 @@ class EnvConfig(Settings):
     )
     action_masks: bool = setting(
         True,
-        "Obey the env's action masks. False by default for a custom agent, or a stored run without it.",
+        "Obey the env's action masks. False by default for a custom agent.",
     )
     critic_only: Names = setting(
         (), "Keys of a Dict observation that the actor never sees, and that the trained policy does not need."
+    )
+    score: Literal["own", "wrapped"] = setting(
+        "own",
+        "What reported returns add up: the env's own rewards, from beneath its wrappers and over whole "
+        "games, or those that the wrappers pass on to the agent.",
+    )
+    seed_argument: bool = setting(
+        False, "Give each copy its own `seed` among the `kwargs`. The trial sets it for an env that needs it."
+    )
+    trial: bool = setting(
+        True,
+        "Play the env briefly before training, and fix or refuse what would give wrong results. "
+        "False takes the env exactly as it is.",
     )
 
     @field_validator("wrappers", mode="before")
@@ -63,6 +81,8 @@ class EnvConfig(Settings):
     def _is_whole(self) -> Self:
         if not self.id and not self.factory:
             raise ValueError("the config needs `env.id` or `env.factory`")
+        if self.id and self.factory:
+            raise ValueError("the config has both `env.id` and `env.factory`. Keep the one that you mean.")
         if self.workers and not self.on_host:
             raise ValueError(f"`env.workers` does not apply to the {self.suite} suite, which runs in JAX")
         if self.pixels and not self.on_host:

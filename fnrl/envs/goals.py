@@ -1,127 +1,112 @@
 """An env's own `compute_reward` and `compute_terminated`, as one function that an update can call."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium import spaces
 
+from fnrl.core.trees import take
 from fnrl.core.types import Array, Tree, float_dtype
-from fnrl.envs.checks.detection import changes_rewards
-from fnrl.envs.host.adapters import HostEnv
-from fnrl.envs.layers import layers_of
-from fnrl.envs.make import Env
-from fnrl.errors import ConfigError, describe
-from fnrl.spaces.tasks import Solo
+from fnrl.envs.host.calling import as_the_envs_fault
 
-_KEYS = ("achieved_goal", "desired_goal")
-GoalFunction = Callable[[Tree, Tree], Tree]  # of `[N, ...]` achieved and desired goals; it gives `[N]`
+GoalFunction = Callable[[Tree, Tree, Tree], Tree]  # of `[N, ...]` achieved goals, desired goals and kept info
 
 
-def _goal_shape(env: Env) -> tuple[int, ...]:
-    assert isinstance(env.task, Solo)
-    space = env.task.observations.space
-    parts = space.spaces if isinstance(space, spaces.Dict) else {}
-    if missing := [f"`{key}`" for key in _KEYS if key not in parts]:
-        raise ConfigError(
-            f"`replay.hindsight` needs a Dict observation with goals, but {' and '.join(missing)} "
-            f"{'are' if len(missing) > 1 else 'is'} missing from {space}"
-        )
-    achieved, desired = (parts[key].shape for key in _KEYS)
-    if achieved is None or achieved != desired:
-        raise ConfigError(
-            "`replay.hindsight` needs `achieved_goal` and `desired_goal` to be arrays of one shape, "
-            f"but they are {parts['achieved_goal']} and {parts['desired_goal']}"
-        )
-    return achieved
+@dataclass(frozen=True)
+class GoalInfo:
+    """What those methods read of a step's `info`. `kept` has an example of each entry that is stored."""
+
+    kept: Mapping[str, np.ndarray] = field(default_factory=dict)
+    dtypes: Mapping[str, np.dtype] = field(default_factory=dict)
+    constants: Mapping[object, object] = field(default_factory=dict)
+
+    def rebuilt(self, kept: Tree, count: int) -> np.ndarray:
+        """The dict of each of `count` steps."""
+        infos = np.full(count, dict(self.constants))
+        for index in range(count) if kept else ():
+            given = {key: value for key, value in take(kept, index).items() if np.isfinite(value).all()}
+            typed = {key: value.astype(self.dtypes.get(key, float)) for key, value in given.items()}
+            infos[index] = {**self.constants, **typed}
+        return infos
 
 
-def _method(env: Env, name: str) -> Callable[..., Tree] | None:
-    """That of the outermost wrapper which has one, or the env's."""
-    for layer in layers_of(env.env):
-        if callable(method := getattr(layer, name, None)):
-            return method
-        if name == "compute_reward" and changes_rewards(layer):
-            raise ConfigError(
-                f"the wrapper `{type(layer).__name__}` changes rewards, so `replay.hindsight` needs it to "
-                "have a `compute_reward` too. To scale rewards, use `agent.reward_scale`."
-            )
-    return None
-
-
-def _in_numpy(method: Callable[..., Tree], achieved: np.ndarray, desired: np.ndarray) -> GoalFunction:
+def in_numpy(method: Callable[..., Tree], info: GoalInfo, *examples: Tree) -> GoalFunction:
     """Gymnasium asks for functions that take batches, but many envs' give one answer for a whole batch."""
 
-    def row_by_row(achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
-        answers = [method(*goals, {}) for goals in zip(achieved, desired, strict=True)]
+    def row_by_row(achieved: np.ndarray, desired: np.ndarray, kept: Tree) -> np.ndarray:
+        rows = zip(achieved, desired, info.rebuilt(kept, len(achieved)), strict=True)
+        return np.array([method(*row) for row in rows], float).reshape(len(achieved))
+
+    def at_once(achieved: np.ndarray, desired: np.ndarray, kept: Tree) -> np.ndarray:
+        answers = method(achieved, desired, info.rebuilt(kept, len(achieved)))
         return np.array(answers, float).reshape(len(achieved))
 
-    def at_once(achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
-        return np.array(method(achieved, desired, np.full(len(achieved), {})), float).reshape(len(achieved))
-
     try:
-        batched = at_once(achieved, desired)
+        batched = at_once(*examples)
     except Exception:
-        row_by_row(achieved, desired)  # if this fails too, the user hears why
+        row_by_row(*examples)  # if this fails too, the user hears why
         return row_by_row
     try:
-        agrees = np.allclose(batched, row_by_row(achieved, desired), equal_nan=True)
+        agrees = np.allclose(batched, row_by_row(*examples), equal_nan=True)
     except Exception:  # it takes only batches
         return at_once
     return at_once if agrees else row_by_row
 
 
-def _in_jax(method: Callable[..., Tree], achieved: np.ndarray, desired: np.ndarray) -> GoalFunction:
-    function = jax.vmap(lambda achieved, desired: jnp.reshape(method(achieved, desired, {}), ()))
-    jax.eval_shape(function, achieved, desired)
-    return function
+def in_jax(method: Callable[..., Tree], info: GoalInfo, *examples: Tree) -> GoalFunction:
+    def one(achieved: Array, desired: Array, kept: Tree) -> Array:
+        return jnp.reshape(method(achieved, desired, kept or {}), ())
+
+    jax.eval_shape(jax.vmap(one), *examples)
+    return jax.vmap(one)
 
 
-def _function(env: Env, name: str) -> GoalFunction | None:
-    """The method, once it has been tried on goals that are reached and on goals that are not."""
-    assert isinstance(env.task, Solo)
-    if (method := _method(env, name)) is None:
-        return None
-    example = env.task.example_observation["desired_goal"]
-    desired = np.random.default_rng(0).uniform(0, 2, (7, *example.shape)).astype(example.dtype)
-    achieved = np.concatenate([desired[:3], desired[:2:-1]])
-    try:
-        return (_in_numpy if isinstance(env, HostEnv) else _in_jax)(method, achieved, desired)
-    except Exception as error:
-        raise ConfigError(
-            f"`replay.hindsight` cannot call the env's `{name}(achieved_goal, desired_goal, info)`, "
-            f"where `info` is empty: {describe(error)}"
-        ) from error
+@dataclass(eq=False)
+class GoalJudge:
+    """hindsight.py's `JudgeGoals`. `error` is what the env's code last raised inside a compiled program."""
 
+    reward_of: GoalFunction
+    ends_at: GoalFunction | None
+    success_reward: float | None
+    goal_shape: tuple[int, ...]
+    info: GoalInfo
+    on_host: bool
+    error: Exception | None = None
 
-def goal_judge(env: Env, success_reward: float | None) -> Callable[[Array, Array], tuple[Array, Array]]:
-    """`(achieved, desired) -> (reward, terminated)`, for any leading axes, inside a compiled program."""
-    shape = _goal_shape(env)
-    reward_of = _function(env, "compute_reward")
-    if reward_of is None:
-        raise ConfigError(
-            "`replay.hindsight` needs the env to have a method `compute_reward(achieved_goal, desired_goal, "
-            "info)`, which it lacks"
-        )
-    ends_at = _function(env, "compute_terminated") if success_reward is None else None
-    xp = np if isinstance(env, HostEnv) else jnp
-    dtype = float_dtype()
-
-    def judge(achieved: Tree, desired: Tree) -> tuple[Tree, Tree]:
-        leading = achieved.shape[: achieved.ndim - len(shape)]
-        goals = [xp.asarray(each).reshape(-1, *shape) for each in (achieved, desired)]
-        reward = reward_of(*goals)
-        if ends_at is not None:
-            terminated = ends_at(*goals) > 0
+    def __call__(self, achieved: Array, desired: Array, kept: Tree) -> tuple[Array, Array | None, Array]:
+        leading = achieved.shape[: achieved.ndim - len(self.goal_shape)]
+        if self.on_host:
+            # Unlike an env's step, these can be a callback under `vmap`: their order does not matter.
+            flags = jax.ShapeDtypeStruct(leading, bool)
+            results = (jax.ShapeDtypeStruct(leading, float_dtype()), flags, flags)
+            judge = functools.partial(self._judge_on_host, float_dtype())
+            reward, ends, judged = jax.pure_callback(
+                judge, results, achieved, desired, kept, vmap_method="broadcast_all"
+            )
         else:
-            terminated = reward >= (np.inf if success_reward is None else success_reward)
-        return reward.astype(dtype).reshape(leading), terminated.reshape(leading)
+            reward, ends = self._judge(jnp, float_dtype(), achieved, desired, kept)
+            judged = jnp.ones(leading, bool)
+        return reward, None if self.ends_at is None and self.success_reward is None else ends, judged
 
-    def judge_on_host(achieved: Array, desired: Array) -> tuple[Array, Array]:
-        # The functions are pure, so unlike an env's step they can be a callback under `vmap`.
-        leading = achieved.shape[: achieved.ndim - len(shape)]
-        results = (jax.ShapeDtypeStruct(leading, dtype), jax.ShapeDtypeStruct(leading, bool))
-        return jax.pure_callback(judge, results, achieved, desired, vmap_method="broadcast_all")
+    def _judge(self, xp: Any, dtype: np.dtype, *arguments: Tree) -> tuple[Tree, Tree]:
+        leading = arguments[0].shape[: arguments[0].ndim - len(self.goal_shape)]
+        rows = jax.tree.map(lambda leaf: xp.asarray(leaf).reshape(-1, *leaf.shape[len(leading) :]), arguments)
+        reward = self.reward_of(*rows)
+        if self.ends_at is not None:
+            ends = self.ends_at(*rows) > 0
+        else:
+            ends = reward >= (np.inf if self.success_reward is None else self.success_reward)
+        return reward.astype(dtype).reshape(leading), ends.reshape(leading)
 
-    return judge_on_host if isinstance(env, HostEnv) else judge
+    def _judge_on_host(self, dtype: np.dtype, achieved: Tree, desired: Tree, kept: Tree) -> tuple[Tree, ...]:
+        """An exception must not leave a callback: it would take the program's whole state with it."""
+        nowhere = np.zeros(achieved.shape[: achieved.ndim - len(self.goal_shape)], bool)
+        try:
+            return *self._judge(np, dtype, achieved, desired, kept), ~nowhere
+        except (Exception, SystemExit) as error:
+            self.error = as_the_envs_fault(error)
+            return nowhere.astype(dtype), nowhere, nowhere

@@ -14,6 +14,9 @@ from fnrl.core.types import Array, Tree, float_dtype
 from fnrl.errors import ConfigError
 
 _SUCCESS_KEYS = ("is_success", "success")
+# For what an env did not give. A NaN is read so too, but here it would trip `jax_debug_nans`.
+MISSING = math.inf
+_LARGEST_KEPT = 1024  # entries of one key
 
 
 def info_names(keys: Sequence[str]) -> list[str]:
@@ -23,8 +26,8 @@ def info_names(keys: Sequence[str]) -> list[str]:
 
 @functools.cache
 def no_info(info_count: int) -> np.ndarray:
-    """All NaN. Every step shares it, so it costs no allocation."""
-    missing = np.full(1 + info_count, np.nan)
+    """All missing. Every step shares it, so it costs no allocation."""
+    missing = np.full(1 + info_count, MISSING)
     missing.flags.writeable = False
     return missing
 
@@ -57,12 +60,12 @@ def _entries(info: object, keys: Sequence[str]) -> list[object]:
                 f"but is {repr(given[key])[:80]}"
             )
     # Nobody asked for success, so an env that means something else by the word must still train.
-    success = next((given[key] for key in _SUCCESS_KEYS if key in given), math.nan)
-    return [success if is_number(success) else math.nan, *(given.get(key, math.nan) for key in keys)]
+    success = next((given[key] for key in _SUCCESS_KEYS if key in given), MISSING)
+    return [success if is_number(success) else MISSING, *(given.get(key, MISSING) for key in keys)]
 
 
 def read_info(info: object, keys: Sequence[str]) -> np.ndarray:
-    """`[1 + len(keys)]`, with NaN for what `info` does not hold."""
+    """`[1 + len(keys)]`, with `MISSING` for what `info` does not hold."""
     return np.array([np.asarray(entry, float).item() for entry in _entries(info, keys)])
 
 
@@ -73,5 +76,29 @@ def trace_info(info: object, keys: Sequence[str]) -> Array:
 
 def team_info(by_agent: Tree, top_level: Tree, xp: ModuleType = np) -> Tree:
     """The mean of `by_agent`, `[agents, entries]`, over those who reported an entry; else `top_level`."""
-    reporters = (~xp.isnan(by_agent)).sum(0)
-    return xp.where(reporters > 0, xp.nansum(by_agent, 0) / xp.maximum(reporters, 1), top_level)
+    given = xp.isfinite(by_agent)
+    return xp.where(
+        given.any(0), xp.where(given, by_agent, 0).sum(0) / xp.maximum(given.sum(0), 1), top_level
+    )
+
+
+def numeric_entries(info: object) -> dict[str, np.ndarray]:
+    """An example of each entry that could be kept with a transition."""
+    examples = {}
+    for key, value in as_mapping(info).items():
+        is_array = isinstance(value, np.ndarray | np.generic | jax.Array | numbers.Real)
+        if isinstance(key, str) and is_array and np.dtype(getattr(value, "dtype", float)).kind in "biuf":
+            examples[key] = np.zeros(np.shape(value), float_dtype())
+    return {key: example for key, example in examples.items() if 0 < example.size <= _LARGEST_KEPT}
+
+
+def kept_entries(info: object, examples: Mapping[str, np.ndarray], xp: ModuleType = np) -> Tree:
+    """`Outcome.kept_info`."""
+    given = as_mapping(info)
+    kept = {key: xp.array(given.get(key, like + MISSING), like.dtype) for key, like in examples.items()}
+    for key, value in kept.items():
+        if value.shape != examples[key].shape:
+            raise ConfigError(
+                f"`{key}` in the env's info had shape {examples[key].shape}, and now has {value.shape}"
+            )
+    return kept or None

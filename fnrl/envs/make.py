@@ -3,12 +3,12 @@
 import contextlib
 import importlib
 import inspect
-import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import gymnasium
 
+from fnrl.envs.base import check_bounds_apply
 from fnrl.envs.builtin.cue import Cue
 from fnrl.envs.builtin.pendulum import Pendulum
 from fnrl.envs.builtin.reach import Reach
@@ -17,16 +17,19 @@ from fnrl.envs.config import EnvConfig
 from fnrl.envs.host import views
 from fnrl.envs.host.adapters import GymnasiumEnv, HostEnv, ParallelEnv, PettingZooEnv
 from fnrl.envs.host.calling import exit_as_error
-from fnrl.envs.host.rendering import off_screen_variables
+from fnrl.envs.host.known_wrappers import time_limit, without_normalizer
+from fnrl.envs.host.rendering import off_screen
 from fnrl.envs.host.vector import GymnasiumVector
 from fnrl.envs.jax import views as jax_views
 from fnrl.envs.jax.adapter import JaxEnv, PackedJaxEnv
-from fnrl.envs.jax.gymnax import Gymnax
+from fnrl.envs.jax.gymnax import adapted_if_gymnax, from_gymnax
 from fnrl.envs.jax.jaxmarl import JaxMARL
 from fnrl.envs.jax.playground import Playground, PrivilegedPlayground
-from fnrl.envs.masks import with_masks
+from fnrl.envs.masks import check_masks_fit, with_masks
+from fnrl.envs.minari import DatasetSpaces
 from fnrl.errors import ConfigError, describe, missing_extra, require_extra
 from fnrl.settings.base import suggestion
+from fnrl.settings.secrets import digest, with_variables
 from fnrl.settings.user_code import import_module, reference_name, resolve
 from fnrl.spaces.masks import mask_key
 from fnrl.spaces.tasks import Solo, Task, Team, spaces_of
@@ -55,10 +58,11 @@ def _gymnasium(id: str, **kwargs: Any) -> gymnasium.Env:
         import_module(id.partition(":")[0], "env.id")
     try:
         return gymnasium.make(id, **{"disable_env_checker": True, **kwargs})
-    except gymnasium.error.DependencyNotInstalled as error:
-        extras = [extra for extra in ("mujoco", "box2d") if extra in str(error).lower()]
-        if extras:
-            raise missing_extra(id, extras[0]) from None
+    except gymnasium.error.DependencyNotInstalled:
+        module = str(getattr(gymnasium.registry.get(id), "entry_point", ""))
+        for extra in ("mujoco", "box2d"):
+            if module.startswith(f"gymnasium.envs.{extra}"):
+                raise missing_extra(id, extra) from None
         raise
 
 
@@ -76,9 +80,10 @@ _SUITES: dict[str, Callable[..., object]] = {
     "builtin": _builtin,
     "gymnasium": _gymnasium,
     "pettingzoo": _pettingzoo,
-    "gymnax": Gymnax,
+    "gymnax": from_gymnax,
     "jaxmarl": JaxMARL,
     "playground": Playground,
+    "dataset": DatasetSpaces,
 }
 
 
@@ -91,19 +96,24 @@ def _construct(what: str, function: Callable[..., Made], /, *arguments: object, 
         raise ConfigError(f"cannot make {what}: {describe(error)}") from error
 
 
-def make_env(config: EnvConfig, with_state: bool = False, info_keys: Sequence[str] = ()) -> Env:
-    """`with_state` adds a team env's `state()` to its observations. `info_keys` go into `Outcome.info`."""
-    with exit_as_error():
+def make_env(
+    config: EnvConfig, with_state: bool = False, info_keys: Sequence[str] = (), seed: int = 0
+) -> Env:
+    """`with_state` adds a team env's `state()` to its observations. `info_keys` go into `Outcome.info`.
+
+    `seed` is for `env.seed_argument`.
+    """
+    with exit_as_error(), off_screen() if config.pixels else contextlib.nullcontext():
         if config.pixels:
-            os.environ.update(off_screen_variables())  # a renderer reads them when it first draws
             config = asking_for_pictures(config)
-        env = _unwrapped(config)
+        env = _unwrapped(config, seed)
         try:
             if config.pixels and getattr(env, "render_mode", "") is None:  # its factory takes no such keyword
                 env.unwrapped.render_mode = "rgb_array"
             for wrapper in config.wrappers:
                 wrap = resolve(wrapper.name, "env.wrappers")
-                env = _construct(f"the wrapper `{reference_name(wrapper.name)}`", wrap, env, **wrapper.kwargs)
+                what = f"the wrapper `{reference_name(wrapper.name)}`"
+                env = _construct(what, wrap, env, **with_variables(wrapper.kwargs))
             return _construct("use of the env", _as_the_agent_sees_it, env, config, with_state, info_keys)
         except BaseException:
             with contextlib.suppress(Exception):  # it may hold a simulator, or be no env at all
@@ -119,10 +129,14 @@ def asking_for_pictures(config: EnvConfig) -> EnvConfig:
     return config.model_copy(update={"kwargs": config.kwargs | {"render_mode": "rgb_array"}})
 
 
-def _unwrapped(config: EnvConfig) -> Any:
+def _unwrapped(config: EnvConfig, seed: int) -> Any:
+    kwargs = with_variables(config.kwargs)
+    if config.seed_argument:  # a seed of the user's own still changes them all
+        kwargs["seed"] = int(digest((kwargs.get("seed"), seed)), 16) >> 2
     if config.factory:
         factory = resolve(config.factory, "env.factory")
-        return _construct(f"the env `{reference_name(config.factory)}`", factory, **config.kwargs)
+        made = _construct(f"the env `{reference_name(config.factory)}`", factory, **kwargs)
+        return made if config.on_host else _construct("use of the env", adapted_if_gymnax, made)
     if config.suite == "jax":
         raise ConfigError(
             "`env.suite: jax` needs `env.factory`. fnrl's own JAX envs are `env.suite: builtin`."
@@ -130,7 +144,7 @@ def _unwrapped(config: EnvConfig) -> Any:
     suite = (
         PrivilegedPlayground if config.suite == "playground" and config.critic_only else _SUITES[config.suite]
     )
-    return _construct(f"the env `{config.id}`", suite, config.id, **config.kwargs)
+    return _construct(f"the env `{config.id}`", suite, config.id, **kwargs)
 
 
 def _as_the_agent_sees_it(env: Any, config: EnvConfig, with_state: bool, info_keys: Sequence[str]) -> Env:
@@ -147,7 +161,12 @@ def _as_the_agent_sees_it(env: Any, config: EnvConfig, with_state: bool, info_ke
         raise ConfigError(f"`env.{asked[0]}` needs an env that fnrl resets itself, not a VectorEnv")
 
     own_task = adapted.task
-    if config.action_masks and not is_vector:
+    own_env = env
+    if config.action_bounds and config.trial and isinstance(own_task, Solo):
+        check_bounds_apply(env.single_action_space if is_vector else env.action_space, config.action_bounds)
+    if config.score == "own" and not config.on_host:
+        env = jax_views.OwnRewards.if_wrapped(env)
+    if config.action_masks:
         env = with_masks(env, own_task, config.on_host)
     if config.action_repeat > 1:
         env = (views.ActionRepeat if config.on_host else jax_views.ActionRepeat)(env, config.action_repeat)
@@ -162,6 +181,13 @@ def _as_the_agent_sees_it(env: Any, config: EnvConfig, with_state: bool, info_ke
     adapted.task = _with_settings(adapted.task, own_task, config)  # type: ignore[assignment]
     if adapted.task.has_masks and config.action_repeat > 1:
         raise ConfigError("`env.action_repeat` could repeat an action that this env's mask has since barred")
+    if config.action_masks and config.trial:
+        check_masks_fit(own_env, adapted.task)
+    adapted.time_limit = time_limit(own_env, config.action_repeat)
+    if isinstance(adapted, HostEnv):
+        adapted.has_lost_normalizer = config.trial and without_normalizer(own_env)
+        if config.score == "own":
+            adapted.score_beneath(own_env)
     return adapted
 
 
@@ -178,9 +204,11 @@ def _adapt(env: Any, config: EnvConfig, with_state: bool, info_keys: Sequence[st
     if isinstance(env, gymnasium.vector.VectorEnv) and config.on_host:
         return GymnasiumVector(env, config.action_bounds, info_keys)
     if hasattr(env, "agent_iter"):
+        simultaneous = getattr(env, "metadata", {}).get("is_parallelizable")
+        wrapper = "aec_to_parallel" if simultaneous else "turn_based_aec_to_parallel"
         raise ConfigError(
-            "the env is a PettingZoo AEC env, whose agents take turns. fnrl needs a parallel one: use its "
-            "`parallel_env`, or add the wrapper `pettingzoo.utils:aec_to_parallel`."
+            "the env is a PettingZoo AEC env, whose agents take turns. fnrl needs a parallel one: add "
+            f"`pettingzoo.utils:{wrapper}` to `env.wrappers`."
         )
     team = hasattr(env, "possible_agents")
     if config.on_host != (team or isinstance(env, gymnasium.Env)):

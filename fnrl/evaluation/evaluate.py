@@ -12,17 +12,18 @@ from fnrl.config.schema import Config
 from fnrl.config.sources import load_config
 from fnrl.envs.base import EVALUATION, HELD_OUT
 from fnrl.errors import ConfigError, TrainingError
-from fnrl.evaluation.envs import evaluation_envs
+from fnrl.evaluation.envs import beside_stored_run, evaluation_envs
 from fnrl.evaluation.evaluator import Episode, Evaluator, Score, check_episodes
 from fnrl.evaluation.matches import match, on_side
-from fnrl.evaluation.video import record_episode
+from fnrl.evaluation.video import record_episode, video_file
 from fnrl.policies.files import load_policy
 from fnrl.policies.policy import Policy
-from fnrl.policies.trust import announce_code, check_trust, named_code, refuse_code
+from fnrl.policies.trust import env_code, require_trust, still_named
 from fnrl.settings.user_code import working_directory_importable
 from fnrl.spaces.tasks import check_same_spaces
 from fnrl.storage.folder import read_summary
-from fnrl.storage.policy_file import failed_seeds, find_policy, saved_seeds
+from fnrl.storage.policy_file import failed_seeds, find_policy, read_description, saved_seeds
+from fnrl.storage.record import stored_config
 
 log = logging.getLogger("fnrl")
 
@@ -40,21 +41,19 @@ def _evaluation_config(folder: Path, overrides: Mapping[str, Any]) -> Config:
     check_overrides(overrides)
     of_env = {key: value for key, value in overrides.items() if key.startswith("env.")}
     others = {key: value for key, value in overrides.items() if key not in of_env}
-    run = load_config(folder / "config.yaml", {"eval.on_training_env": False, **others})
+    run = stored_config(
+        folder, {"eval.on_training_env": False, **others} if "eval.env" in "".join(others) else others
+    )
     # An env other than training's may allow only one live copy.
     copies = 1 if of_env else run.evaluation_copies
     env = dict(run.eval_env) | {"count": copies, "workers": 0}
-    settled = {"env": env, "eval.env": {}, "eval.on_training_env": False}
-    return load_config(folder / "config.yaml", {**others, **settled, **of_env})
+    whole = stored_config(folder, {**others, "eval.on_training_env": False, "eval.env": {}}).stored()
+    del whole["defaults"]
+    return load_config(whole | {"env": env}, of_env)
 
 
-def _opponents(folder: Path, seeds: Sequence[int], trust: bool) -> dict[int, Policy]:
+def _opponents(folder: Path, seeds: Sequence[int], trust: bool | None) -> dict[int, Policy]:
     read_summary(folder)
-    code = named_code(load_config(folder / "config.yaml"), training=False)
-    code = {
-        name: key for name, key in code.items() if key.startswith(("agent.", "network."))
-    }  # its env is not made
-    (announce_code if trust else refuse_code)(code, folder)
     offered = set(saved_seeds(folder)) - set(failed_seeds(folder))
     return {seed: load_policy(folder, seed=seed if seed in offered else None, trust=trust) for seed in seeds}
 
@@ -68,34 +67,38 @@ def evaluate(
     seed: int | None = None,
     best: bool = False,
     video: str | os.PathLike[str] | None = None,
-    trust: bool = True,
+    trust: bool | None = None,
     against: str | os.PathLike[str] | None = None,
     side: str | None = None,
 ) -> dict[str, Any]:
     """Play a run folder's final policies on the env that its config names, and return the scores.
 
     `overrides` may change `env` and `eval` keys, and `log.info`. `seed` picks one run; by default all are
-    played. The best policy plays other episodes than those that it was chosen on.
+    played. A policy that was picked by its score plays other episodes than those that picked it.
     With `against`, another run folder, only the agents whose names start with `side` are this one's, and the
     return is theirs. Each seed meets the other's final policy of the same seed, or else its first.
     `video` is an .mp4 or .gif file for the first seed's first episode.
-    The env and the actor may be code that the folder names. Without `trust`, none of it is called.
+    The env and the actor may be code that the folder names. That needs `trust`, unless you trained the run.
     """
     folder = Path(folder).expanduser()
-    read_summary(folder)  # refuses any other folder
+    summary = read_summary(folder)  # refuses any other folder
     config = _evaluation_config(folder, overrides or {})
-    check_trust(folder, config, overrides or {}, trust)
+    require_trust(
+        still_named(env_code(stored_config(folder)), env_code(config), overrides or {}), folder, trust
+    )
 
     episodes = (config.eval.episodes or 10) if episodes is None else episodes
     if episodes < 1:
         raise ConfigError(f"the number of episodes should be at least 1, but is {episodes}")
     check_episodes(episodes)
-    first, _ = find_policy(folder, seed, best)
+    first, first_file = find_policy(folder, seed, best)
+    step = read_description(first_file)["step"]
     failed = failed_seeds(folder)
     seeds = [each for each in saved_seeds(folder, best) if each not in failed] if seed is None else []
     policies = {each: load_policy(folder, seed=each, best=best, trust=trust) for each in seeds or [first]}
     example_seed, example = next(iter(policies.items()))
-    purpose = HELD_OUT if best else EVALUATION
+    was_picked = best or summary["status"] == "stopped" or (summary["record"] or {}).get("in_sweep")
+    purpose = HELD_OUT if was_picked else EVALUATION
     task, agent = example._trained
     params = {each: policy.params for each, policy in policies.items()}
     counted: np.ndarray | slice = slice(None)
@@ -111,14 +114,22 @@ def evaluate(
         agent = match(task, agent, their_agent, counted)
         params = {each: (own, opponents[each].params) for each, own in params.items()}
 
+    beside_run = beside_stored_run(folder, config.env)
     if video is not None:  # with an env of its own, closed before the next: there may be only one live copy
-        record_episode(config, task, agent, params[example_seed], example_seed, purpose, Path(video))
-    with evaluation_envs(config, task, episodes) as copies:
-        evaluator = Evaluator(agent, config.eval.max_steps, config.log.info)
-        scores = {
-            each: evaluator.score(copies, own, each, episodes, purpose)._replace(side=counted)
-            for each, own in params.items()
-        }
+        with video_file(Path(video)) as file, beside_run():
+            record_episode(config, task, agent, params[example_seed], example_seed, purpose, file)
+    has_own_wrappers = config.env.wrappers != stored_config(folder).env.wrappers
+    with (
+        beside_run(),
+        evaluation_envs(config, task, episodes, purpose, has_own_wrappers) as (copies, max_steps),
+    ):
+        evaluator = Evaluator(agent, max_steps, config.log.info)
+        scores = {each: evaluator.score(copies, own, each, episodes, purpose) for each, own in params.items()}
+    is_same_env = not {"env.id", "env.factory"} & (overrides or {}).keys()
+    reports_success = is_same_env and summary.get("reports_success", False)
+    scores = {
+        each: own._replace(side=counted, reports_success=reports_success) for each, own in scores.items()
+    }
 
     errors = {each: score.error for each, score in scores.items() if score.error}
     if len(errors) == len(scores):
@@ -127,8 +138,12 @@ def evaluate(
         log.warning("Seed %s failed: %s.", each, error)
     scores = {each: score for each, score in scores.items() if each not in errors}
     if capped := sum(score.capped for score in scores.values()):
-        log.warning("%s episode(s) were stopped at `eval.max_steps`, %s.", capped, config.eval.max_steps)
-    return _result(scores) | {"failed_seeds": sorted({*failed, *errors})}
+        log.warning("%s episode(s) were stopped at `eval.max_steps`, %s.", capped, max_steps)
+    return _result(scores) | {
+        "failed_seeds": sorted({*failed, *errors}),
+        "step": step,
+        "status": summary["status"],
+    }
 
 
 def _info_of(score: Score) -> dict[str, Any]:

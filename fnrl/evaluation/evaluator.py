@@ -8,15 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from fnrl.agents.base import Agent
+from fnrl.core.sums import Sum
 from fnrl.core.trees import all_finite, take
 from fnrl.core.types import Array, Tree, float_dtype
 from fnrl.envs.base import EVALUATION, Copies, episode_seed, global_generators_kept
-from fnrl.envs.info import info_names
+from fnrl.envs.info import MISSING, info_names
 from fnrl.envs.jax.adapter import PackedJaxEnv, episode_key
 from fnrl.errors import ConfigError
 from fnrl.spaces.agent_ids import sides_of
 from fnrl.spaces.tasks import Task
-from fnrl.training.iteration import ACTION_FAULT, FAULTS, OBSERVATION_FAULT, REWARD_FAULT
+from fnrl.training.faults import ACTION_FAULT, OBSERVATION_FAULT, REWARD_FAULT, UNFIT_FAULT, describe_fault
 
 _MOST_EPISODES = 10**6
 
@@ -27,7 +28,7 @@ def check_episodes(episodes: int) -> None:
 
 
 class Episode(NamedTuple):
-    """One episode so far. `fault` is the index in `FAULTS` of the first value that was not finite, or 0."""
+    """One game so far. `fault` is its first, as `describe_fault` reads it, or 0."""
 
     total: Tree
     length: Tree
@@ -41,10 +42,22 @@ class Score(NamedTuple):
     """Each field of `episodes` has a leading axis of episodes, and `total` then one of agents."""
 
     episodes: Episode
-    names: tuple[str, ...]
+    task: Task
     info_keys: Sequence[str]
     reports_success: bool = False  # whether other episodes than these have shown that the env does
     side: np.ndarray | slice = slice(None)  # the agents whose return counts
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.task.names
+
+    @property
+    def has_opposed_sides(self) -> bool:
+        """Whether the mean over agents hides one side's gain behind another's loss."""
+        sides = list(self.by_side.values())
+        size = np.abs(self.returns).max()
+        is_zero_sum = len(self.names) > 1 and size > 0 and np.abs(self.returns.sum(1)).max() < 1e-5 * size
+        return bool(is_zero_sum or (sides and not np.allclose(sides, sides[0])))
 
     @property
     def returns(self) -> np.ndarray:
@@ -62,9 +75,9 @@ class Score(NamedTuple):
     @property
     def error(self) -> str | None:
         """Why this is no score at all."""
-        faults = self.episodes.fault[self.episodes.fault > 0]
+        faults = self.episodes.fault[self.episodes.fault != 0]
         if len(faults):
-            return f"NaN or infinity in {FAULTS[faults[0]]} in evaluation"
+            return f"{describe_fault(faults[0], self.task)} in evaluation"
         return None if np.isfinite(self.mean) else "NaN or infinity in the return in evaluation"
 
     @property
@@ -81,12 +94,12 @@ class Score(NamedTuple):
     def info(self) -> dict[str, float]:
         """The means of `success` and of each `info/<key>`, over the episodes that reported them.
 
-        An episode that had to be stopped has not succeeded, if the env is known to report success.
+        If the env is known to report success, an episode that did not, or that had to be stopped, has failed.
         """
         entries = self.episodes.info.astype(float)
-        entries[~self.episodes.over] = np.nan
+        entries[~self.episodes.over[:, None] | ~np.isfinite(entries)] = np.nan
         if self.reports_success or not np.isnan(entries[:, 0]).all():
-            entries[~self.episodes.over, 0] = 0
+            entries[:, 0] = np.nan_to_num(entries[:, 0])
         columns = zip(info_names(self.info_keys), entries.T, strict=True)
         return {name: float(np.nanmean(column)) for name, column in columns if not np.isnan(column).all()}
 
@@ -132,6 +145,7 @@ class Evaluator:
         self._info_keys = info_keys
         self._each_step = each_step
         self._act = jax.jit(self._choose)
+        self._reset_carry = jax.jit(agent.reset_carry)
         self._first_carry = jax.jit(agent.initial_carry, static_argnums=0)
         self._play_all = jax.jit(jax.vmap(self._play_in_jax, (None, None, 0)), static_argnums=0)
 
@@ -142,8 +156,9 @@ class Evaluator:
         seed: int,
         episodes: int,
         purpose: int = EVALUATION,
+        stream: int = 0,
     ) -> Score:
-        seeds = [episode_seed(seed, purpose, 0, episode) for episode in range(episodes)]
+        seeds = [episode_seed(seed, purpose, int(stream), episode) for episode in range(episodes)]
         if isinstance(env, PackedJaxEnv):
             played = jax.device_get(self._play_all(env, params, np.array(seeds, np.uint32)))
         else:
@@ -153,14 +168,14 @@ class Evaluator:
                 rounds = [self._play_on_host(env, params, seeds[i : i + env.count]) for i in starts]
             played = jax.tree.map(lambda *values: np.concatenate(values), *rounds)
         returns = played.total.reshape(episodes, -1).astype(float)
-        return Score(played._replace(total=returns), env.task.names, self._info_keys)
+        return Score(played._replace(total=returns), env.task, self._info_keys)
 
     def _choose(self, params: Tree, observation: Tree, carry: Tree, reward: Array) -> tuple[Tree, Tree]:
         with jax.default_matmul_precision("highest"):  # as a loaded policy acts
             return self._agent.act(params, observation, carry, None, reward=reward)
 
     def _unplayed(self, task: Task) -> Episode:
-        info = np.full(1 + len(self._info_keys), np.nan)
+        info = np.full(1 + len(self._info_keys), MISSING)
         return Episode(np.zeros(task.reward_shape), 0, False, info, False, 0)
 
     def _play_on_host(self, env: Copies, params: Tree, seeds: Sequence[int]) -> Episode:
@@ -178,9 +193,9 @@ class Evaluator:
             _stop_where_not_finite(action, ACTION_FAULT, episodes, playing)
             outcome = env.step_all(action, playing)
             _stop_where_not_finite(outcome.reward, REWARD_FAULT, episodes, playing)
-            episodes.total[playing] += outcome.reward[playing]
-            episodes.length[playing] += 1
-            for copy in (playing & outcome.over).nonzero()[0]:
+            episodes.total[playing] += outcome.scored_reward[playing]
+            episodes.length[playing if outcome.valid is None else playing & outcome.valid] += 1
+            for copy in (playing & outcome.ends_score).nonzero()[0]:
                 episodes.over[copy] = True
                 episodes.info[copy] = outcome.info[copy]
                 episodes.diverged[copy] = outcome.diverged[copy]
@@ -189,6 +204,9 @@ class Evaluator:
                 break
             observation = outcome.observation
             reward = outcome.reward.astype(reward.dtype)
+            ended = outcome.terminated | outcome.truncated  # a life, or one agent's episode
+            if ended[playing].any():
+                carry, reward = self._reset_carry(carry, ended), np.where(ended, 0, reward)
         return take(episodes, slice(len(seeds)))
 
     def _play_in_jax(self, env: PackedJaxEnv, params: Tree, seed: Array) -> Episode:
@@ -205,14 +223,16 @@ class Evaluator:
             state, outcome = env.step(episode_key(seed, length), state, env.task.clip_action(action))
             broken = [~all_finite(value) for value in (observation, action, outcome.reward)]
             fault = jnp.select(broken, [OBSERVATION_FAULT, ACTION_FAULT, REWARD_FAULT], 0)
-            total = episode.total + outcome.reward
+            fault = fault if outcome.unfit is None else jnp.where(outcome.unfit, UNFIT_FAULT, fault)
+            total = episode.total.add(outcome.scored_reward)
             episode = Episode(total, length, outcome.over, outcome.info, outcome.diverged, fault)
             return episode, (state, outcome.observation, carry, outcome.reward)
 
         state, observation = env.reset(episode_key(seed, 0))
         zero = jnp.zeros(env.task.reward_shape, float_dtype())
         unplayed = self._unplayed(env.task)
-        first = unplayed._replace(total=zero, info=unplayed.info.astype(float_dtype()))
-        return jax.lax.while_loop(
+        first = unplayed._replace(total=Sum(zero, zero), info=unplayed.info.astype(float_dtype()))
+        episode, _ = jax.lax.while_loop(
             goes_on, step, (first, (state, observation, self._agent.initial_carry(), zero))
-        )[0]
+        )
+        return episode._replace(total=episode.total.total)

@@ -44,4 +44,7 @@ def match(task: Task, ours: Agent, theirs: Agent, side: np.ndarray) -> Agent:
     def initial_carry(*batch: int, critics: bool = False) -> Tree:
         return ours.initial_carry(*batch), theirs.initial_carry(*batch)
 
-    return replace(ours, act=act, initial_carry=initial_carry)
+    def reset_carry(carry: Tree, done: Tree) -> Tree:
+        return ours.reset_carry(carry[0], done), theirs.reset_carry(carry[1], done)
+
+    return replace(ours, act=act, reset_carry=reset_carry, initial_carry=initial_carry)

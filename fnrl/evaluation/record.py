@@ -10,16 +10,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from fnrl.config.sources import load_config
 from fnrl.core.types import Tree
 from fnrl.envs.base import RECORDED, SteppedEnv, episode_seed
+from fnrl.envs.host.known_wrappers import without_videos
 from fnrl.envs.jax.adapter import PackedJaxEnv, SteppedJaxEnv
 from fnrl.envs.make import make_env
 from fnrl.envs.random_actions import random_action
-from fnrl.errors import ConfigError
+from fnrl.errors import ConfigError, TrainingError
+from fnrl.evaluation.envs import beside_stored_run
 from fnrl.policies.files import load_policy
 from fnrl.policies.policy import Policy
-from fnrl.policies.trust import check_trust
+from fnrl.policies.trust import env_code, require_trust, still_named
 from fnrl.settings.user_code import working_directory_importable
 from fnrl.spaces.actions import DiscreteActions
 from fnrl.spaces.products import Factor, map_factors
@@ -27,6 +28,7 @@ from fnrl.spaces.tasks import Solo, check_same_spaces
 from fnrl.storage.datasets import Episode, write_dataset
 from fnrl.storage.folder import read_summary
 from fnrl.storage.policy_file import find_policy
+from fnrl.storage.record import read_record, stored_config
 
 
 def _with_noise(
@@ -41,18 +43,31 @@ def _with_noise(
     return map_factors(noisy, task.actions, action, random_action(task, generator, observation))
 
 
-def _play(env: SteppedEnv, policy: Policy, seed: int, noise: float, max_steps: int) -> Episode:
+def _play(env: SteppedEnv, policy: Policy, seed: int, noise: float, max_steps: int) -> tuple[Episode, float]:
+    """The episode as an agent learns from it, and the return that the env itself paid."""
     assert isinstance(env.task, Solo)
     generator = np.random.default_rng(seed)
     observations = [env.reset(seed)]
     carry = policy.initial_carry()
     reward = 0.0
     steps = []
+    total = 0.0
     for step in range(1, max_steps + 1):
         action, carry = policy.act(observations[-1], carry, reward=reward)
         action = _with_noise(env.task, action, observations[-1], noise, generator)
         outcome = env.step(action)
         reward = float(outcome.reward)
+        total += float(outcome.scored_reward)
+        values = {
+            "observation": (observations[-1], outcome.next_observation),
+            "reward": reward,
+            "action": action,
+        }
+        for name, own in values.items():
+            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(own)):
+                raise TrainingError(
+                    f"NaN or infinity in the {name} at step {step} of an episode. Nothing is kept."
+                )
         observations.append(outcome.next_observation)
         steps.append(
             (
@@ -65,7 +80,7 @@ def _play(env: SteppedEnv, policy: Policy, seed: int, noise: float, max_steps: i
         if outcome.over:
             break
     columns = (observations, *zip(*steps, strict=True))
-    return Episode(*(jax.tree.map(lambda *each: np.stack(each), *column) for column in columns))
+    return Episode(*(jax.tree.map(lambda *each: np.stack(each), *column) for column in columns)), total
 
 
 @working_directory_importable()
@@ -78,7 +93,7 @@ def record(
     noise: float = 0.0,
     seed: int | None = None,
     best: bool = False,
-    trust: bool = True,
+    trust: bool | None = None,
 ) -> list[float]:
     """Write `episodes` of a run's policy into the folder `out`, for `replay.data`. Returns their returns.
 
@@ -97,27 +112,54 @@ def record(
             raise ConfigError(
                 f"`{key}` cannot be changed for recording: only `env` keys can, and `eval.max_steps`"
             )
-    config = load_config(folder / "config.yaml", overrides)
-    check_trust(folder, config, overrides or {}, trust)
+    config = stored_config(folder, {**(overrides or {}), "eval.env": {}, "eval.on_training_env": False})
+    require_trust(
+        still_named(env_code(stored_config(folder)), env_code(config), overrides or {}), folder, trust
+    )
     seed, _ = find_policy(folder, seed, best)
     policy = load_policy(folder, seed=seed, best=best, trust=trust)
     if not isinstance(policy._task, Solo):
         raise ConfigError("a dataset holds the play of one agent, but this run has a team")
 
     returns = []
-    # The policy stacks frames by itself, and so does replay.
-    with contextlib.closing(make_env(config.env.model_copy(update={"frame_stack": 1}))) as env:
+    policy = Policy(
+        *policy._trained, policy.params
+    )  # the env repeats actions, and a step of the data lasts them all
+    # The policy stacks frames by itself, and so does the replay buffer.
+    settings = config.env.model_copy(update={"frame_stack": 1})
+    beside_run = beside_stored_run(folder, settings)
+    with contextlib.ExitStack() as closing:
+        with beside_run():
+            env = make_env(settings, seed=RECORDED << 32)
+        closing.callback(beside_run()(env.close))
+        without_videos(env.env)
         assert isinstance(env.task, Solo)
         check_same_spaces(policy._task, env.task)
         stepped = SteppedJaxEnv(env) if isinstance(env, PackedJaxEnv) else env
 
+        max_steps = config.eval.step_cap(env.time_limit)
+
         def played() -> Iterator[Episode]:
             for number in range(episodes):
                 start = episode_seed(seed, RECORDED, 0, number)
-                episode = _play(stepped, policy, start, noise, config.eval.max_steps)
-                returns.append(float(episode.rewards.sum()))
+                with beside_run():
+                    episode, total = _play(stepped, policy, start, noise, max_steps)
+                if (
+                    len(episode.rewards) == max_steps
+                    and "eval.max_steps" not in config.given
+                    and not env.time_limit
+                ):
+                    raise ConfigError(
+                        f"an episode had not ended after {max_steps:,} steps. Set `eval.max_steps` to the "
+                        "length at which it should be cut."
+                    )
+                returns.append(total)
                 yield episode
 
+        record = read_record(folder)
+        is_trainings = record and not any(key.startswith("env.") for key in overrides or {})
+        trace = record.env.trace if record and is_trainings else None
+        origin = {"id": settings.id, "action_repeat": settings.action_repeat, "trace": trace}
         description = f"Played by fnrl's {config.agent.name} of seed {seed}, with noise {noise:g}."
-        write_dataset(Path(out).expanduser(), env.task, played(), description)
+        write_dataset(Path(out).expanduser(), env.task, played(), description, origin)
     return returns

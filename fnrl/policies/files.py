@@ -1,6 +1,7 @@
 """`fnrl.load_policy`, `load_agent` and `save_policy`: between folders and a loop of the user's own."""
 
 import os
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,22 +15,24 @@ from fnrl.core.trees import from_named_leaves, named_leaves, take
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError
 from fnrl.policies.policy import Policy
+from fnrl.policies.trust import require_policy_trust
 from fnrl.spaces.tasks import restore_task
-from fnrl.storage import migrate
 from fnrl.storage.checkpoints import Checkpoints
 from fnrl.storage.folder import is_run_folder
+from fnrl.storage.migrations import absent
 from fnrl.storage.policy_file import (
     ACTING_CODE,
     TRAINING_CODE,
+    Description,
     acting_settings,
     check_loadable,
     find_policy,
     policy_path,
     read_description,
     read_policy_file,
-    require_trust,
     write_policy_file,
 )
+from fnrl.storage.record import stored_config
 from fnrl.storage.stored_state import read_agents
 from fnrl.training.driver import RunSpec
 
@@ -45,16 +48,28 @@ def load_policy(
     """The final policy of a run folder, or with `best` its best evaluated one.
 
     `seed` picks one of several runs, and defaults to the first that did not fail. No env is built.
-    A policy with a user's own actor or agent needs `trust`, which allows importing the module that it names.
+    A policy with an actor or agent of someone's own imports the module that it names. That needs `trust`,
+    unless you trained the run.
     """
-    path = find_policy(folder, seed, best)[1]
+    return policy_in(find_policy(folder, seed, best)[1], trust)
+
+
+def policy_in(path: Path, trust: bool | None) -> Policy:
     description, arrays = read_policy_file(path)
-    require_trust(path, description, ACTING_CODE, trust)
+    require_policy_trust(path, description, ACTING_CODE, trust)
     task = restore_task(description["spaces"])
     config, network = parse_settings(*acting_settings(description))
     agent = build_agent(task, config, network)
     initial = partial(initial_policy, agent, config)
-    return Policy(task, agent, migrate.agent_state(jax.eval_shape(initial), arrays, initial, str(path)))
+    params = absent.agent_state(jax.eval_shape(initial), arrays, initial, str(path))
+    return Policy(task, agent, params, _action_repeat(path, description))
+
+
+def _action_repeat(path: Path, description: Description) -> int:
+    folder = path.parent.parent
+    if description["action_repeat"] is None and (folder / "config.yaml").is_file():
+        return stored_config(folder).env.action_repeat
+    return description["action_repeat"] or 1
 
 
 def load_agent(
@@ -63,10 +78,11 @@ def load_agent(
     """A run folder's agent, and its whole state at the newest checkpoint, critics and optimisers too.
 
     `seed` picks one of several runs, and defaults to the first that did not fail. No env is built, and no
-    replay is read. A run with any code of the user's own needs `trust`, which allows importing it.
+    replay is read. A run with any code of someone's own needs `trust`, unless you trained it. A seed that
+    failed gives its last sound state.
     """
     folder = Path(path).expanduser()
-    checkpoint = Checkpoints(folder).newest(with_replay=False)
+    checkpoint = Checkpoints(folder).newest()
     if checkpoint is None:
         raise ConfigError(f"{folder} holds no checkpoint. For a policy alone, use `fnrl.load_policy`.")
     runs = checkpoint.progress.runs
@@ -76,14 +92,18 @@ def load_agent(
     if seed not in seeds:
         raise ConfigError(f"{folder} has no seed {seed}, only {', '.join(map(str, seeds))}")
     slot = seeds.index(seed)
-    if runs[slot].failed:
+    if runs[slot].failed and runs[slot].sound_step is None:
         raise ConfigError(f"seed {seed} of {folder} failed: {runs[slot].error}")
 
     policy_file = find_policy(folder, seed, best=False)[1]  # it holds the settings and the spaces
     description = read_description(policy_file)
-    require_trust(policy_file, description, (*ACTING_CODE, *TRAINING_CODE), trust)
+    require_policy_trust(policy_file, description, (*ACTING_CODE, *TRAINING_CODE), trust)
     config, network = parse_settings(description["agent"], description["network"])
     agent = build_public_agent(restore_task(description["spaces"]), config, network)
+    if agent._origin is not None:
+        agent = replace(
+            agent, _origin=agent._origin._replace(action_repeat=_action_repeat(policy_file, description))
+        )
     states = read_agents(checkpoint, agent, [RunSpec(each, config.numbers()) for each in seeds])
     return agent, jax.device_put(take(states, slot))
 
@@ -112,5 +132,12 @@ def save_policy(agent: Agent, state: Tree, folder: str | os.PathLike[str]) -> No
         raise ConfigError(f"`state` should be this agent's state, not a {type(state).__name__}") from None
     params = from_named_leaves(template, jax.device_get(arrays), "`state`")
     write_policy_file(
-        policy_path(folder, 0), origin.config, origin.network, origin.task, params, step=None, score=None
+        policy_path(folder, 0),
+        origin.config,
+        origin.network,
+        origin.task,
+        params,
+        step=None,
+        score=None,
+        action_repeat=origin.action_repeat,
     )

@@ -1,7 +1,7 @@
 """A trained policy, as a user's program calls it."""
 
 import copy
-import warnings
+import functools
 
 import jax
 import numpy as np
@@ -12,7 +12,7 @@ from fnrl.core.types import Key, Tree, float_dtype
 from fnrl.envs.info import as_mapping
 from fnrl.errors import ConfigError
 from fnrl.policies.deployment import deployed
-from fnrl.spaces.masks import bars_everything, choice_counts, flat_mask, with_mask
+from fnrl.spaces.masks import bars_everything, flat_mask, with_mask
 from fnrl.spaces.observations import BESIDE
 from fnrl.spaces.tasks import Group, Solo, Task, Team
 
@@ -26,9 +26,12 @@ class Policy:
 
     def __init__(self, task: Task, agent: Agent, params: Tree, action_repeat: int = 1) -> None:
         self.params = jax.device_put(params)
-        self._task, self._agent = deployed(task, agent)
+        self._task, self._agent = deployed(task, agent, action_repeat)
         self._trained = (task, agent)  # which take whole stacks of frames, as evaluation's env gives them
         self._act = jax.jit(self._agent.act)
+        self._carry_shapes = functools.cache(
+            lambda batch: _shapes(jax.eval_shape(lambda: self.initial_carry(*batch)))
+        )
 
     def _with_params(self, params: Tree) -> "Policy":
         """It compiles nothing anew."""
@@ -108,6 +111,14 @@ class Policy:
         self, raw: Tree, carry: Tree, key: Key | None, reward: Tree, batch: tuple[int, ...]
     ) -> tuple[Tree, Tree]:
         observation = self._task.pack(raw, batch)
+        wanted = self._carry_shapes(batch)
+        if _shapes(carry) != wanted and _shapes(_without_noise(carry)) != wanted:
+            raise ConfigError(
+                f"the carry should have the shapes {wanted}, but has {_shapes(carry)}. Start each episode "
+                f"with `policy.initial_carry({', '.join(map(str, batch))})`, and hand on the carry "
+                "that `act` returns."
+            )
+        carry = {} if carry is None else carry
         if isinstance(reward, dict):
             reward = np.stack([np.broadcast_to(reward.get(name, 0), batch) for name in self._task.names], -1)
         if reward is not None:
@@ -117,6 +128,10 @@ class Policy:
         return self._task.unpack(action, observation), carry
 
 
+def _shapes(carry: Tree) -> list[tuple[int, ...]]:
+    return [np.shape(leaf) for leaf in jax.tree.leaves(carry)]
+
+
 def _with_mask(holder: Solo | Group, raw: Tree, mask: Tree, batch: tuple[int, ...]) -> Tree:
     codec = holder.observations
     if mask is None and (codec.mask_key != BESIDE or BESIDE in as_mapping(raw)):
@@ -124,13 +139,11 @@ def _with_mask(holder: Solo | Group, raw: Tree, mask: Tree, batch: tuple[int, ..
     if codec.mask_key is None:
         raise ConfigError("this policy was trained without action masks, so it takes no `mask`")
     if mask is None:
-        warnings.warn(
-            "This policy was trained with action masks, so it has not learnt to avoid barred actions. "
-            "Pass `mask=`, or train with `env.action_masks=false`.",
-            stacklevel=1,  # so it is shown once
+        raise ConfigError(
+            "this policy was trained with action masks, so it has not learnt to avoid illegal actions. "
+            "Pass the env's mask as `mask=`."
         )
-        mask = np.ones((*batch, sum(choice_counts(holder.actions))), bool)
-    mask = np.asarray(mask) != 0 if batch else flat_mask(mask, holder.actions)
+    mask = np.reshape(mask, (*batch, -1)) != 0 if batch else flat_mask(mask, holder.actions)
     assert isinstance(codec.space, spaces.Dict)
     return with_mask(codec.space, raw, mask) if codec.mask_key == BESIDE else {**raw, codec.mask_key: mask}
 
@@ -139,7 +152,9 @@ def _without_noise(carry: Tree) -> Tree:
     """A policy that samples uses uncorrelated noise, so its carry holds only memory."""
     if not isinstance(carry, dict):
         return carry
-    if "frames" in carry and "started" in carry:  # whose keys are the observation's own
+    if "agent" in carry and carry.keys() & {"frames", "repeat"}:  # whose keys are the env's own
         return carry | {"agent": _without_noise(carry["agent"])}
+    if carry.keys() & {"started", "repeat"}:
+        return carry
     kept = {name: _without_noise(part) for name, part in carry.items() if name != "noise"}
     return {name: part for name, part in kept.items() if jax.tree.leaves(part)}

@@ -1,69 +1,131 @@
-"""The code that a config names. A run folder may come from a stranger, and using it calls that code."""
+"""A run folder may come from a stranger, and using it calls the code that it names.
 
+So that code is called only if the user asks for it, or has trained that run. For each run that they train,
+a digest of its code and arguments is kept outside the folder, where a stranger's files cannot reach.
+"""
+
+import contextlib
+import hashlib
+import json
 import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import platformdirs
 
 from fnrl.config.schema import Config
-from fnrl.config.sources import load_config
 from fnrl.errors import ConfigError
+from fnrl.settings.secrets import variables_in
 from fnrl.settings.user_code import reference_name
-from fnrl.storage.policy_file import ACTING_CODE, TRAINING_CODE
+from fnrl.storage.policy_file import ACTING_CODE, TRAINING_CODE, Description
+from fnrl.storage.record import read_record
 
+log = logging.getLogger("fnrl")
 _HARMLESS = "fnrl.envs.wrappers:select_observation"
 
 
-def _named(config: Config, agent_keys: tuple[str, ...]) -> Iterator[tuple[str, object]]:
+class Code(NamedTuple):
+    """What a key would have fnrl call, read or contact. `is_object` if the caller passed the thing itself."""
+
+    key: str
+    name: str
+    arguments: object = None
+    is_object: bool = False
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps([self.name, self.arguments], default=repr).encode()).hexdigest()
+
+
+def _code(key: str, target: Any, arguments: object = None) -> Iterator[Code]:
+    if target and reference_name(target) != _HARMLESS:
+        yield Code(key, reference_name(target), arguments, callable(target))
+
+
+def env_code(config: Config) -> list[Code]:
+    found: list[Code] = []
     for section, env in (("env", config.env), ("eval.env", config.eval_env)):
-        yield f"{section}.factory", env.factory
-        if not env.factory and env.id and ":" in env.id:
-            yield f"{section}.id", env.id  # the module before the colon is imported
+        found += _code(f"{section}.factory", env.factory, env.kwargs)
+        if env.id and ":" in env.id and env.suite != "dataset":  # the module before the colon is imported
+            found += _code(f"{section}.id", env.id, env.kwargs)
         for wrapper in env.wrappers:
-            yield f"{section}.wrappers", wrapper.name
-    for section, settings in (("agent", config.agent), ("network", config.network)):
-        for key in agent_keys:
-            yield f"{section}.{key}", getattr(settings, key, None)
+            found += _code(f"{section}.wrappers", wrapper.name, wrapper.kwargs)
+        arguments = [env.kwargs, *(wrapper.kwargs for wrapper in env.wrappers)]
+        found += [Code(f"{section}.kwargs", f"${{{name}}}", env.id) for name in variables_in(arguments)]
+    return found
 
 
-def named_code(config: Config, training: bool) -> dict[str, str]:
-    """For each `module:callable` that using the config would run, the first key that names it."""
-    code: dict[str, str] = {}
-    for key, target in _named(config, (*ACTING_CODE, *TRAINING_CODE) if training else ACTING_CODE):
-        if isinstance(target, str) or callable(target):
-            code.setdefault(reference_name(target), key)
-    code.pop(_HARMLESS, None)
-    return code
+def _agent_code(settings: Mapping[str, Any], keys: tuple[str, ...]) -> list[Code]:
+    return [
+        code
+        for key in keys
+        for code in _code(
+            f"{'network' if key in ('actor', 'critic') else 'agent'}.{key}",
+            settings.get(key),
+            settings.get("kwargs"),
+        )
+    ]
 
 
-def not_typed(code: dict[str, str], overrides: Mapping[str, object]) -> dict[str, str]:
-    """The user vouches for the code that their own overrides name."""
-    typed = repr(overrides)
-    return {name: key for name, key in code.items() if repr(name) not in typed}
+def training_code(config: Config) -> list[Code]:
+    found = env_code(config) + _agent_code(
+        dict(config.agent) | dict(config.network), (*ACTING_CODE, *TRAINING_CODE)
+    )
+    if config.log.wandb:
+        found.append(Code("log.wandb", "Weights & Biases", config.log.wandb.plain()))
+    return found
 
 
-def refuse_code(code: dict[str, str], source: object) -> None:
-    if code:
+def _list_for(run_id: str) -> Path:
+    return platformdirs.user_state_path("fnrl") / "trained" / hashlib.sha256(run_id.encode()).hexdigest()
+
+
+def note_trained(run_id: str, config: Config) -> None:
+    if code := training_code(config):
+        try:
+            _list_for(run_id).parent.mkdir(parents=True, exist_ok=True)
+            with _list_for(run_id).open("a") as file:
+                file.write("".join(f"{own.digest}\n" for own in code))
+        except OSError as error:
+            log.info("This run cannot be noted as yours, so using it will need `--trust`: %s", error)
+
+
+def _trained_by_this_user(folder: Path) -> set[str]:
+    with contextlib.suppress(OSError):
+        if record := read_record(folder):
+            return set(_list_for(record.run_id).read_text().split())
+    return set()
+
+
+def require_trust(code: list[Code], source: Path, trust: bool | None, folder: Path | None = None) -> None:
+    """`True` trusts all, `False` nothing, and `None` what this user trained into `folder`."""
+    if trust or not code:
+        return
+    known = _trained_by_this_user(folder or source) if trust is None else set()
+    if unknown := {own.name: own.key for own in reversed(code) if own.digest not in known}:
+        listed = ", ".join(f"`{name}` ({key})" for name, key in reversed(unknown.items()))
+        why = (
+            "you gave trust=False or --no-trust" if trust is False else "you have not trained it in this form"
+        )
         raise ConfigError(
-            f"{source} names code, which is not called with trust=False or --no-trust: {_listed(code)}. "
-            "To use an env of your own in its place, override those keys."
+            f"{source} names {listed}. That could run any code, and {why}. If you trust it, pass trust=True "
+            "or --trust. To use code of your own in its place, override those keys."
         )
 
 
-def announce_code(code: dict[str, str], source: object) -> None:
-    if code:
-        logging.getLogger("fnrl").info("Calling the code that %s names: %s.", source, _listed(code))
+def require_policy_trust(
+    path: Path, description: Description, keys: tuple[str, ...], trust: bool | None
+) -> None:
+    require_trust(
+        _agent_code(description["agent"] | description["network"], keys), path, trust, path.parent.parent
+    )
 
 
-def _listed(code: dict[str, str]) -> str:
-    return ", ".join(f"`{name}` ({key})" for name, key in code.items())
-
-
-def check_trust(folder: Path, config: Config, overrides: Mapping[str, Any], trust: bool | None) -> None:
-    """Announces, or refuses, the code of `config` that the folder names and the caller did not."""
-    of_the_folder = named_code(load_config(folder / "config.yaml"), training=False)
-    code = {name: key for name, key in named_code(config, training=False).items() if name in of_the_folder}
-    code = not_typed(code, overrides)
-    if trust is False:
-        refuse_code(code, folder)
-    announce_code(code, folder)
+def still_named(written: list[Code], used: list[Code], overrides: Mapping[str, object]) -> list[Code]:
+    """Of a folder's `written` code, that which is `used` after the overrides, and that they do not name."""
+    typed = repr(overrides)
+    names = {own.name for own in used if not own.is_object and repr(own.name) not in typed}
+    if any(key.startswith("log.wandb") for key in overrides):
+        names.discard("Weights & Biases")
+    return [own for own in written if own.name in names]

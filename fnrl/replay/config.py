@@ -1,14 +1,16 @@
 """Settings of replay."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from fnrl.settings.base import Count, Fraction, Real, Settings, setting
 
 
 class ReplayConfig(Settings):
-    capacity: Count = setting(1_000_000, "Transitions kept, summed over the env copies.")
+    capacity: Annotated[Count, Field(lt=2**31)] = setting(
+        1_000_000, "Transitions kept, summed over the parallel envs."
+    )
     batch_size: Count = setting(256, "Transitions in an update. With memory: sequences, 32 by default.")
     save: bool = setting(True, "Whether checkpoints hold replay. Without it a resume is not exact.")
     hindsight: Literal["none", "future", "final", "episode"] = setting(

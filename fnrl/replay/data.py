@@ -1,13 +1,20 @@
 """A fixed dataset beside replay. It fills a share of each batch, as in RLPD (Ball et al., 2023), or all."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from fnrl.core.types import Array, Key
-from fnrl.replay.off_policy import Replay, ReplayState
+from fnrl.core.trees import take
+from fnrl.core.types import Array, Key, Transition, Tree
+from fnrl.replay.hindsight import Endings
+from fnrl.replay.off_policy import Position, Replay, ReplayState
 from fnrl.replay.store import Sample
+
+_ALIGNMENT = 64  # bytes. JAX on a CPU uses such an array where it lies, and copies any other
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,3 +51,43 @@ class Data:
 
 def _valid(valid: Array | None, reward: Array) -> Array:
     return jnp.ones(reward.shape, bool) if valid is None else valid
+
+
+def _allocated(like: jax.ShapeDtypeStruct) -> np.ndarray:
+    size = math.prod(like.shape) * like.dtype.itemsize
+    memory = np.zeros(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + size].view(like.dtype).reshape(like.shape)
+
+
+def filled(store: Replay, episodes: Iterable[Transition]) -> ReplayState:
+    """The state of a ring that `episodes` fill exactly, in NumPy. Only one of them is held at a time."""
+    state = jax.tree.map(_allocated, jax.eval_shape(store.init))
+    highest = np.full(2, -np.inf, np.float32)
+    start = number = 0
+
+    def put(rings: Tree, place: int | slice, values: Tree) -> None:
+        for ring, value in zip(jax.tree.leaves(rings), jax.tree.leaves(values), strict=True):
+            ring[0, place] = value
+
+    for steps in episodes:
+        ended = steps.terminated | steps.truncated  # it may be set before the last step too
+        places = slice(start, start + len(ended))
+        within = np.cumsum(ended) - ended
+        firsts = np.concatenate([[0], ended.nonzero()[0] + 1])
+        if state.rows.position:
+            put(
+                state.rows.position, places, Position(number + within, np.arange(len(ended)) - firsts[within])
+            )
+        if store.frames:
+            last = jax.tree.map(lambda leaf: leaf.reshape(len(leaf), -1), take(steps.next_observation, ended))
+            put(state.rows.last_frames, slice(number, number + ended.sum()), last)
+            steps = steps._replace(next_observation=None)
+        put(state.rows.transitions, places, store.ring._pack(steps, np))
+        highest = np.maximum(
+            highest, [steps.reward[steps.terminated == flag].max(initial=-np.inf) for flag in (True, False)]
+        )
+        start, number = places.stop, number + int(ended.sum())
+    if state.position:
+        state.position.episode[:] = number
+    return state._replace(size=np.int32(start), endings=state.endings and Endings(*np.float32(highest)))

@@ -7,22 +7,46 @@ going on counts as far as it has come. The rows of a window that share an episod
     reward     = stored reward - compute_reward(achieved, g) + compute_reward(achieved, g')
     terminated = compute_terminated(achieved, g'), or the stored flag if the old goal g does not explain it
 
-So what does not depend on the goal, such as a crash and its penalty, stays as it was.
+So what does not depend on the goal, such as a crash and its penalty, stays as it was. Where a step
+changed the goal, either goal may be the one that it paid for, and the reward is `compute_reward` alone.
+
+An env without `compute_terminated` shows whether success ends an episode: it does if some final step has paid
+more than every step that went on. A reward above all of those then ends a relabelled row too.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from fnrl.core.trees import select
-from fnrl.core.types import Array, Key, Transition, float_dtype
+from fnrl.core.types import Array, Key, Transition, Tree, float_dtype
 from fnrl.replay.places import Filling
 
-# (achieved, desired) -> (reward, terminated), for any leading axes.
-JudgeGoals = Callable[[Array, Array], tuple[Array, Array]]
+# (achieved, desired, info) -> (reward, terminated, judged), for any leading axes. `terminated` is `None` if
+# the env does not say. `judged` is false if its function raised.
+JudgeGoals = Callable[[Array, Array, Tree], tuple[Array, Array | None, Array]]
+
+
+class Endings(NamedTuple):
+    """The highest reward so far of a step that terminated, and of one that did not."""
+
+    terminal: Tree = np.float32(-np.inf)
+    other: Tree = np.float32(-np.inf)
+
+    def having_seen(self, steps: Transition) -> "Endings":
+        reward = jnp.asarray(steps.reward, jnp.float32)
+        reward = reward if steps.valid is None else jnp.where(steps.valid, reward, -jnp.inf)
+        terminal, other = (
+            jnp.where(steps.terminated == flag, reward, -jnp.inf).max() for flag in (True, False)
+        )
+        return Endings(jnp.maximum(self.terminal, terminal), jnp.maximum(self.other, other))
+
+    def end(self, reward: Array) -> Array:
+        return (self.terminal > self.other) & (reward - 1e-5 * (1 + abs(reward)) > self.other)
 
 
 def last_of_episode(filling: Filling, steps: Array, env: Array, age: Array) -> Array:
@@ -59,7 +83,7 @@ class Hindsight:
         share = jax.random.uniform(key, env.shape, float_dtype())
         return jnp.minimum(first + (share * (last - first + 1)).astype(age.dtype), last)
 
-    def relabel(self, rows: Transition, goal: Array) -> Transition:
+    def relabel(self, rows: Transition, goal: Array, endings: Endings) -> Transition:
         """Gives `goal` to the share of the batch that is relabelled."""
         batch_size = rows.reward.shape[-1]
         # Evenly spread, because a prioritised batch is in the order of the ring.
@@ -68,15 +92,20 @@ class Hindsight:
         achieved = rows.next_observation["achieved_goal"]
         old_goal = rows.observation["desired_goal"]
         goal = goal.astype(old_goal.dtype)
-        rewards, ends = self.judge(jnp.stack([achieved, achieved]), jnp.stack([old_goal, goal]))
+        info = jax.tree.map(lambda leaf: jnp.stack([leaf, leaf]), rows.info)
+        rewards, ends, judged = self.judge(jnp.stack([achieved, achieved]), jnp.stack([old_goal, goal]), info)
+        moved = (old_goal != rows.next_observation["desired_goal"]).reshape(*chosen.shape, -1).any(-1)
+        reward = jnp.where(moved, rewards[1], rows.reward - rewards[0] + rewards[1])
+        if ends is None:
+            ends = endings.end(jnp.stack([rows.reward, reward]))
 
         terminated = ends[1] | (rows.terminated & ~ends[0])
         relabelled = rows._replace(
             observation=rows.observation | {"desired_goal": goal},
             next_observation=rows.next_observation | {"desired_goal": goal},
-            reward=rows.reward - rewards[0] + rewards[1],
+            reward=reward,
             terminated=terminated,
             # An episode that reached its old goal still stops there.
             truncated=rows.truncated | (rows.terminated & ~terminated),
         )
-        return select(chosen, relabelled, rows)
+        return select(chosen & judged[1], relabelled, rows)._replace(info=None)

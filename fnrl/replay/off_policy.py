@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from fnrl.core.trees import by_names, named_leaves, select, take
 from fnrl.core.types import Array, Key, Transition, Tree, float_dtype
 from fnrl.replay.frames import Frames, newest_frames
-from fnrl.replay.hindsight import Hindsight
+from fnrl.replay.hindsight import Endings, Hindsight
 from fnrl.replay.places import Filling, draw_uniformly, window_ages
 from fnrl.replay.priorities import Priorities, SumTree, build_tree, leaves_of, set_leaves
 from fnrl.replay.ring import ReplayBuffer, RingState, mark_unwritten
@@ -44,6 +43,7 @@ class ReplayState(NamedTuple):
     position: Position | None = None  # `[env]`, of the next row
     largest_priority: Array | None = None
     feedbacks: Array | None = None
+    endings: Endings | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +66,8 @@ class Replay:
         if self.frames or self.hindsight:
             state = _with_rows(state, position=_zero_positions(self._copies, self.ring.length))
             state = state._replace(position=_zero_positions(self._copies))
+        if self.hindsight:
+            state = state._replace(endings=jax.tree.map(jnp.asarray, Endings()))
         if self.frames:
             state = _with_rows(state, last_frames=self.frames.init(self._frame, self._copies))
         if self.priorities:
@@ -74,24 +76,11 @@ class Replay:
             state = state._replace(largest_priority=jnp.ones((), float_dtype()), feedbacks=jnp.int32(0))
         return state
 
-    def holding(self, transitions: Transition) -> ReplayState:
-        """The state of a ring of one copy that `transitions` fill, in NumPy. They hold frames, not stacks."""
-        ended = transitions.terminated | transitions.truncated
-        starts = np.concatenate([[0], ended.nonzero()[0] + 1])
-        episode = np.cumsum(ended) - ended
-        position = Position(episode, np.arange(len(ended)) - starts[episode])
-        last_frames = None
-        if self.frames:
-            last_frames = take(transitions.next_observation, ended)
-            last_frames = jax.tree.map(lambda leaf: leaf.reshape(len(leaf), -1), last_frames)
-            transitions = transitions._replace(next_observation=None)
-        rows = Rows(self.ring._pack(transitions, np), jax.tree.map(np.int32, position), last_frames)
-        following = Position(np.int32([ended.sum()]), np.int32([0]))  # type: ignore[arg-type]
-        return ReplayState(take(rows, None), np.int32(0), np.int32(len(ended)), following)  # type: ignore[arg-type]
-
     def add(self, state: ReplayState, transition: Transition) -> ReplayState:
         if self.priorities:
             state = self._open_newest_window(state)
+        if state.endings:
+            state = state._replace(endings=state.endings.having_seen(transition))
         if self.frames and state.position:
             # Until its episode goes on, every step's next frame is that episode's last.
             slot = state.position.episode[:, None] % self.frames.slots
@@ -123,11 +112,11 @@ class Replay:
 
         age = window_ages(first, self.window)
         rows = self.read(state, env, age)
-        if self.hindsight and state.rows.position:
+        if self.hindsight and state.rows.position and state.endings:
             steps = state.rows.position.step
             goal_age = self.hindsight.goal_ages(filling, steps, env, age, jax.random.fold_in(key, 1))
             goal = self.read(state, env, goal_age).next_observation["achieved_goal"]
-            rows = self.hindsight.relabel(rows, goal)
+            rows = self.hindsight.relabel(rows, goal, state.endings)
         return Sample(mark_unwritten(rows, age < state.size) if self.window else rows, weight, leaf)
 
     def read(self, state: ReplayState, env: Array, age: Array) -> Transition:

@@ -18,6 +18,7 @@ from fnrl.core.types import Array, Key, float_dtype
 # Each level is `[nodes, _CHILDREN]`: the priorities first, then their sums, up to a level of one node.
 SumTree = tuple[Array, ...]
 _CHILDREN = 16  # a node's children fill one cache line, and a million rows need only five levels
+_LEVELS_PER_DRAW = 3
 _EPSILON = 1e-6
 
 
@@ -52,12 +53,18 @@ def set_leaves(tree: SumTree, leaf: Array, priority: Array) -> SumTree:
     return tuple(levels)
 
 
-def find_leaves(tree: SumTree, share: Array) -> tuple[Array, Array]:
-    """The leaves at which the running sum passes each `share` of the total, and their priorities, never 0."""
+def find_leaves(tree: SumTree, share: Array, fresh: Array) -> tuple[Array, Array]:
+    """The leaves at which the running sum passes each `share` of the total, and their priorities, never 0.
+
+    A float32 tells only 2^24 places apart. So below the upper levels, the search goes on with the `fresh`
+    uniform numbers, one row for each `_LEVELS_PER_DRAW` further levels.
+    """
     left = share * _sum_children(tree[-1][0])
     node = jnp.zeros(share.shape, jnp.int32)
-    for level in reversed(tree):
+    for depth, level in enumerate(reversed(tree)):
         children = level[node]
+        if depth and depth % _LEVELS_PER_DRAW == 0:
+            left = fresh[depth // _LEVELS_PER_DRAW - 1] * _sum_children(children)
         starts = jnp.cumsum(children, -1) - children
         # The last child that starts early enough, so that rounding cannot step past the filled ones.
         passed = (children > 0) & (starts <= left[:, None])
@@ -81,8 +88,9 @@ class Priorities:
 
     def draw(self, tree: SumTree, key: Key, count: int, updates: Array) -> tuple[Array, Array]:
         """One leaf from each of `count` equal slices of the total, and the weight of each."""
-        share = (jnp.arange(count) + jax.random.uniform(key, (count,), float_dtype())) / count
-        leaf, priority = find_leaves(tree, share)
+        uniform = jax.random.uniform(key, (-(-len(tree) // _LEVELS_PER_DRAW), count), float_dtype())
+        share = (jnp.arange(count) + uniform[0]) / count
+        leaf, priority = find_leaves(tree, share, uniform[1:])
         if self.kind == "lap":
             return leaf, jnp.ones_like(share)
         progress = jnp.minimum(updates.astype(share.dtype) / float(self.beta_updates), 1)

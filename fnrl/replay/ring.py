@@ -76,13 +76,23 @@ class ReplayBuffer:
             transition = transition._replace(
                 valid=jax.tree.map(lambda _: np.ones(batch, bool), self.example.valid)
             )
-        elif self.example.valid is None:
-            raise ConfigError("only a team's transitions are added with `valid`")
+        elif self.example.valid is not None and not isinstance(self.example.valid, dict):
+            # No return and no recurrent state may run across a step that was no transition.
+            invalid = ~jnp.asarray(transition.valid, bool)
+            truncated = jnp.asarray(transition.truncated, bool)
+            transition = transition._replace(truncated=truncated | widen(invalid, truncated))
 
         def column(like: Array, value: Tree) -> Array:
+            given = jnp.result_type(jnp.asarray(value))
+            if jnp.issubdtype(given, jnp.floating) and jnp.issubdtype(like.dtype, jnp.integer):
+                raise ConfigError(
+                    f"the replay buffer holds {like.dtype} there, which would round {given} values"
+                )
             value = jnp.asarray(value, like.dtype)
             if value.shape != batch + like.shape:
-                raise ConfigError(f"replay expects shape {batch + like.shape}, but got {value.shape}")
+                raise ConfigError(
+                    f"the replay buffer expects shape {batch + like.shape}, but got {value.shape}"
+                )
             return value.reshape(self.env_count or 1, 1, *like.shape)
 
         rows = self._write(state, state.cursor, jax.tree.map(column, self.example, transition)).rows
@@ -150,6 +160,9 @@ def replay_buffer(
 ) -> ReplayBuffer:
     """A buffer of `capacity` transitions. With `env_count`, `add` takes that many at a time.
 
+    Add a step that is no transition, such as a vector env's reset, with `valid` false. A batch has that flag
+    too, and it is false for what was never added.
+
     For a team, give dicts of spaces. Each field of a transition is then a dict over all agents,
     and `valid` says which of them took part in the step. If `agents_join` in mid-episode, `next_observation`
     also holds `present`, a flag for each agent that is there after the step.
@@ -162,11 +175,12 @@ def replay_buffer(
         example = Transition._make(
             {name: getattr(row, field) for name, row in each.items()} for field in Transition._fields
         )
-        example = example._replace(valid={name: np.zeros((), bool) for name in team.names})
+        example = example._replace(valid={name: np.zeros((), bool) for name in team.names}, info=None)
         if team.state is not None:
             example.observation["state"] = example.next_observation["state"] = team.state.example
         if agents_join:
             example.next_observation["present"] = dict(example.valid)
     else:
         example = example_transition(Solo(observation_space, action_space))  # type: ignore[arg-type]
+        example = example._replace(valid=np.zeros((), bool))
     return ReplayBuffer(example, int(capacity) // (env_count or 1), env_count)

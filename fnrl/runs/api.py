@@ -12,14 +12,15 @@ from fnrl.config.schema import Config
 from fnrl.config.sources import Source, default_out, load_config, locate
 from fnrl.policies.files import load_policy
 from fnrl.policies.policy import Policy
-from fnrl.policies.trust import announce_code, named_code
+from fnrl.policies.trust import require_trust, still_named, training_code
 from fnrl.runs.callbacks import Callback
+from fnrl.runs.launch import train_folders
 from fnrl.runs.plan import Plan
 from fnrl.runs.run_envs import RunEnvs
-from fnrl.runs.session import train_folders
+from fnrl.runs.same_run import is_finished, settled
 from fnrl.runs.writer import RunWriter
 from fnrl.settings.user_code import working_directory_importable
-from fnrl.storage.folder import as_it_was_trained, is_run_folder, read_summary
+from fnrl.storage.folder import is_run_folder, read_summary
 
 log = logging.getLogger("fnrl")
 
@@ -47,22 +48,50 @@ def train(
     *,
     callbacks: Sequence[Callback] = (),
     progress: bool = True,
+    trust: bool | None = None,
 ) -> Result:
     """Train from a preset's name, a YAML file or a dict. Called again with the same `out`, it resumes.
 
     `overrides` has dotted keys, such as `{"train.steps": 5_000}`. Each callback gets a `Report` for
-    every row of metrics.jsonl, and stops the run by returning `True`.
+    every row of metrics.jsonl, and stops the run by returning `True`. If the config is a run folder that
+    names code, and you did not train that run, it needs `trust=True`.
     """
-    loaded = load_for_training(config, overrides)
+    loaded = load_for_training(config, overrides, trust)
     path = run_path(config, overrides, out)
-    return train_with(RunEnvs(as_it_was_trained(loaded, path)), path, callbacks, progress)
+    loaded = settled(loaded, path)
+    return finished_result(loaded, path) or train_with(RunEnvs(loaded), path, callbacks, progress)
 
 
-def load_for_training(source: Source, overrides: Mapping[str, Any] | None) -> Config:
+def load_for_training(source: Source, overrides: Mapping[str, Any] | None, trust: bool | None) -> Config:
     config = load_config(source, overrides)
-    if not isinstance(source, Mapping) and is_run_folder(locate(source).parent):
-        announce_code(named_code(config, training=True), source)
+    check_source_trust(source, config, overrides or {}, trust)
     return config
+
+
+def check_source_trust(
+    source: Source, config: Config, overrides: Mapping[str, Any], trust: bool | None
+) -> None:
+    """A config that the user names is their own, unless it is a run's, or they say otherwise."""
+    if isinstance(source, Mapping):
+        return
+    folder = locate(source).parent
+    if (
+        trust is False
+        or folder == Path(source).expanduser()
+        or (locate(source).name == "config.yaml" and is_run_folder(folder))
+    ):
+        written = training_code(config)
+        with contextlib.suppress(ConfigError):  # it may need the overrides in order to be whole
+            written = training_code(load_config(source))
+        code = still_named(written, training_code(config), overrides)
+        require_trust(code, Path(source), trust, folder)
+
+
+def finished_result(config: Config, path: Path) -> Result | None:
+    if not is_finished(config, path):
+        return None
+    log.info("%s is finished. A larger `train.steps` extends it.", path)
+    return Result(path, read_summary(path))
 
 
 def run_path(source: Source, overrides: Mapping[str, Any] | None, out: str | os.PathLike[str] | None) -> Path:
@@ -78,6 +107,7 @@ def train_with(
         contextlib.closing(Plan(envs.config, envs)) as plan,
         contextlib.closing(RunWriter(path, plan.config)) as writer,
     ):
+        writer.note_plan(plan)
         if writer.finished:
             log.info("%s is finished. A larger `train.steps` extends it.", path)
         else:

@@ -1,23 +1,45 @@
-"""What `check` and `train` say about a set-up that runs, but may not do what its user expects."""
+"""What `check` and `train` say about a set-up whose results are right, but that may waste the user's time."""
+
+from collections.abc import Sequence
+
+from gymnasium import spaces
 
 from fnrl.agents.config import CustomConfig
-from fnrl.envs.checks.detection import space_warnings, wrapper_warnings
 from fnrl.envs.host.vector import GymnasiumVector
 from fnrl.runs.plan import Plan
+from fnrl.spaces.observations import image_layout, picture_layout
+from fnrl.spaces.tasks import Group, Solo, Task
 
-SHARED_SIMULATOR = (
-    "Copies of this env drive one simulator: stepping one moves the other, so the stored transitions and the "
-    "scores are wrong. Give each copy a simulator of its own, or a process of its own with as many "
-    "`env.workers` as copies. Or train one seed with `env.count=1`, and set `eval.on_training_env=true`."
-)
+_MOST_CHANNELS = 32
+_SMALLEST_GREY_IMAGE = 32  # a smaller matrix is more often a table of features
+
+
+def _is_flattened_image(part: spaces.Space) -> bool:
+    if not isinstance(part, spaces.Box) or image_layout(part):
+        return False
+    layout = picture_layout(part.shape)
+    if layout == "hw":
+        return min(part.shape) >= _SMALLEST_GREY_IMAGE
+    return layout is not None and part.shape[layout.index("c")] <= _MOST_CHANNELS
+
+
+def space_warnings(task: Task) -> list[str]:
+    """Observations that look like images, but do not get the CNN."""
+    holders: Sequence[Solo | Group] = [task.unstacked] if isinstance(task, Solo) else task.groups
+    images = (
+        f"An observation of shape {part.shape} looks like an image, but it is {part.dtype}, so it is "
+        "flattened for the MLP. To get the CNN, have the env or a wrapper return it as uint8, in "
+        f"`Box(0, 255, {part.shape}, np.uint8)`."
+        for holder in holders
+        for part in holder.observations.parts
+        if _is_flattened_image(part)
+    )
+    return list(dict.fromkeys(images))
 
 
 def cautions(plan: Plan) -> list[str]:
-    """Those that need no step of the env."""
     config = plan.config
-    has_twin = plan.envs.evaluation is not None and config.eval_env.wrappers == config.env.wrappers
-    found = wrapper_warnings(plan.envs.first, has_twin)
-    found += space_warnings(plan.task)
+    found = space_warnings(plan.task)
     if isinstance(plan.envs.first, GymnasiumVector):
         found.append(
             "A VectorEnv starts its own episodes, so a resume is not exact: it keeps all that was learnt, "
@@ -26,12 +48,18 @@ def cautions(plan: Plan) -> list[str]:
     if plan.envs.spends_steps_on_resets and isinstance(config.agent, CustomConfig):
         found.append(
             "This VectorEnv spends a step on each reset. Your agent's update should give no weight to the "
-            "rows whose `valid` is false."
+            "transitions whose `valid` is false."
         )
     if not plan.updates:
         key = "`agent.rollout_length`" if config.on_policy else "`train.warmup`"
         found.append(
-            f"`train.steps` ends before the first update, so nothing will be learnt. "
-            f"Raise it, or lower {key}."
+            f"`train.steps` ends before the first update, so nothing will be learnt. Raise it, or lower {key}."
+        )
+    agent = dict(config.agent)
+    ends_at_zero = agent.get("lr_schedule", "constant") != "constant" and not agent["lr_final_fraction"]
+    if ends_at_zero and plan.updates > (length := agent["lr_schedule_updates"]):
+        found.append(
+            f"The learning rates reach 0 after {length:,} of this run's {plan.updates:,} updates, and no "
+            "weight moves after that. Raise `agent.lr_schedule_updates` or `agent.lr_final_fraction`."
         )
     return found

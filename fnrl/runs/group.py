@@ -54,11 +54,9 @@ class RunGroup:
         if len(self.runs) > 1:
             log.warning("Seed %s of %s failed: %s.", run.progress.seed, run.writer.path, error)
 
-    def why_all_failed(self, saved_step: int | None) -> str:
+    def why_all_failed(self) -> str:
         message = f"{self.runs[0].progress.error}."
-        if len(self.runs) > 1:
-            message = f"every run failed; the first: {message}"
-        return message if saved_step is None else f"{message} The checkpoint of step {saved_step:,} is kept."
+        return f"every run failed; the first: {message}" if len(self.runs) > 1 else message
 
     def write_summaries(self, status: str, error: str | None = None) -> None:
         for writer in self.writers:

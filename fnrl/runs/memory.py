@@ -56,6 +56,13 @@ def check_sizes(config: Config) -> None:
     )
 
 
+def check_data_fits(size: int) -> None:
+    """Before a dataset is loaded. It lies on the host, and on each accelerator."""
+    limit = min(filter(None, (host_memory_limit(), accelerator_limit())))
+    if size > limit:
+        raise ConfigError(f"`replay.data` takes {in_units(size)}, but there is {in_units(limit)} of memory")
+
+
 def _bytes_of(variable: Var) -> int:
     shape = getattr(variable.aval, "shape", None)  # a token has none
     return 0 if shape is None else math.prod(shape) * variable.aval.dtype.itemsize  # type: ignore[attr-defined]

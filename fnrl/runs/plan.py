@@ -8,9 +8,8 @@ import jax
 
 from fnrl.agents.base import Agent
 from fnrl.agents.build import build_agent
-from fnrl.config.schema import Config
-from fnrl.core.trees import byte_size
-from fnrl.envs.checks.detection import returns_note
+from fnrl.config.schema import Config, differences
+from fnrl.core.trees import byte_size, named_leaves
 from fnrl.envs.jax.adapter import PackedJaxEnv
 from fnrl.errors import ConfigError, describe, require_extra
 from fnrl.evaluation.evaluator import metric_names
@@ -84,6 +83,25 @@ def _as_user_mistake(config: Config) -> Iterator[None]:
         raise ConfigError(f"tracing {', '.join(_user_code(config))} failed: {describe(error)}") from error
 
 
+def _check_update(iteration: Iteration) -> None:
+    """What the training loop needs of any agent's `update`."""
+    state, metrics, _ = iteration.traced_update.out_info
+    for name, metric in metrics.items():
+        if getattr(metric, "shape", None) != ():
+            raise ConfigError(
+                f"the metric `{name}` of the agent's update should be one number, but is {metric}"
+            )
+    before, after = (
+        {name: f"{leaf.dtype}{list(leaf.shape)}" for name, leaf in named_leaves(own).items()}
+        for own in (iteration.agent_shapes, state)
+    )
+    for name, (first, second) in differences(before, after).items():
+        raise ConfigError(
+            f"`{name}` in the agent's state is {first or 'absent'} after `init`, but {second or 'absent'} "
+            "after `update`. The state has to keep its arrays, with their shapes and dtypes."
+        )
+
+
 def _make_schedule(config: Config, agent: Agent) -> Schedule:
     copies = config.env.count
     if config.on_policy:
@@ -102,7 +120,8 @@ class Plan:
     def __init__(self, config: Config, envs: RunEnvs | None = None) -> None:
         self.envs = envs or RunEnvs(config)
         try:
-            self.config = self.envs.settled(config)
+            _check_devices(config)
+            self.config = self.envs.examine()
             self._work_out()
         except BaseException:
             self.close()
@@ -113,7 +132,6 @@ class Plan:
 
     def _work_out(self) -> None:
         config = self.config
-        _check_devices(config)
         if config.log.wandb:
             require_extra("`log.wandb`", "wandb", "wandb")
         check_loadable(config.agent, config.network)
@@ -121,7 +139,7 @@ class Plan:
         _check_best_by(config, self.task)
         self.agent = build_agent(self.task, config.agent, config.network)
         self.schedule = _make_schedule(config, self.agent)
-        self.stores = stores = Stores(config, self.envs, self.agent)
+        self.stores = stores = Stores(config, self.task, self.agent, self.envs.judge)
         self.iteration = Iteration(
             self.task,
             self.agent,
@@ -130,7 +148,7 @@ class Plan:
             config.agent.numbers(),
             config.train.data_parallel,
             config.log.info,
-            stores.data(),
+            stores.data(self.envs.identity),
             env_checks_masks=config.env.on_host and bool(self.task.names),
         )
         self.iterations = self.schedule.iterations_for(config.train.steps)
@@ -140,8 +158,7 @@ class Plan:
         with _as_user_mistake(config), gc_paused():
             self.memory.check()  # this traces the update
             check_metric_names(self.iteration.metric_names)
-        self.envs.try_them()
-        self.returns_note = returns_note(self.envs.evaluation or self.envs.first)
+            _check_update(self.iteration)
 
     @property
     def run_bytes(self) -> int:

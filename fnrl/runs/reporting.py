@@ -2,17 +2,18 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from fnrl.agents.config import AgentSettings
+from fnrl.agents.parts.critic_heads import CLIPPED, MOSTLY
 from fnrl.agents.parts.optimizer import OptimizerConfig, lr_factor
 from fnrl.core.trees import take
 from fnrl.core.types import Tree, float_dtype
-from fnrl.envs.base import Copies
+from fnrl.envs.base import EVALUATION, HELD_OUT, Copies
 from fnrl.envs.jax.adapter import PackedJaxEnv
 from fnrl.errors import Diverged
 from fnrl.evaluation.evaluator import Evaluator, Score
@@ -22,11 +23,14 @@ from fnrl.runs.group import Run, RunGroup
 from fnrl.runs.plan import Plan
 from fnrl.runs.saving import Saver, current_policies
 from fnrl.storage.metrics_log import Row, summarize
+from fnrl.storage.migrations import absent
+from fnrl.storage.policy_file import policy_path, read_policy_file
 from fnrl.training import distributed
 from fnrl.training.driver import Driver, only
-from fnrl.training.iteration import MetricSums
+from fnrl.training.tally import MetricSums
 
 log = logging.getLogger("fnrl")
+_CLIPPED_UPDATES = 200  # fewer do not tell a range that is too narrow from critics that have only begun
 
 
 class Reporter:
@@ -36,16 +40,18 @@ class Reporter:
         driver: Driver,
         group: RunGroup,
         saver: Saver,
-        evaluator: Evaluator,
+        each_step: Callable[[], None],
         callbacks: Sequence[Callback],
     ) -> None:
         self._plan = plan
         self._driver = driver
         self._group = group
         self._saver = saver
-        self._evaluator = evaluator
+        self._max_steps = plan.config.eval.step_cap(plan.envs.evaluation_identity.time_limit)
+        self._evaluator = Evaluator(plan.agent, self._max_steps, plan.config.log.info, each_step)
+        self._unclipped_at = [group.progress.updates] * len(group.runs)
         self._callbacks = callbacks
-        self._policy = Policy(plan.task, plan.agent, None)
+        self._policy = Policy(plan.task, plan.agent, None, plan.config.env.action_repeat)
         self._warned: set[str] = set()
         self._last_step = group.progress.step
         self._last_time = time.perf_counter()
@@ -69,17 +75,65 @@ class Reporter:
             self.recent_return = float(np.mean(returns))
         if distributed.is_leader():
             self._call_back(rows, policies)
+        self._fail_clipped(rows)
         self._last_step = step
         self._last_time = time.perf_counter()
 
+    def score_held_out(self, env: PackedJaxEnv | Copies, was_stopped: bool) -> None:
+        """Scores the best policies, and those at which a callback stopped, on episodes that picked none."""
+        distributed.barrier()  # the leader has written the best policies
+        policies = current_policies(self._driver)
+        for run in self._group.runs:
+            progress = run.progress
+            if progress.picked_return is not None and progress.best_return is None:
+                path = policy_path(run.writer.path, progress.seed, best=True)
+                params = absent.agent_state(
+                    policies[run.slot],
+                    read_policy_file(path)[1],
+                    lambda own=policies[run.slot]: own,
+                    str(path),
+                )  # type: ignore[misc]
+                if not (score := self._score(env, params, run, HELD_OUT)).error:
+                    progress.best_return, progress.best_metrics = score.mean, dict(score.metrics)
+                    self._saver.note_changed()
+            if was_stopped and progress.return_at(self._group.progress.step) is not None:
+                run.writer.stopped_returns[progress.seed] = self._score(
+                    env, policies[run.slot], run, HELD_OUT
+                ).mean
+
+    def _score(self, env: PackedJaxEnv | Copies, params: Tree, run: Run, purpose: int = EVALUATION) -> Score:
+        config = self._plan.config
+        with self._plan.envs.beside_training(config.eval_env):
+            # `fnrl eval` plays the first stream of held-out episodes.
+            score = self._evaluator.score(
+                env, params, run.progress.seed, config.eval.episodes, purpose, purpose == HELD_OUT
+            )
+        return score._replace(reports_success=run.writer.progress.reports_success)
+
+    def _fail_clipped(self, rows: dict[int, Row]) -> None:
+        """Without `agent.return_bound`, nothing brings returns into a categorical critic's range."""
+        for slot, row in rows.items():
+            run = self._group.runs[slot]
+            if CLIPPED not in row or run.writer.config.agent.numbers().get("return_bound"):
+                continue
+            if row[CLIPPED] <= MOSTLY:
+                self._unclipped_at[slot] = row["updates"]
+            elif row["updates"] - self._unclipped_at[slot] >= _CLIPPED_UPDATES:
+                self._saver.save()
+                self._saver.keep_agent_of(run)
+                self._group.fail(
+                    run,
+                    f"{row[CLIPPED]:.0%} of the critics' targets lay beyond their range at step {row['step']:,}. "
+                    "Widen `agent.value_min` and `agent.value_max`, or set `agent.return_bound` within them",
+                )
+        if not self._group.healthy:
+            raise Diverged(self._group.why_all_failed())
+
     def _evaluate(self, env: PackedJaxEnv | Copies, policies: Sequence[Tree]) -> dict[int, Score]:
         settings = self._plan.config.eval
-        scores = {
-            run.slot: self._evaluator.score(env, policies[run.slot], run.progress.seed, settings.episodes)
-            for run in self._group.healthy
-        }
+        scores = {run.slot: self._score(env, policies[run.slot], run) for run in self._group.healthy}
         if any(score.capped for score in scores.values()):
-            self._warn_once(f"Evaluation stopped an episode at `eval.max_steps`, {settings.max_steps}.")
+            self._warn_once(f"Evaluation stopped an episode at `eval.max_steps`, {self._max_steps}.")
         wanted = [settings.best_by, *(f"eval_info/{key}" for key in self._plan.config.log.info)]
         scored = [score.metrics for score in scores.values() if not score.error]
         for name in dict.fromkeys(wanted):
@@ -102,22 +156,24 @@ class Reporter:
             (run, error) for run in self._group.healthy if scores and (error := scores[run.slot].error)
         ]
         if failing and len(failing) == len(self._group.healthy):
-            self._saver.save()  # what was learnt is sound, so the run can go on once its env is mended
+            self._saver.save()  # what was learnt is sound, so the run can resume once its env is fixed
         for run, error in failing:
+            self._saver.keep_agent_of(run)
             self._group.fail(run, f"{error} at step {step:,}")
         if not self._group.healthy:
-            raise Diverged(self._group.why_all_failed(self._saver.saved_step))
+            raise Diverged(self._group.why_all_failed())
 
     def _write_rows(self, speed: float, scores: dict[int, Score], policies: Sequence[Tree]) -> dict[int, Row]:
         """Returns them by slot, and starts the sums of the next rows."""
         tally = self._driver.read(lambda state: state.tally)
         rows = {}
-        any_success = any("success" in score.info for score in scores.values())
+        if tally.info.total[:, 0, 1].any() or any("success" in score.info for score in scores.values()):
+            for writer in self._group.writers:
+                writer.progress.reports_success = True
         for run in self._group.healthy:
             row = self._training_row(run, take(tally, run.slot), speed)
             if score := scores.get(run.slot):
-                seen_before = "episode_success" in row or "eval_success" in (run.progress.metrics or {})
-                score = score._replace(reports_success=any_success or seen_before)
+                score = score._replace(reports_success=run.writer.progress.reports_success)
                 row |= score.metrics
                 run.writer.note_score(run.progress, score, self._plan.task, policies[run.slot])
             run.writer.write_row(row)
@@ -137,7 +193,7 @@ class Reporter:
             "seconds": progress.seconds,
             "steps_per_second": speed,
         }
-        row |= summarize(tally, self._plan.iteration, progress.incomplete_metrics)
+        row |= summarize(tally, self._plan.iteration, progress.incomplete_metrics, progress.reports_success)
         return row | _scheduled_rates(run.writer.config.agent, progress.updates)
 
     def _call_back(self, rows: dict[int, Row], policies: Sequence[Tree]) -> None:

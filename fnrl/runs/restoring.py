@@ -8,15 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
+from fnrl.agents.config import CustomConfig
 from fnrl.core.trees import take
 from fnrl.core.types import Tree
+from fnrl.errors import ConfigError
 from fnrl.runs.group import RunGroup
 from fnrl.runs.plan import Plan
 from fnrl.runs.stores import having_observed
 from fnrl.runs.writer import RunWriter
 from fnrl.storage.checkpoints import Checkpoint
 from fnrl.storage.init_from import with_networks_of
-from fnrl.storage.progress import InexactResume
 from fnrl.storage.replay_files import restore_rows
 from fnrl.storage.stored_state import EPISODES, arrays_under, join_runs, read_agents, read_runs
 from fnrl.training.driver import Driver, only
@@ -33,8 +34,7 @@ def initial_networks(plan: Plan, group: RunGroup) -> Callable[[Tree], Tree] | No
     seeds = [run.progress.seed for run in group.runs]
     unit_weights = plan.config.network.unit_weights
     folder = Path(source).expanduser()
-    reward_scale = plan.config.agent.numbers().get("reward_scale")
-    return with_networks_of(folder, plan.iteration.agent_shapes, seeds, unit_weights, reward_scale)
+    return with_networks_of(folder, plan.iteration.agent_shapes, seeds, unit_weights)
 
 
 def start(plan: Plan, driver: Driver, networks: Callable[[Tree], Tree] | None) -> None:
@@ -53,6 +53,8 @@ def resume(plan: Plan, driver: Driver, group: RunGroup) -> None:
         read_runs(_checkpoint(writer), plan.iteration, driver.shapes, writer.specs)
         for writer in group.writers
     ]
+    for writer, state in zip(group.writers, states, strict=True):
+        _check_hyperparameters(writer, state.agent)
     driver.resume(join_runs(states))
     driver.done = group.progress.step // plan.config.env.count
     if group.progress.replay_saved:
@@ -74,6 +76,17 @@ def rebuild_files(plan: Plan, writer: RunWriter) -> None:
     writer.write_summary("finished")
 
 
+def _check_hyperparameters(writer: RunWriter, agents: Tree) -> None:
+    """A checkpoint without a record shows in no other way that config.yaml was edited."""
+    if isinstance(writer.config.agent, CustomConfig):
+        return
+    for name, value in writer.config.agent.numbers().items():
+        if not np.isclose(stored := agents.hyper[name][0], value, 1e-6, 0):
+            raise ConfigError(
+                f"{writer.path} was trained with agent.{name}={stored:g}, but its config says {value:g}"
+            )
+
+
 def _checkpoint(writer: RunWriter) -> Checkpoint:
     assert writer.checkpoint is not None
     return writer.checkpoint
@@ -81,9 +94,11 @@ def _checkpoint(writer: RunWriter) -> Checkpoint:
 
 def _pause_updates(plan: Plan, driver: Driver, group: RunGroup) -> None:
     refill = max(plan.config.train.warmup, plan.config.replay.batch_size)
+    if plan.config.on_policy:
+        refill = plan.schedule.every
     for writer in group.writers:
         writer.progress.paused_until = driver.done + plan.schedule.iterations_for(refill)
-    _note_inexact(group.writers, f"replay was not saved, so updates wait for {refill:,} new steps")
+    _note_inexact(group.writers, f"the replay buffer was not saved, so updates wait for {refill:,} new steps")
 
 
 def _restore_envs(plan: Plan, driver: Driver, group: RunGroup) -> None:
@@ -96,4 +111,4 @@ def _restore_envs(plan: Plan, driver: Driver, group: RunGroup) -> None:
 def _note_inexact(writers: Iterable[RunWriter], reason: str) -> None:
     log.warning("This resume is not exact: %s.", reason)
     for writer in writers:
-        writer.progress.inexact_resumes.append(InexactResume(step=writer.progress.step, reason=reason))
+        writer.note_inexact(reason)

@@ -8,88 +8,24 @@ from collections.abc import Iterator, Sequence
 
 import jax
 
+from fnrl.envs.base import Copies
 from fnrl.envs.host.batches import SeparateCopies
-from fnrl.errors import Diverged, TrainingError
-from fnrl.evaluation.evaluator import Evaluator
-from fnrl.runs import restoring
+from fnrl.envs.jax.adapter import PackedJaxEnv
+from fnrl.errors import Diverged, EnvError, TrainingError
 from fnrl.runs.callbacks import Callback
-from fnrl.runs.cautions import cautions
 from fnrl.runs.group import RunGroup
 from fnrl.runs.plan import Plan
 from fnrl.runs.progress import Progress
 from fnrl.runs.reporting import Reporter
 from fnrl.runs.saving import Saver
 from fnrl.runs.signals import Interrupted, StopRequest
-from fnrl.runs.writer import RunWriter
 from fnrl.training import distributed
 from fnrl.training.driver import Driver
+from fnrl.training.faults import describe_fault
 from fnrl.training.host_driver import HostDriver
-from fnrl.training.iteration import describe_fault
-from fnrl.tuning.compiling import release_memory
-from fnrl.tuning.garbage import gc_paused
 
 log = logging.getLogger("fnrl")
 _CHUNK_SECONDS = 0.5
-
-
-def train_folders(
-    plan: Plan, writers: Sequence[RunWriter], callbacks: Sequence[Callback], shown: bool
-) -> None:
-    """Train every seed of `writers` in one program, from their checkpoints if they have any."""
-    group = RunGroup(writers)
-    resumes = writers[0].resumes
-    for writer in writers:
-        writer.note_data(plan.iteration.data.checksum if plan.iteration.data else None)
-    if resumes and _has_nothing_left(plan, group):
-        for writer in writers:
-            restoring.rebuild_files(plan, writer)
-        distributed.barrier()
-        return
-    if distributed.is_leader():
-        for caution in cautions(plan):
-            log.warning("%s", caution)
-    began = time.perf_counter()
-    networks = None if resumes else restoring.initial_networks(plan, group)
-    # The request to stop outlasts the envs, because closing one may hang too.
-    with StopRequest() as stop, contextlib.ExitStack() as closing, _naming_exhausted_memory():
-        closing.callback(lambda: plan.close() if stop.made() else None)
-        with gc_paused():
-            driver = closing.enter_context(contextlib.closing(plan.make_driver(group.specs)))
-        driver.compile(not resumes, plan.config.train.deterministic_kernels)
-        if group.progress.updates < plan.config.train.offline_updates:
-            driver.compile_offline(plan.config.train.deterministic_kernels)
-        release_memory()
-        for writer in writers:
-            writer.progress.compile_seconds += time.perf_counter() - began
-        stop.listen()
-        if resumes:
-            restoring.resume(plan, driver, group)
-        else:
-            restoring.start(plan, driver, networks)
-        for writer in writers:
-            writer.begin()
-        Session(plan, driver, group, callbacks, stop, began).run(shown and distributed.is_leader())
-
-
-def _has_nothing_left(plan: Plan, group: RunGroup) -> bool:
-    """Whether the checkpoints are those that a finished run ends with."""
-    last_step = group.writers[0].last_step
-    scored = not plan.config.eval.episodes or group.is_scored(last_step)
-    learnt = group.progress.updates >= plan.config.train.offline_updates
-    return group.progress.step == group.progress.reported_step == last_step and scored and learnt
-
-
-@contextlib.contextmanager
-def _naming_exhausted_memory() -> Iterator[None]:
-    try:
-        yield
-    except jax.errors.JaxRuntimeError as error:
-        if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
-            raise
-        raise TrainingError(
-            "the device ran out of memory. Lower `replay.batch_size`, `replay.capacity`, `env.count` or "
-            f"`seeds`. {str(error).splitlines()[0]}"
-        ) from error
 
 
 class Session:
@@ -111,11 +47,10 @@ class Session:
         self._stop = stop
         self._clock = began
         self._profiled = False
-        on_training_env = plan.envs.evaluates_on_training_env
+        on_training_env = plan.config.evaluates_on_training_env
         self._lender = driver if on_training_env and isinstance(driver, HostDriver) else None
         self._saver = Saver(driver, group, plan.config.replay.save)
-        evaluator = Evaluator(plan.agent, plan.config.eval.max_steps, plan.config.log.info, stop.check)
-        self._reporter = Reporter(plan, driver, group, self._saver, evaluator, callbacks)
+        self._reporter = Reporter(plan, driver, group, self._saver, stop.check, callbacks)
 
     @property
     def step(self) -> int:
@@ -125,18 +60,33 @@ class Session:
         self._stop.save = self._stop_here
         try:
             status = self._offline_loop(shown) or self._loop(shown)
+            if status != "interrupted" and self._config.eval.episodes:
+                self._score_held_out(status == "stopped")
             self._saver.save()
             self._finish(status)
         except Interrupted:  # in an evaluation, or in code that hangs
             status = "interrupted"
             self._stop_here()
+        except Diverged as error:
+            self._rescue()
+            kept = self._saver.saved_step
+            error.args = (
+                str(error) + ("" if kept is None else f" The checkpoint of step {kept:,} is kept."),
+            )
+            self._fail(error, state_is_lost=True)
+            raise
+        except jax.errors.JaxRuntimeError as error:
+            if not distributed.is_multiprocess():
+                self._rescue()
+            self._fail(error, state_is_lost=True)
+            raise
         except Exception as error:
             self._fail(error)
             raise
         self._stop.save = lambda: None
         distributed.barrier()
         if status == "interrupted":
-            log.warning("Saved at step %s. The same command goes on from there.", f"{self.step:,}")
+            log.warning("Saved at step %s. The same command resumes from there.", f"{self.step:,}")
 
     def _stop_here(self) -> None:
         self._note_progress()
@@ -153,8 +103,9 @@ class Session:
                 bar.show(self.step, self._reporter.recent_return)
                 if status := self._reason_to_stop(final):
                     return status
-                if self._is_due(self._config.train.checkpoint_every):
+                if self._is_due(self._config.train.checkpoint_every) or self._clock_says_save():
                     self._save_on_the_way()
+                self._saver.note_sound_state()
                 with self._profiler():
                     self._driver.run(self._next_stop(), _CHUNK_SECONDS, self._should_pause)
                 self._note_progress()
@@ -179,8 +130,9 @@ class Session:
                 status = self._reason_to_stop(final and not self._plan.iterations)
                 if status or final:
                     return status
-                if saves:
+                if saves or self._clock_says_save():
                     self._save_on_the_way()
+                self._saver.note_sound_state()
 
                 count = min(chunk, total - done, *(every - done % every for every in intervals if every))
                 began = time.perf_counter()
@@ -203,12 +155,21 @@ class Session:
             return "interrupted"
         return None
 
+    def _clock_says_save(self) -> bool:
+        minutes = self._config.train.checkpoint_minutes
+        return bool(distributed.all_max(0 < 60 * minutes < time.perf_counter() - self._saver.saved_at)[0])
+
     def _save_on_the_way(self) -> None:
         self._saver.save()
         self._group.write_summaries("running")
 
     def _should_pause(self) -> bool:
-        return self._stop.made() or (self._lender is not None and self._evaluation_is_due())
+        judge = self._plan.envs.judge
+        return (
+            self._stop.made()
+            or bool(judge and judge.error)
+            or (self._lender is not None and self._evaluation_is_due())
+        )
 
     def _evaluation_is_due(self) -> bool:
         """On the training env, one that falls due in mid-episode waits for the episode's end."""
@@ -229,7 +190,8 @@ class Session:
         """The next iteration at which something is due."""
         intervals = (self._config.log.every, self._eval_every, self._config.train.checkpoint_every)
         stops = [self._plan.schedule.next_multiple(self._driver.done, every) for every in intervals if every]
-        return min(*stops, self._plan.iterations)
+        # An early fault then loses only a share of the run, however fast it is.
+        return min(*stops, self._plan.iterations, self._driver.done + max(self._driver.done // 8, 64))
 
     def _report_if_due(self, final: bool) -> None:
         evaluate = self._config.eval.episodes > 0 and (final or self._evaluation_is_due())
@@ -243,13 +205,23 @@ class Session:
     def _report(self, evaluate: bool, goes_on: bool = True) -> None:
         if not evaluate:
             self._reporter.report(None)
-        elif self._lender is None:
-            self._reporter.report(self._plan.envs.evaluation_copies)
-        else:
-            lent = self._lender.own_episodes.lend()
-            self._reporter.report(SeparateCopies([lent], len(self._config.log.info)))
-            if goes_on:
-                self._lender.take_env_back()
+            return
+        with self._evaluation_env(goes_on) as env:
+            self._reporter.report(env)
+
+    def _score_held_out(self, was_stopped: bool) -> None:
+        """It may be interrupted, or the env may raise, and the run is saved all the same."""
+        with self._evaluation_env(goes_on=False) as env:
+            self._reporter.score_held_out(env, was_stopped)
+
+    @contextlib.contextmanager
+    def _evaluation_env(self, goes_on: bool) -> Iterator[PackedJaxEnv | Copies]:
+        if self._lender is None:
+            yield self._plan.envs.evaluation_copies
+            return
+        yield SeparateCopies([self._lender.own_episodes.lend()])
+        if goes_on:
+            self._lender.take_env_back()
 
     def _profiler(self) -> contextlib.AbstractContextManager[object]:
         first = self._config.log.profile_at
@@ -272,25 +244,38 @@ class Session:
             iteration, source = faults[run.slot].tolist()
             if source:
                 step = iteration * self._config.env.count
+                self._saver.keep_agent_of(run)
                 self._group.fail(run, f"{describe_fault(source, self._plan.task)} at step {step:,}")
         if not self._group.healthy:
-            raise Diverged(self._group.why_all_failed(self._saver.saved_step))
+            raise Diverged(self._group.why_all_failed())
+        if (judge := self._plan.envs.judge) and judge.error:
+            error, judge.error = judge.error, None
+            raise error
 
     def _finish(self, status: str) -> None:
         self._saver.save_policies()  # a resume that saved no new checkpoint may have found them lost
         self._group.write_summaries(status)
 
-    def _fail(self, error: Exception) -> None:
+    def _rescue(self) -> None:
+        try:
+            if not self._saver.half_written:
+                self._saver.rescue()
+        except TrainingError as error:
+            log.warning("Nothing more was saved: %s", error)
+
+    def _fail(self, error: Exception, state_is_lost: bool = False) -> None:
         """After an error in an env or a callback the state is still good, so it is saved.
 
         Not so in a job of several processes: the others are not there to save their shards.
         """
-        state_is_lost = isinstance(error, Diverged | jax.errors.JaxRuntimeError)
         if not (state_is_lost or self._saver.half_written or distributed.is_multiprocess()):
             try:
-                self._note_progress()
+                with contextlib.suppress(EnvError):  # a goal function may have raised once more
+                    self._note_progress()
                 self._saver.save()
                 log.warning("Saved what was learnt, at step %s.", f"{self.step:,}")
+            except Diverged:
+                self._rescue()
             except TrainingError as second:
                 log.warning("Nothing more was saved: %s", second)
         with contextlib.suppress(TrainingError):  # the disk may be full

@@ -1,7 +1,6 @@
 """From a config to the store of a run's own steps, and to its dataset."""
 
 from dataclasses import replace
-from functools import cached_property
 
 import jax
 import numpy as np
@@ -9,12 +8,12 @@ import numpy as np
 from fnrl.agents.base import Agent
 from fnrl.agents.parts.rollout_memory import MEMORY
 from fnrl.config.schema import Config
-from fnrl.core.trees import take
+from fnrl.core.trees import byte_size, take
 from fnrl.core.types import Array, Key, Transition, Tree, float_dtype
-from fnrl.envs.goals import goal_judge
-from fnrl.envs.make import Env
+from fnrl.envs.goals import GoalJudge
+from fnrl.envs.identity import EnvIdentity
 from fnrl.errors import ConfigError
-from fnrl.replay.data import Data
+from fnrl.replay.data import Data, filled
 from fnrl.replay.frames import Frames, slots_for
 from fnrl.replay.hindsight import Hindsight
 from fnrl.replay.off_policy import Replay, ReplayState
@@ -22,15 +21,15 @@ from fnrl.replay.priorities import Priorities
 from fnrl.replay.ring import ReplayBuffer, example_transition
 from fnrl.replay.rollout import Rollout
 from fnrl.replay.store import Store
-from fnrl.runs.run_envs import RunEnvs
-from fnrl.spaces.tasks import Solo
-from fnrl.storage.datasets import checksum, read_dataset
+from fnrl.runs.memory import check_data_fits
+from fnrl.spaces.tasks import Solo, Task
+from fnrl.storage.datasets import Checksum, Dataset
 
 _EXPONENTS = {"lap": 0.4, "per": 0.6}
 _ROWS_AT_ONCE = 1024
 
 
-def _check_parts(config: Config, env: Env) -> None:
+def check_replay_parts(config: Config, task: Task) -> None:
     replay = config.replay
     asked = {
         "hindsight": replay.hindsight != "none",
@@ -40,7 +39,7 @@ def _check_parts(config: Config, env: Env) -> None:
     for name in filter(asked.get, asked):
         if config.train.data_parallel > 1:
             raise ConfigError(f"`replay.{name}` does not combine with `train.data_parallel`")
-        if name != "priority" and not isinstance(env.task, Solo):
+        if name != "priority" and not isinstance(task, Solo):
             raise ConfigError(f"`replay.{name}` needs an env with one agent, but this one has a team")
     for name in ("frame_stack", "action_repeat"):
         if asked["hindsight"] and getattr(config.env, name) > 1:
@@ -50,18 +49,19 @@ def _check_parts(config: Config, env: Env) -> None:
 
 
 class Stores:
-    def __init__(self, config: Config, envs: RunEnvs, agent: Agent) -> None:
-        _check_parts(config, envs.first)
+    def __init__(self, config: Config, task: Task, agent: Agent, judge: GoalJudge | None) -> None:
         self._config = config
-        self._env = envs.first
+        self._task = task
+        self._judge = judge
         self._agent = agent
         self._window = agent.window
 
     def own(self, with_valid: bool) -> Store:
         """`with_valid` is for an env some of whose steps are no transitions."""
         config = self._config
-        example = example_transition(self._env.task)._replace(
-            valid=np.zeros((), bool) if with_valid else None
+        example = example_transition(self._task)._replace(
+            valid=np.zeros((), bool) if with_valid else None,
+            info=dict(self._judge.info.kept) or None if self._judge else None,
         )
         copies = config.env.count
         window = self._window or 1
@@ -87,14 +87,21 @@ class Stores:
         frames = Frames(depth, slots_for(ring.example.observation, ring.length), history=depth - 1)
         return replace(store, ring=ring, frames=frames)
 
-    def data(self) -> Data | None:
+    def data(self, identity: EnvIdentity) -> Data | None:
         settings = self._config.replay
-        task = self._env.task
+        task = self._task
         if not settings.data:
             return None
         assert isinstance(task, Solo)
-        transitions = read_dataset(settings.data, task.unstacked)
-        length = len(transitions.reward)
+        dataset = Dataset(settings.data, task.unstacked)
+        if self._config.env.trial:
+            dataset.check_origin(self._config.env, identity)
+        if self._judge and self._judge.info.kept:
+            raise ConfigError(
+                f"the env's goal functions read {', '.join(self._judge.info.kept)} from `info`, which fnrl "
+                "does not take from `replay.data`. Switch one of `replay.hindsight` and `replay.data` off."
+            )
+        length = sum(dataset.lengths)
         if length < (self._window or 1):
             raise ConfigError(
                 f"`replay.data` has {length} steps, but one sample takes {self._window} in a row"
@@ -102,10 +109,13 @@ class Stores:
         ring = ReplayBuffer(example_transition(task), length, 1)
         store = Replay(ring, settings.batch_size, self._window, hindsight=self._hindsight)
         if task.frame_stack > 1:
-            episodes = int((transitions.terminated | transitions.truncated).sum())
+            episodes = sum(int((own.terminated | own.truncated).sum()) for own in dataset.episodes())
             frames = Frames(task.frame_stack, slots=episodes, history=0)
             store = replace(store, ring=replace(ring, example=self._row_of_one_frame), frames=frames)
-        return Data(store, store.holding(transitions), checksum(transitions), settings.data_rows)
+        check_data_fits(byte_size(jax.eval_shape(store.init)))
+        checksum = Checksum()
+        state = filled(store, checksum.counting(dataset.episodes()))
+        return Data(store, state, str(checksum), settings.data_rows)
 
     def _memory_shapes(self, rollout: Rollout) -> Tree:
         def first_update(key: Key) -> Tree:
@@ -116,8 +126,8 @@ class Stores:
 
     @property
     def _row_of_one_frame(self) -> Transition:
-        assert isinstance(self._env.task, Solo)
-        return example_transition(self._env.task.unstacked)._replace(next_observation=None)
+        assert isinstance(self._task, Solo)
+        return example_transition(self._task.unstacked)._replace(next_observation=None)
 
     @property
     def _priorities(self) -> Priorities | None:
@@ -130,13 +140,12 @@ class Stores:
             settings.priority, exponent, settings.importance_exponent, settings.importance_updates
         )
 
-    @cached_property
+    @property
     def _hindsight(self) -> Hindsight | None:
         settings = self._config.replay
-        if settings.hindsight == "none":
+        if settings.hindsight == "none" or self._judge is None:
             return None
-        judge = goal_judge(self._env, settings.success_reward)
-        return Hindsight(settings.hindsight, settings.hindsight_fraction, judge)
+        return Hindsight(settings.hindsight, settings.hindsight_fraction, self._judge)
 
 
 def having_observed(data: Data, agent: Agent, states: Tree) -> Tree:

@@ -11,14 +11,15 @@ from typing import Any
 from fnrl.config.schema import Config
 from fnrl.config.sources import Source, label, load_config, load_for_any_agent
 from fnrl.errors import ConfigError, Diverged, EnvError
-from fnrl.runs.api import Result
+from fnrl.runs.api import Result, check_source_trust
+from fnrl.runs.launch import train_folders
 from fnrl.runs.memory import memory_limit
 from fnrl.runs.plan import Plan
-from fnrl.runs.run_envs import SecondCopyRefused
-from fnrl.runs.session import train_folders
+from fnrl.runs.run_envs import RunEnvs, SecondCopyRefused
+from fnrl.runs.same_run import is_finished, settled
 from fnrl.runs.writer import RunWriter
 from fnrl.settings.user_code import working_directory_importable
-from fnrl.storage.folder import as_it_was_trained, is_run_folder, read_summary
+from fnrl.storage.folder import is_run_folder, read_summary
 from fnrl.training import distributed
 
 log = logging.getLogger("fnrl")
@@ -42,12 +43,19 @@ def grid_points(grid: Mapping[str, Sequence[Any]]) -> dict[str, dict[str, Any]]:
     return named
 
 
-def load_points(source: Source, grid: Mapping[str, Sequence[Any]]) -> dict[str, tuple[Config, list[str]]]:
+def load_points(
+    source: Source, grid: Mapping[str, Sequence[Any]], trust: bool | None = None
+) -> dict[str, tuple[Config, list[str]]]:
     """Each point's config. In a sweep over agents, each gets only its own keys; the others are listed."""
     points = grid_points(grid)
-    if len(grid.get("agent.name", ())) > 1:
-        return {name: load_for_any_agent(source, point) for name, point in points.items()}
-    return {name: (load_config(source, point), []) for name, point in points.items()}
+    over_agents = len(grid.get("agent.name", ())) > 1
+    loaded = {
+        name: load_for_any_agent(source, point) if over_agents else (load_config(source, point), [])
+        for name, point in points.items()
+    }
+    for name, (config, _) in loaded.items():
+        check_source_trust(source, config, points[name], trust)
+    return loaded
 
 
 def _program_of(config: Config) -> str:
@@ -66,7 +74,7 @@ def _batches(paths: list[Path], configs: Mapping[Path, Config], plan: Plan) -> I
     for path in paths:
         # Half is left for the update's own arrays, and for saving.
         too_large = sum(configs[each].seeds for each in (*batch, path)) * plan.run_bytes > memory_limit() / 2
-        alone = configs[path].train.data_parallel > 1 or plan.envs.evaluates_on_training_env
+        alone = configs[path].train.data_parallel > 1 or plan.envs.trains_alone
         if batch and (too_large or alone or len(batch) == _MOST_FOLDERS_AT_ONCE):
             yield batch
             batch = []
@@ -74,10 +82,21 @@ def _batches(paths: list[Path], configs: Mapping[Path, Config], plan: Plan) -> I
     yield batch
 
 
-def _train_points(plan: Plan, configs: Mapping[Path, Config], progress: bool) -> None:
-    """In one program. If an env raises, or allows only one live copy, each point goes on alone."""
+def _plan(config: Config, several_runs: bool) -> Plan:
+    return Plan(config, RunEnvs(config, several_runs))
+
+
+def _opened(path: Path, config: Config, plan: Plan, stack: contextlib.ExitStack) -> RunWriter:
+    writer = stack.enter_context(contextlib.closing(RunWriter(path, config.with_values(plan.envs.changes))))
+    writer.note_plan(plan, in_sweep=True)
+    return writer
+
+
+def _train_points(configs: Mapping[Path, Config], progress: bool) -> None:
+    """In one program. If an env raises, or allows too few live copies, each point trains alone."""
     with contextlib.ExitStack() as stack:
-        writers = [stack.enter_context(contextlib.closing(RunWriter(*point))) for point in configs.items()]
+        plan = stack.enter_context(contextlib.closing(_plan(next(iter(configs.values())), len(configs) > 1)))
+        writers = [_opened(path, config, plan, stack) for path, config in configs.items()]
         try:
             train_folders(plan, writers, (), progress)
             return
@@ -95,7 +114,7 @@ def _train_points(plan: Plan, configs: Mapping[Path, Config], progress: bool) ->
                 writers[0].write_summary("failed", str(error))
                 return
     for path, config in configs.items():
-        _train_points(plan, {path: config}, progress)
+        _train_points({path: config}, progress)
 
 
 @working_directory_importable()
@@ -106,11 +125,13 @@ def sweep(
     out: str | os.PathLike[str],
     shard: tuple[int, int] = (0, 1),
     progress: bool = True,
+    trust: bool | None = None,
 ) -> list[Result]:
     """Train every combination of `grid`'s values, each into a run folder under `out`. It resumes.
 
     With `shard=(i, n)`, this call trains only the `i`th of `n` shares, counted from 0.
     A point whose env raises has the status `failed` in its summary, and the others still train.
+    `trust` is `train`'s.
     """
     if not 0 <= shard[0] < shard[1]:
         raise ConfigError(f"a shard is I/N with I from 0 to N - 1, but is {shard[0]}/{shard[1]}")
@@ -119,29 +140,28 @@ def sweep(
     folder = Path(out).expanduser()
     if is_run_folder(folder):
         raise ConfigError(f"{folder} holds a single run. Choose another folder for the sweep.")
-    points = load_points(config, grid)
+    points = load_points(config, grid, trust)
     for agent, keys in {own.agent.name: keys for own, keys in points.values() if keys}.items():
         log.warning(
             "%s trains without %s, which it does not have.", agent, ", ".join(f"`{key}`" for key in keys)
         )
-    configs = {folder / name: as_it_was_trained(own, folder / name) for name, (own, _) in points.items()}
+    configs = {folder / name: settled(own, folder / name) for name, (own, _) in points.items()}
     programs = {path: _program_of(point) for path, point in configs.items()}
     paths = sorted(configs, key=programs.__getitem__)  # so that a shard holds few programs
     paths = paths[len(paths) * shard[0] // shard[1] : len(paths) * (shard[0] + 1) // shard[1]]
-    settled: dict[Path, Config] = {}
-    for program, first in {programs[path]: path for path in paths}.items():
+    unfinished = [path for path in paths if not is_finished(configs[path], path)]
+    batches: list[list[Path]] = []
+    for _, of_program in itertools.groupby(unfinished, programs.__getitem__):
+        together = list(of_program)
+        groups: dict[object, list[Path]] = {}
         # A mistake in any point is named before the first one trains.
-        with contextlib.closing(Plan(configs[first])) as plan:
-            settled |= {path: plan.envs.settled(configs[path]) for path in paths if programs[path] == program}
-
-    groups: dict[object, list[Path]] = {}
-    for path in paths:
-        with contextlib.closing(RunWriter(path, settled[path])) as writer:
-            if not writer.finished:
-                groups.setdefault((programs[path], writer.position), []).append(path)
-    for group in groups.values():
-        with contextlib.closing(Plan(configs[group[0]])) as plan:
-            for batch in _batches(group, configs, plan):
-                log.info("Training %s point(s) in one program, from %s.", len(batch), batch[0].name)
-                _train_points(plan, {path: settled[path] for path in batch}, progress)
+        with contextlib.closing(_plan(configs[together[0]], len(together) > 1)) as plan:
+            for path in together:
+                with contextlib.ExitStack() as stack:
+                    if not (writer := _opened(path, configs[path], plan, stack)).finished:
+                        groups.setdefault(writer.position, []).append(path)
+            batches += [batch for group in groups.values() for batch in _batches(group, configs, plan)]
+    for batch in batches:
+        log.info("Training %s point(s) in one program, from %s.", len(batch), batch[0].name)
+        _train_points({path: configs[path] for path in batch}, progress)
     return [Result(path, read_summary(path)) for path in paths]

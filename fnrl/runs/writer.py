@@ -1,6 +1,6 @@
 """What one run folder is told as training goes on: rows, policies, checkpoints and the summary."""
 
-import secrets
+import logging
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,23 +12,40 @@ from fnrl.config.schema import Config
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError
 from fnrl.evaluation.evaluator import Score
-from fnrl.runs.best_policies import is_new_best, method_of, recover_best
+from fnrl.policies.trust import note_trained
+from fnrl.runs.best_policies import (
+    forget_best,
+    is_new_best,
+    ranking_of,
+    recover_best,
+    retire_best,
+)
+from fnrl.runs.plan import Plan
+from fnrl.runs.records import changed_schedule, check_same_env_and_data, is_scored_anew, new_record
+from fnrl.runs.same_run import (
+    check_same_settings,
+    has_ended_as_asked,
+    last_step_of,
+)
 from fnrl.spaces.tasks import Task
 from fnrl.storage.checkpoints import Checkpoint, RowSaver
-from fnrl.storage.files import writing_to
-from fnrl.storage.folder import LostSummary, RunFolder, is_run_folder, read_summary
+from fnrl.storage.files import set_aside, writing_to
+from fnrl.storage.folder import RunFolder, summary_if_any
 from fnrl.storage.metrics_log import MetricsLog, Row
 from fnrl.storage.policy_file import (
-    expected_seeds,
     is_readable,
     policy_path,
+    read_description,
     saved_seeds,
     write_policy_file,
 )
-from fnrl.storage.progress import RunProgress, SeedProgress
+from fnrl.storage.progress import InexactResume, RunProgress, SeedProgress
+from fnrl.storage.record import as_trained
 from fnrl.storage.wandb_log import WandbLog
 from fnrl.training import distributed
 from fnrl.training.driver import RunSpec
+
+log = logging.getLogger("fnrl")
 
 
 class RunWriter:
@@ -37,11 +54,13 @@ class RunWriter:
     def __init__(self, path: Path, config: Config) -> None:
         self.path = path
         self.config = config
-        self.last_step = -(-config.train.steps // config.env.count) * config.env.count
-        self.returns_note: str | None = None  # why the reported returns are not the env's own
+        self.last_step = last_step_of(config)
+        self.stopped_returns: dict[int, float] = {}  # by seed, on episodes that did not stop the run
+        self._status = "running"
+        self._is_scored_anew = False
         self._log: MetricsLog | None = None
         self._wandb: WandbLog | None = None
-        self._folder = RunFolder(path, config)
+        self._folder = RunFolder(path)
         try:
             self.checkpoint = self._newest_checkpoint()
             self.progress = (
@@ -62,23 +81,7 @@ class RunWriter:
 
     @property
     def finished(self) -> bool:
-        """Whether the run has reached its last step, and has lost no file that its checkpoint can rebuild."""
-        try:
-            summary = read_summary(self.path) if is_run_folder(self.path) else {}
-        except LostSummary:
-            return False
-        if summary.get("status") != "finished" or summary["steps"] != self.last_step:
-            return False
-        if summary["updates"] < self.config.train.offline_updates:
-            return False
-        if self.checkpoint is None:
-            return True
-        policies = [
-            policy_path(self.path, seed, best)
-            for best in (False, True)
-            for seed in expected_seeds(summary, best)
-        ]
-        return self.progress.step == self.last_step and all(map(is_readable, policies))
+        return not self._is_scored_anew and has_ended_as_asked(self.config, self.path, self._trained)
 
     @property
     def position(self) -> Hashable:
@@ -88,37 +91,67 @@ class RunWriter:
         counters = (progress.step, progress.updates, progress.reported_step, progress.paused_until)
         return counters, progress.replay_saved, imported
 
-    def note_data(self, checksum: str | None) -> None:
-        if self.resumes and checksum != self.progress.data_checksum:
-            raise ConfigError(
-                f"`replay.data`, {self.config.replay.data}, has changed since {self.path} was saved. Put the "
-                f"old data back, or go on in another folder with train.init_from={self.path}"
-            )
-        self.progress.data_checksum = checksum
+    def note_plan(self, plan: Plan, in_sweep: bool = False) -> None:
+        """Refuses an env or a dataset that is not this folder's, and makes the record that is stored."""
+        progress, trained = self.progress, self._trained
+        check_same_env_and_data(self.config, self.path, plan, trained, progress if self.resumes else None)
+        if trained and self.resumes:
+            self._is_scored_anew = is_scored_anew(self.config, plan, trained)
+            for run in progress.runs if self._is_scored_anew else ():
+                run.evaluated_step = run.has_opposed_sides = None
+            if reason := changed_schedule(self.config, plan, trained, progress):
+                log.warning("This resume is not exact: %s.", reason)
+                self.note_inexact(reason)
+        progress.record = new_record(self.config, plan, trained, progress.step, in_sweep)
+
+    def note_inexact(self, reason: str) -> None:
+        self.progress.inexact_resumes.append(InexactResume(step=self.progress.step, reason=reason))
+
+    def keep_env_files(self) -> None:
+        """A new training copy of the env may start its log afresh."""
+        assert self.progress.record
+        if self._trained and distributed.is_leader():
+            with writing_to(self.path):
+                for file in filter(Path.is_file, map(Path, self.progress.record.env_files)):
+                    log.info(
+                        "The env writes %s. What it held is kept as %s.",
+                        file,
+                        set_aside(file, self.path, copy=True),
+                    )
 
     def begin(self) -> None:
         """Bring the folder back to its checkpoint, and mark it as running."""
+        progress = self.progress
+        assert progress.record
+        progress.rescued = False
         if not distributed.is_leader():
             return
         with writing_to(self.path):
-            has_best = saved_seeds(self.path, best=True)
-            earlier = self._folder.stored_config() if has_best else self.config
+            self._set_later_policies_aside()
             copies = self.checkpoint.path if self.checkpoint else None
-            for run in self.progress.runs:
-                recover_best(self.path, run, copies, self.config, earlier)
+            ranking = ranking_of(self.config.shareable()) if self.config.eval.episodes else None
+            earlier = ranking_of(self._trained.settings) if self._trained else ""
+            for run in progress.runs:
+                recover_best(self.path, run, copies, ranking, earlier)
+                if self._is_scored_anew:
+                    retire_best(self.path, run)
+            note_trained(progress.record.run_id, self.config)
             self.write_summary("running")  # first, because it marks the folder as a run's
-            self._folder.write_config()
+            self._folder.write_config(self.config)
             self._folder.checkpoints.clear_leftovers()
-            self._folder.checkpoints.remove_after(self.progress.step)  # they were found damaged
+            self._folder.checkpoints.set_aside_after(self.checkpoint)
+            tensorboard = self.config.log.tensorboard
             self._log = MetricsLog(
-                self.path,
-                self.config.log.tensorboard,
-                self.progress.reported_step,
-                self.progress.reported_rows,
+                self.path, tensorboard, progress.reported_step, progress.reported_rows, progress.updates
             )
         if self.config.log.wandb and self._wandb is None:
-            self.progress.wandb_id = self.progress.wandb_id or secrets.token_hex(4)
-            self._wandb = WandbLog(self.path, self.config, self.progress.wandb_id)
+            progress.wandb_id = progress.wandb_id or progress.record.run_id[:8]
+            self._wandb = WandbLog(self.path, self.config, progress.wandb_id, progress.record.in_sweep)
+
+    def copy_of_progress(self) -> RunProgress:
+        return self.progress.model_copy(
+            deep=True, update={"reported_rows": self._log.rows if self._log else None}
+        )
 
     def write_row(self, row: Row) -> None:
         if self._log is not None:
@@ -137,8 +170,14 @@ class RunWriter:
         noted = [*(f"eval_{name}" for name in score.info), *({best_by} & metrics.keys() - {"eval_return"})]
         noted += [f"eval_return/{side}" for side in score.by_side]
         run.metrics = {name: metrics[name] for name in noted} or None
-        if is_new_best(run, metrics, best_by):
-            run.best_return = score.mean
+        run.capped_episodes = score.capped or None
+        if "eval.best_by" not in self.config.given and score.has_opposed_sides and not run.has_opposed_sides:
+            run.has_opposed_sides = True
+            if distributed.is_leader():
+                retire_best(self.path, run)
+        if not run.has_opposed_sides and is_new_best(run, metrics, best_by):
+            forget_best(run)
+            run.picked_return = score.mean
             run.best_score = metrics.get(best_by)
             self._save_policy(run, task, params, best=True)
 
@@ -153,7 +192,7 @@ class RunWriter:
         self.progress.replay_saved = save_rows is not None
         best = [policy_path(self.path, run.seed, best=True) for run in self.progress.runs]
         with writing_to(self.path):
-            if self._log is not None:
+            if self._log is not None and not self.progress.rescued:
                 self.progress.reported_rows = self._log.settle()
             self._folder.checkpoints.save(
                 self.progress,
@@ -166,10 +205,11 @@ class RunWriter:
 
     def save_policies(self, task: Task, policies: Sequence[Tree]) -> None:
         for run, params in zip(self.progress.runs, policies, strict=True):
-            if not run.failed:
+            if not run.failed or run.sound_step is not None:
                 self._save_policy(run, task, params, best=False)
 
     def write_summary(self, status: str, error: str | None = None) -> None:
+        self._status = status
         if not distributed.is_leader():
             return
         progress = self.progress
@@ -183,7 +223,9 @@ class RunWriter:
             "backend": jax.default_backend(),
             "device": jax.local_devices()[0].device_kind,
             "runs": [self._summary_of(run) for run in progress.runs],
-            "returns_note": self.returns_note,
+            "returns_note": summary_if_any(self.path).get("returns_note"),
+            "reports_success": progress.reports_success,
+            "record": progress.record and progress.record.model_dump(),
             "inexact_resumes": [resume.model_dump() for resume in progress.inexact_resumes],
         }
         with writing_to(self.path):
@@ -192,7 +234,8 @@ class RunWriter:
     def close(self) -> None:
         try:
             if self._wandb is not None:
-                self._wandb.close()
+                ended = self._status in ("finished", "stopped")
+                self._wandb.close([run.seed for run in self.progress.runs if ended and not run.failed])
         finally:
             self._folder.close()
 
@@ -204,8 +247,25 @@ class RunWriter:
             raise ConfigError(
                 f"process {jax.process_index()} cannot see {self.path}: all need one file system"
             )
-        self._folder.check_same_run()
-        return self._folder.checkpoints.newest()
+        self._trained = as_trained(self.path)
+        checkpoints = self._folder.checkpoints
+        if self._trained:
+            check_same_settings(self.config, self.path, self._trained, checkpoints.newest_progress())
+        had_ended = summary_if_any(self.path).get("status") == "finished" and self._trained
+        return checkpoints.to_resume(summary_if_any(self.path)["steps"] if had_ended else self.last_step)
+
+    def _set_later_policies_aside(self) -> None:
+        """A final policy from after the checkpoint may never come again, and a damaged one may be fixable."""
+        for run in self.progress.runs:
+            path = policy_path(self.path, run.seed)
+            newest = self._folder.checkpoints.paths()[-1:]
+            goes_back = newest != ([self.checkpoint.path] if self.checkpoint else [])
+            if path.exists() and (
+                goes_back
+                or not is_readable(path)
+                or (read_description(path)["step"] or 0) > self.progress.step
+            ):
+                set_aside(path, self.path, copy=is_readable(path))
 
     def _check_can_go_on(self) -> None:
         if not self.checkpoint and saved_seeds(self.path) and not self.finished:
@@ -228,7 +288,11 @@ class RunWriter:
             )
 
     def _summary_of(self, run: SeedProgress) -> dict[str, Any]:
-        current = {"seed": run.seed, "return": run.return_at(self.progress.step)}
+        current = {
+            "seed": run.seed,
+            "return": self.stopped_returns.get(run.seed, run.return_at(self.progress.step)),
+        }
+        current |= {} if run.picked_return is None else {"best_return": run.best_return}
         hidden = {"last_return", "best_score"} | ({"metrics"} if current["return"] is None else set())
         return current | run.model_dump(exclude_none=True, exclude=hidden) | {"failed": run.failed}
 
@@ -236,9 +300,19 @@ class RunWriter:
         if not distributed.is_leader():
             return
         path = policy_path(self.path, run.seed, best)
-        step = self.progress.step
-        ranking = {"evaluation": method_of(self.config), "score": run.best_score} if best else None
+        step = self.progress.step if run.sound_step is None else run.sound_step
+        ranking = (
+            {"evaluation": ranking_of(self.config.shareable()), "score": run.best_score} if best else None
+        )
         with writing_to(self.path):
             write_policy_file(
-                path, self.config.agent, self.config.network, task, params, step, run.return_at(step), ranking
+                path,
+                self.config.agent,
+                self.config.network,
+                task,
+                params,
+                step,
+                run.return_at(step),
+                ranking,
+                self.config.env.action_repeat,
             )

@@ -6,13 +6,14 @@ from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 import pydantic
-from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator
 
 from fnrl.errors import ConfigError
 from fnrl.settings.foreign import FOREIGN_KEYS, FOREIGN_VALUES
 from fnrl.settings.user_code import reference_name
 
 TRACED = "traced"  # marks a number that is a leaf of the state, so changing it compiles nothing
+_MOST_LAYERS = 256
 _MOST_KEYWORD_DEPTH = 24  # so that config.yaml, in which they lie a few levels down, can be read again
 
 
@@ -31,6 +32,12 @@ def _sizes(value: Any) -> Any:
     if isinstance(value, str):
         return [part for part in value.strip("[]() ").split(",") if part.strip()]
     return [value] if isinstance(value, int) else value
+
+
+def _few_layers(sizes: tuple[int, ...]) -> tuple[int, ...]:
+    if len(sizes) > _MOST_LAYERS:
+        raise ValueError(f"should have at most {_MOST_LAYERS} layers")
+    return sizes
 
 
 def _names(names: object) -> object:
@@ -69,7 +76,8 @@ NonNegative = Annotated[Real, Field(ge=0)]
 Fraction = Annotated[Real, Field(ge=0, le=1)]
 Count = Annotated[Whole, Field(ge=1, lt=2**62)]
 Natural = Annotated[Whole, Field(ge=0, lt=2**62)]
-Sizes = Annotated[tuple[Count, ...], BeforeValidator(_sizes)]
+SmallCount = Annotated[Count, Field(lt=2**31)]  # for what is a length of an array, or meets a 32-bit counter
+Sizes = Annotated[tuple[SmallCount, ...], BeforeValidator(_sizes), AfterValidator(_few_layers)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Keywords = Annotated[dict[str, Any], BeforeValidator(lambda kwargs: _storable(kwargs or {}))]
 Reference = Annotated[Any, PlainValidator(_reference), PlainSerializer(reference_name)]

@@ -12,8 +12,10 @@ _SECRET_WORD = re.compile(
     r"secret|token$|passw|passphrase|passcode|credential|cookie|bearer|licen[cs]e|key$"
     r"|^(pass|pw|pwd|pin|pat|otp|auth|authorization|login|session|dsn)$"
 )
-# A name cannot tell every secret, so text is shown only if it is a plain word, an env's id, or very short.
-_PLAIN = re.compile(r"[A-Za-z][A-Za-z_/-]{0,23}|[\w/-]{1,40}-v\d{1,2}|.{0,6}")
+# A name cannot tell every secret, so text is shown only if it is a plain word, an id, a file or short.
+_PLAIN = re.compile(
+    r"[A-Za-z][A-Za-z_/-]{0,23}|[\w/-]{1,40}-v\d{1,2}|[\w./-]{1,60}\.[a-z]{2,4}|[\w.+-]{0,10}|.{0,6}"
+)
 _HIDDEN = re.compile(r"hidden-[0-9a-f]{8}")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
@@ -34,7 +36,7 @@ def hidden(value: Any, secret: bool = False) -> Any:
     if isinstance(value, list | tuple):
         return type(value)(hidden(item, secret) for item in value)
     if isinstance(value, str):
-        shown = (
+        shown = bool(
             _HIDDEN.fullmatch(value) or _VARIABLE.fullmatch(value) or (not secret and _PLAIN.fullmatch(value))
         )
     else:

@@ -92,13 +92,18 @@ class IntegerBoxActions(BoxActions):
     """To an agent these are real numbers, which are rounded on their way to the env.
 
     The range reaches half a unit past each bound, so that the outermost integers are as likely as the rest.
-    Replay keeps the unrounded action, since that is the one whose probability the policy gives.
+    The trainer's replay buffer keeps the unrounded action, so that critics learn between the integers too.
     """
 
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
         low, high = super()._bounds()
         margin = np.where(low < high, 0.5, 0)
         return low - margin, high + margin
+
+    def rounded_from(self, action: Array) -> tuple[Array, Array]:
+        """The lowest and the highest number that round to the same integer as `action`."""
+        whole = self.to_jax_env(action).astype(float_dtype())
+        return whole - 0.5, whole + 0.5
 
     def to_env(self, action: ArrayLike) -> np.ndarray:
         low, high = (bound.astype(float_dtype()) for bound in (self.space.low, self.space.high))

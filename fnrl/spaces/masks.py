@@ -3,6 +3,10 @@
 It travels as a part of the observation. An env that gives it elsewhere has it put there, under `BESIDE`.
 """
 
+import math
+from collections.abc import Iterator, Mapping
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
@@ -10,8 +14,8 @@ from gymnasium import spaces
 from fnrl.core.types import Array, Tree, float_dtype
 from fnrl.errors import ConfigError
 from fnrl.spaces.actions import DiscreteActions
-from fnrl.spaces.observations import BESIDE
-from fnrl.spaces.products import Actions, factors_of, pieces
+from fnrl.spaces.observations import BESIDE, map_parts
+from fnrl.spaces.products import Actions, Layout, actions_of, blocks_of, factors_of
 
 INSIDE = "action_mask"  # the key under which envs themselves put it, in an observation or in `info`
 WRAPPED = "fnrl_observation"  # holds an observation that is no Dict, so that a mask can lie beside it
@@ -21,15 +25,26 @@ def choice_counts(actions: Actions) -> list[int]:
     return [factor.size for factor in factors_of(actions) if isinstance(factor, DiscreteActions)]
 
 
-def mask_key(space: spaces.Space, actions: Actions, stacked: bool = False) -> str | None:
-    """The key of the observation that holds a mask for these actions."""
+def mask_key(space: spaces.Space, actions: Actions, frames: int = 1) -> str | None:
+    """The key of the observation that holds a mask for these actions, in any shape or part by part."""
     parts = space.spaces if isinstance(space, spaces.Dict) else {}
     choices = sum(choice_counts(actions))
     for key in (BESIDE, INSIDE):
-        shape = (parts[key].shape or ()) if key in parts else ()
-        if choices and len(shape) == 1 + stacked and shape[-1] == choices:
+        sizes = (
+            jax.tree.leaves(map_parts(lambda part: math.prod(part.shape or ()), parts[key]))
+            if key in parts
+            else []
+        )
+        if choices and sum(sizes) == choices * frames and _in_order(parts[key], actions.space):
             return key
     return None
+
+
+def _in_order(mask: spaces.Space, actions: spaces.Space) -> bool:
+    if not isinstance(mask, spaces.Dict):
+        return True
+    keys = actions.spaces if isinstance(actions, spaces.Dict) else {}
+    return list(mask.spaces) == [key for key in keys if key in mask.spaces]
 
 
 def space_with_mask(space: spaces.Space, actions: Actions) -> spaces.Dict:
@@ -42,10 +57,39 @@ def with_mask(space: spaces.Dict, observation: Tree, mask: Tree) -> dict[str, Tr
     return {**({WRAPPED: observation} if WRAPPED in space.spaces else observation), BESIDE: mask}
 
 
+def _pieces_of(mask: Tree, space: spaces.Space) -> Iterator[np.ndarray]:
+    """In the forms that Gymnasium's `sample(mask=...)` takes, or flat."""
+    if isinstance(space, spaces.Dict) and isinstance(mask, Mapping):
+        if mask.keys() - space.spaces.keys():
+            raise ValueError
+        for key, part in space.spaces.items():
+            yield from _pieces_of(mask.get(key), part)
+    elif (
+        isinstance(space, spaces.Tuple)
+        and isinstance(mask, tuple | list)
+        and len(mask) == len(space)
+        and not any(map(np.isscalar, mask))
+    ):
+        for own, part in zip(mask, space.spaces, strict=True):
+            yield from _pieces_of(own, part)
+    elif mask is None:
+        yield np.ones(0 if isinstance(space, spaces.Box) else sum(choice_counts(actions_of(space))))
+    elif (
+        isinstance(space, spaces.MultiBinary)
+        and np.shape(mask) == space.shape
+        and getattr(mask, "dtype", None) == np.int8
+    ):
+        yield np.stack([mask != 1, mask != 0], -1).ravel()  # 0 and 1 fix an entry, and 2 leaves it free
+    elif isinstance(mask, np.ndarray) and mask.dtype != object:
+        yield mask.ravel()
+    else:
+        yield from (np.ravel(each) for each in mask)
+
+
 def flat_mask(mask: Tree, actions: Actions) -> np.ndarray:
-    """From one array, or from one for each factor."""
+    """From one array, or from one for each part."""
     try:
-        flat = np.concatenate([np.ravel(each) for each in mask]).astype(float) != 0
+        flat = np.concatenate(list(_pieces_of(mask, actions.space))).astype(float) != 0
     except (TypeError, ValueError):
         flat = np.zeros(0, bool)
     if len(flat) != (choices := sum(choice_counts(actions))):
@@ -56,33 +100,39 @@ def flat_mask(mask: Tree, actions: Actions) -> np.ndarray:
     return flat
 
 
+def _by_block(mask: Tree, actions: Actions) -> list[Tree]:
+    """`[..., factors, choices]` flags, for each block of Discrete factors."""
+    blocks = [block for block in blocks_of(actions) if block.factor.discrete]
+    return Layout(blocks, [(block.factor.size,) for block in blocks]).split(mask != 0)
+
+
 def bars_everything(mask: Tree, actions: Actions) -> Tree:
     """Whether some factor is left with no choice. It takes NumPy or JAX arrays."""
     barred: Tree = False
-    for own in pieces(mask, choice_counts(actions)):
-        barred = barred | ~(own != 0).any(-1)
+    for own in _by_block(mask, actions):
+        barred = barred | ~own.any(-1).all(-1)
     return barred
 
 
-def allowed_entries(mask: Array, actions: Actions) -> Array:
-    """For each entry of an encoded action, whether it may be chosen.
+def _allowed_choices(mask: Array, actions: Actions) -> list[Array]:
+    """A factor with no choice left allows all. That is an absent agent's, or one's after its episode."""
+    counts = [own.astype(float_dtype()) for own in _by_block(mask, actions)]
+    return [(own > 0) | (own.sum(-1, keepdims=True) == 0) for own in counts]
 
-    A factor with no choice left allows all. That is an absent agent's, or one's after its episode's end.
-    """
-    waiting = iter(pieces(mask, choice_counts(actions)))
-    allowed = []
-    for factor in factors_of(actions):
-        if isinstance(factor, DiscreteActions):
-            own = next(waiting)
-            allowed.append((own > 0) | (own.sum(-1, keepdims=True) == 0))
-        else:
-            allowed.append(jnp.ones((*mask.shape[:-1], factor.size), bool))
-    return jnp.concatenate(allowed, -1)
+
+def allowed_entries(mask: Array, actions: Actions) -> Array:
+    """For each entry of an encoded action, whether it may be chosen."""
+    blocks = blocks_of(actions)
+    of_boxes = [
+        jnp.ones((*mask.shape[:-1], len(members), factor.size), bool)
+        for factor, members in blocks
+        if not factor.discrete
+    ]
+    layout = Layout(blocks, [(block.factor.size,) for block in blocks])
+    return layout.join([*of_boxes, *_allowed_choices(mask, actions)])
 
 
 def uniform_entropy(mask: Array, actions: Actions) -> Array:
     """That of choosing evenly among the allowed choices, for each row."""
-    sizes = [factor.size for factor in factors_of(actions)]
-    each = zip(factors_of(actions), pieces(allowed_entries(mask, actions), sizes), strict=True)
-    counts = [own.sum(-1, dtype=float_dtype()) for factor, own in each if factor.discrete]
-    return jnp.log(jnp.stack(counts)).sum(0)
+    counts = [own.sum(-1, dtype=float_dtype()) for own in _allowed_choices(mask, actions)]
+    return jnp.log(jnp.concatenate(counts, -1)).sum(-1)

@@ -97,7 +97,7 @@ def _stored_dtype(part: spaces.Space) -> np.dtype:
     return float_dtype() if dtype.itemsize >= 8 else dtype
 
 
-def _same_entries(shape: tuple[int, ...], part: spaces.Space, wanted: tuple[int, ...]) -> bool:
+def same_entries(shape: tuple[int, ...], part: spaces.Space, wanted: tuple[int, ...]) -> bool:
     """Whether a reshape is harmless: only axes of length 1 differ, or one side is flat and no picture."""
     long_axes = [tuple(side for side in each if side != 1) for each in (shape, wanted)]
     if long_axes[0] == long_axes[1]:
@@ -109,11 +109,12 @@ def _same_entries(shape: tuple[int, ...], part: spaces.Space, wanted: tuple[int,
 class Observations:
     """Turns one space's observations into stored arrays, and those into network features."""
 
-    def __init__(self, space: spaces.Space, mask_key: str | None = None) -> None:
-        """`mask_key` names the part that is an action mask."""
+    def __init__(self, space: spaces.Space, mask_key: str | None = None, stacked: bool = False) -> None:
+        """`mask_key` names the part that is an action mask. A `stacked` space has an axis of frames."""
         _check(space)
         self.space = space
         self.mask_key = mask_key
+        self._stacked = stacked
         has_mask_beside = isinstance(space, spaces.Dict) and BESIDE in space.spaces
         self._shown = split_keys(space, [BESIDE])[0] if has_mask_beside else space
         self.example = map_parts(lambda part: np.zeros(part.shape, _stored_dtype(part)), space)
@@ -146,7 +147,7 @@ class Observations:
             if array.shape == batch + example.shape:
                 return array
             has_batch = array.shape[: len(batch)] == batch
-            if has_batch and _same_entries(array.shape[len(batch) :], part, example.shape):
+            if has_batch and same_entries(array.shape[len(batch) :], part, example.shape):
                 return array.reshape(batch + example.shape)
             raise ValueError(f"got shape {array.shape} in place of {batch + example.shape}")
 
@@ -169,6 +170,8 @@ class Observations:
                 raise ConfigError(f"an observation of shape {value.shape} does not fit the space {part}")
             flat = value.reshape(*batch, -1)
             if isinstance(part, spaces.Box) and (layout := image_layout(part)):
+                if jnp.issubdtype(value.dtype, jnp.floating):
+                    raise ConfigError(f"an image for {part} should be uint8, but is {value.dtype}")
                 image = value.astype(dtype) / max(int(part.high.max()), 1)
                 sides = [len(batch) + layout.index(side) for side in "hw"]
                 image = jnp.moveaxis(image, sides, (len(batch), len(batch) + 1))
@@ -188,9 +191,16 @@ class Observations:
     def mask_of(self, observation: Tree) -> Tree:
         """`[..., choices]`. Of a stack of masks, the newest."""
         assert isinstance(self.space, spaces.Dict) and self.mask_key
-        mask = observation[self.mask_key]
-        mask = mask if hasattr(mask, "shape") else np.asarray(mask)
-        return mask[..., -1, :] if len(self.space[self.mask_key].shape or ()) > 1 else mask
+        pieces: list[Tree] = []
+
+        def flatten(part: spaces.Space, value: Tree) -> None:
+            value = value if hasattr(value, "shape") else np.asarray(value)
+            flat = value.reshape(*value.shape[: value.ndim - len(part.shape or ()) + self._stacked], -1)
+            pieces.append(flat[..., -1, :] if self._stacked else flat)
+
+        map_parts(flatten, self.space[self.mask_key], observation[self.mask_key])
+        xp = np if all(isinstance(piece, np.ndarray) for piece in pieces) else jnp
+        return pieces[0] if len(pieces) == 1 else xp.concatenate(pieces, -1)
 
     def feature_shapes(self) -> Features:
         return jax.eval_shape(self.features, self.example)

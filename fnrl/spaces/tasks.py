@@ -36,7 +36,9 @@ class Solo:
         self.actions = actions_of(action_space)
 
         def codec(space: spaces.Space) -> Observations:
-            return Observations(space, mask_key(space, self.actions, frame_stack > 1) if masks else None)
+            return Observations(
+                space, mask_key(space, self.actions, frame_stack) if masks else None, frame_stack > 1
+            )
 
         self.observations = codec(observation_space)
         self.has_masks = self.observations.mask_key is not None

@@ -2,9 +2,11 @@
 
 import contextlib
 import errno
+import itertools
 import json
 import math
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -39,8 +41,8 @@ def writing_to(folder: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise TrainingError(
-            f"cannot write to {folder}: {error}. Once that is mended, run the same command again. "
-            "Training goes on from the newest checkpoint."
+            f"cannot write to {folder}: {error}. Once that is fixed, run the same command again. "
+            "Training resumes from the newest checkpoint."
         ) from error
 
 
@@ -57,6 +59,15 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, data: bytes) -> None:
     with replacing(path) as partial:
         partial.write_bytes(data)
+
+
+def set_aside(path: Path, run_folder: Path, copy: bool = False) -> Path:
+    """In place of deleting or replacing what a run cannot use. Returns where it now is."""
+    places = (run_folder / "set-aside" / str(number) / path.name for number in itertools.count(1))
+    place = next(place for place in places if not place.exists())
+    place.parent.mkdir(parents=True, exist_ok=True)
+    (shutil.copyfile if copy else shutil.move)(path, place)
+    return place
 
 
 def _finite(value: object) -> object:

@@ -1,6 +1,6 @@
 """A run's folder: who may write to it, its config and its summary."""
 
-import errno
+import contextlib
 import functools
 import importlib.metadata
 import platform
@@ -10,28 +10,25 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from fnrl.config.schema import Config
-from fnrl.config.sources import load_config
 from fnrl.config.yaml_text import dump_yaml
-from fnrl.errors import ConfigError, TrainingError, check_format
+from fnrl.errors import ConfigError, TrainingError
 from fnrl.storage.checkpoints import Checkpoints
-from fnrl.storage.files import DISK_FULL, PARTIAL, read_json, to_json, write_atomically
+from fnrl.storage.files import DISK_FULL, PARTIAL, read_json, set_aside, to_json, write_atomically
+from fnrl.storage.locks import MARKER, locked
+from fnrl.storage.migrations import newest_version, upgraded
+from fnrl.storage.migrations.summary import CHAIN
 from fnrl.training import distributed
 
 FORMAT = "fnrl-run"
-FORMAT_VERSION = 1
 _LOCK = ".lock"
-_MARKER = ".lock-marker"  # in its place, on a file system that has no locks
-_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP)
 RUN_FILES = (
     *("config.yaml*", "summary.json*", "metrics.jsonl*", ".lock*"),
     *("checkpoints", "policies", "set-aside", "tensorboard", "wandb", "profile"),
 )
 # A folder with only these counts as empty: a start that was cut short left them, or the system, or a tool.
 _LITTER = (
-    *(_LOCK, _MARKER, f".fnrl-*{PARTIAL}", f"summary.json{PARTIAL}"),
+    *(_LOCK, _LOCK + MARKER, f".fnrl-*{PARTIAL}", f"summary.json{PARTIAL}"),
     *(".DS_Store", "._*", "Thumbs.db", "desktop.ini", ".directory", "lost+found", ".nfs*"),
     *(".gitkeep", ".gitignore", ".ipynb_checkpoints"),
 )
@@ -64,24 +61,15 @@ def is_run_folder(folder: Path) -> bool:
 
 def read_summary(folder: Path) -> dict[str, Any]:
     if summary := _own_summary(folder):
-        check_format(summary.get("format_version"), FORMAT_VERSION, str(folder))
-        return summary
+        return upgraded(summary, CHAIN, str(folder))
     if is_run_folder(folder):
         raise LostSummary(f"{folder / 'summary.json'} is missing or damaged. {how_to_rebuild(folder)}")
     raise ConfigError(f"{folder} is not a run folder")
 
 
-def as_it_was_trained(config: Config, folder: Path) -> Config:
-    """What `config` leaves open stays as in the run that it resumes: its masks, and its schedule's length."""
-    if not Checkpoints(folder).are_ours():
-        return config
-    stored = load_config(folder / "config.yaml")
-    for section, key in (("env", "action_masks"), ("agent", "lr_schedule_updates")):
-        own = getattr(config, section)
-        before = getattr(getattr(stored, section), key, None)
-        if key not in own.model_fields_set and None not in (before, getattr(own, key, None)):
-            config = config.model_copy(update={section: own.model_copy(update={key: before})})
-    return config
+def summary_if_any(folder: Path) -> dict[str, Any]:
+    """Empty where there is none, or it is lost."""
+    return read_summary(folder) if _own_summary(folder) else {}
 
 
 @functools.cache
@@ -106,68 +94,38 @@ def _git_commit() -> str | None:
 class RunFolder:
     """The leader holds the folder's lock until closed. The system frees it if the process is killed."""
 
-    def __init__(self, path: Path, config: Config) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
-        self.config = config
         self.checkpoints = Checkpoints(path)
-        self._commit = _git_commit()
-        self._lock: filelock.BaseFileLock = filelock.FileLock(path / _LOCK)
+        self._code = {"versions": _versions(), "git_commit": _git_commit()}
+        self._lock = contextlib.ExitStack()
         if not distributed.is_leader():
             return
         try:
             self._refuse_foreign()
             path.mkdir(parents=True, exist_ok=True)
-            self._take_lock()
-        except filelock.Timeout:
-            raise ConfigError(
-                f"another run is writing to {path}. If none is, delete {self._lock.lock_file}, which a "
-                "killed run leaves behind on a file system without locks."
-            ) from None
+            self._lock.enter_context(locked(path / _LOCK, path))
         except OSError as error:
             kind = TrainingError if error.errno in DISK_FULL else ConfigError
             raise kind(f"cannot write to {path}: {error.strerror}") from None
 
-    def check_same_run(self) -> None:
-        if not self.checkpoints.steps() and not any(
-            p.stat().st_size for p in self.path.glob("metrics.jsonl")
-        ):
-            return  # it never got going, so there is nothing to mix up
-        changes = load_config(self.path / "config.yaml").differences(self.config)
-        if self.checkpoints.steps() == [0]:  # before the first env step, offline training can be extended
-            changes.pop("train.offline_updates", None)
-        if all(changes.get("replay.data", [None])):  # a dataset may move, because its checksum is compared
-            del changes["replay.data"]
-        if changes:
-            lines = "".join(f"  {key}: {old} -> {new}\n" for key, (old, new) in changes.items())
-            raise ConfigError(
-                f"{self.path} holds a run with other settings:\n{lines}Choose another folder with `--out`. "
-                f"To start there from this run's networks, add train.init_from={self.path}"
-            )
-
-    def stored_config(self) -> Config:
-        """What the folder was last trained with, or today's config for a new folder."""
-        path = self.path / "config.yaml"
-        return load_config(path) if path.is_file() and self.checkpoints.steps() else self.config
-
-    def write_config(self) -> None:
-        write_atomically(self.path / "config.yaml", dump_yaml(self.config.stored()).encode())
+    def write_config(self, config: Config) -> None:
+        write_atomically(self.path / "config.yaml", dump_yaml(config.stored()).encode())
 
     def write_summary(self, facts: dict[str, Any]) -> None:
-        summary = {"format": FORMAT, "format_version": FORMAT_VERSION, **facts}
-        summary |= {"versions": _versions(), "git_commit": self._commit}
-        write_atomically(self.path / "summary.json", to_json(summary, 2).encode())
+        path = self.path / "summary.json"
+        before = summary_if_any(self.path)
+        if not before and path.exists():
+            set_aside(path, self.path)
+        earlier = list(before.get("earlier_code", []))
+        code = {key: before.get(key) for key in self._code}
+        if (before.get("steps") or before.get("updates")) and code != self._code:
+            earlier.append({"until_step": before["steps"], **code})
+        summary = {"format": FORMAT, "format_version": newest_version(CHAIN), **facts, **self._code}
+        write_atomically(path, to_json(summary | {"earlier_code": earlier}, 2).encode())
 
     def close(self) -> None:
-        self._lock.release()
-
-    def _take_lock(self) -> None:
-        try:
-            self._lock.acquire(timeout=0)
-        except (OSError, NotImplementedError) as error:  # an older filelock raises the second for ENOSYS
-            if isinstance(error, OSError) and error.errno not in _NO_LOCKS:
-                raise
-            self._lock = filelock.SoftFileLock(self.path / _MARKER)
-            self._lock.acquire(timeout=0)
+        self._lock.close()
 
     def _refuse_foreign(self) -> None:
         if not self.path.exists():

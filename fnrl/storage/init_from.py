@@ -14,7 +14,7 @@ from fnrl.core.trees import from_named_leaves, named_leaves
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError
 from fnrl.storage.checkpoints import Checkpoint, Checkpoints
-from fnrl.storage.migrate import agent_state_prefixes, is_under
+from fnrl.storage.migrations.absent import agent_state_prefixes, is_under
 from fnrl.storage.stored_state import AGENT
 
 log = logging.getLogger("fnrl")
@@ -23,14 +23,14 @@ _REQUIRED = ("actor", "critic", "normalizer")  # both runs must have the same ar
 
 
 def with_networks_of(
-    folder: Path, shapes: Tree, seeds: Sequence[int], unit_weights: bool, reward_scale: float | None = None
+    folder: Path, shapes: Tree, seeds: Sequence[int], unit_weights: bool
 ) -> Callable[[Tree], Tree]:
     """A function that gives agents the networks and normaliser of a folder's newest checkpoint.
 
     `shapes` is one agent's state. Where that wraps a built-in agent's, its own networks are carried too.
     """
     source = f"`train.init_from` ({folder})"
-    checkpoint = Checkpoints(folder).newest(with_replay=False)
+    checkpoint = Checkpoints(folder).newest()
     if checkpoint is None:
         raise ConfigError(f"{source} holds no checkpoint")
     chosen = _source_runs(checkpoint, seeds, source)
@@ -58,20 +58,7 @@ def with_networks_of(
         found[name] = array[chosen]
     if unit_weights:
         _require_unit_weights(found, source)
-    if reward_scale is not None:
-        _warn_of_another_reward_scale(checkpoint, reward_scale)
     return lambda agents: from_named_leaves(agents, named_leaves(agents) | found, source)
-
-
-def _warn_of_another_reward_scale(checkpoint: Checkpoint, scale: float) -> None:
-    """Critics predict scaled returns. An import may have a scale that its user never chose."""
-    for stored in checkpoint.arrays(lambda name: name == f"{AGENT}hyper.reward_scale").values():
-        if not np.isclose(stored[0], scale):
-            log.warning(
-                "The critics of `train.init_from` learnt with agent.reward_scale=%g, but this run has "
-                "another. Set that one, or they will have to learn their values again.",
-                stored[0],
-            )
 
 
 def _require_unit_weights(arrays: Mapping[str, np.ndarray], source: str) -> None:

@@ -1,6 +1,7 @@
 """Policy files: what they hold, and which one of a folder is meant."""
 
 import contextlib
+import hashlib
 import json
 import logging
 import os
@@ -15,15 +16,16 @@ import safetensors.numpy
 from fnrl.agents.config import AgentSettings, CustomConfig
 from fnrl.core.trees import named_leaves
 from fnrl.core.types import Tree
-from fnrl.errors import ConfigError, check_format
+from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
 from fnrl.settings.user_code import reference_name, resolve
 from fnrl.spaces.tasks import Task, describe_task
 from fnrl.storage.checkpoints import Checkpoints
 from fnrl.storage.files import write_atomically
 from fnrl.storage.folder import LostSummary, how_to_rebuild, is_run_folder, read_summary
+from fnrl.storage.migrations import newest_version, upgraded
+from fnrl.storage.migrations.policy import CHAIN
 
-FORMAT_VERSION = 1
 # The keys of the `agent` and `network` sections that name a user's code.
 ACTING_CODE = ("factory", "actor")
 TRAINING_CODE = ("optimizer", "actor_loss", "critic_loss", "critic")
@@ -33,7 +35,7 @@ Description = dict[str, Any]  # a file's JSON metadata
 
 
 class DamagedPolicy(ConfigError):
-    """A policy file that is missing, cut or not one at all."""
+    """A policy file that is missing, cut, changed or not one at all."""
 
 
 def policy_path(folder: Path, seed: int, best: bool = False) -> Path:
@@ -49,43 +51,61 @@ def write_policy_file(
     step: int | None,
     score: float | None,
     ranking: Mapping[str, object] | None = None,
+    action_repeat: int = 1,
 ) -> None:
     """`score` is the policy's return. A best policy's `ranking` says what it was chosen by."""
     custom = {"kwargs": agent.kwargs} if isinstance(agent, CustomConfig) else {}
     description = {
-        "format_version": FORMAT_VERSION,
+        "format_version": newest_version(CHAIN),
         "agent": agent.plain() | custom,
         "network": {} if custom else network.plain(),
         "spaces": describe_task(task),
+        "action_repeat": action_repeat,
         "step": step,
         "return": score,
         **(ranking or {}),
     }
     arrays = {name: np.array(leaf, order="C") for name, leaf in named_leaves(params).items()}
+    description = json.loads(json.dumps(description))
+    description["checksum"] = _checksum(description, arrays)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, safetensors.numpy.save(arrays, {"fnrl": json.dumps(description)}))
 
 
-def redescribe(path: Path, description: Description) -> None:
-    arrays = safetensors.numpy.load_file(path)
-    write_atomically(path, safetensors.numpy.save(arrays, {"fnrl": json.dumps(description)}))
-
-
-def read_description(path: Path) -> Description:
-    """Reads no array, but notices a file that was cut."""
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            description = json.loads(file.metadata()["fnrl"])
-    except (safetensors.SafetensorError, OSError, KeyError, TypeError, json.JSONDecodeError) as error:
-        raise DamagedPolicy(
-            f"{path} is not a readable policy file: {error}.{_remedy(path.parent.parent)}"
-        ) from None
-    check_format(description.get("format_version"), FORMAT_VERSION, str(path))
-    return description
+def _checksum(description: Description, arrays: Mapping[str, np.ndarray]) -> str:
+    content = {key: value for key, value in description.items() if key != "checksum"}
+    digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode())
+    for name in sorted(arrays):
+        digest.update(f"{name} {arrays[name].dtype} {arrays[name].shape}".encode() + arrays[name].tobytes())
+    return digest.hexdigest()
 
 
 def read_policy_file(path: Path) -> tuple[Description, dict[str, np.ndarray]]:
-    return read_description(path), safetensors.numpy.load_file(path)
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            description = dict(json.loads(file.metadata()["fnrl"]))
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        has_checksum = "checksum" in description or "action_repeat" in description
+        if has_checksum and description.get("checksum") != _checksum(description, arrays):
+            raise ValueError("its content does not match its checksum")
+        return upgraded(description, CHAIN, str(path)), arrays
+    except ConfigError:
+        raise
+    except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError, RecursionError) as error:
+        raise DamagedPolicy(
+            f"{path} is not a readable policy file: {error}.{_remedy(path.parent.parent)}"
+        ) from None
+
+
+def read_description(path: Path) -> Description:
+    return read_policy_file(path)[0]
+
+
+def any_description(folder: Path) -> Description | None:
+    """For what all the policies of a folder have in common."""
+    return next(
+        (read_description(path) for path in sorted(folder.glob("policies/*")) if is_readable(path)), None
+    )
 
 
 def is_readable(path: Path) -> bool:
@@ -110,7 +130,7 @@ def expected_seeds(summary: Mapping[str, Any], best: bool) -> list[int]:
     """The seeds that have such a policy, once the run has saved a checkpoint."""
     runs = summary["runs"]
     return [
-        run["seed"] for run in runs if (run.get("best_return") is not None if best else not run["failed"])
+        run["seed"] for run in runs if (run.get("picked_return") is not None if best else not run["failed"])
     ]
 
 
@@ -138,6 +158,11 @@ def find_policy(folder: str | os.PathLike[str], seed: int | None, best: bool) ->
         if seed is not None or not seeds:
             raise ConfigError(problem)
         log.warning("%s", problem)
+    if best and not seeds and any(run.get("has_opposed_sides") for run in summary["runs"]):
+        raise ConfigError(
+            f"{folder} has no best policy, because the sides of its game score differently. Train with "
+            "`eval.best_by=eval_return/<side>`, or take the final policy."
+        )
     if not seeds:
         reason = "has saved no such policy yet" if is_run_folder(folder) else "is not a run folder"
         raise ConfigError(f"{folder} {reason}")
@@ -168,14 +193,3 @@ def acting_settings(description: Description) -> tuple[dict[str, Any], dict[str,
         for section in ("agent", "network")
     )
     return agent, network
-
-
-def require_trust(path: Path, description: Description, keys: tuple[str, ...], trust: bool | None) -> None:
-    """Refuses a file that names code under any of `keys`, unless it is trusted."""
-    settings = description["agent"] | description["network"]
-    named = [settings[key] for key in keys if settings.get(key)]
-    if named and not trust:
-        raise ConfigError(
-            f"{path} needs `{named[0]}`, and importing it runs code. "
-            "If you trust it, pass trust=True or --trust."
-        )

@@ -9,8 +9,8 @@ import numpy as np
 from fnrl.agents.base import Agent
 from fnrl.core.trees import named_leaves
 from fnrl.core.types import Array, Hyper, Tree
-from fnrl.storage import migrate
 from fnrl.storage.checkpoints import Checkpoint
+from fnrl.storage.migrations import absent
 from fnrl.storage.replay_files import ROWS
 from fnrl.training.driver import RunSpec, identities
 from fnrl.training.iteration import Iteration, RunState, initial_agent, purpose_keys
@@ -38,7 +38,7 @@ def read_agents(checkpoint: Checkpoint, agent: Agent, runs: Sequence[RunSpec]) -
     def initial() -> Tree:
         return jax.vmap(init)(*jax.tree.map(jnp.asarray, identities(runs)))
 
-    return migrate.agent_state(
+    return absent.agent_state(
         jax.eval_shape(initial), arrays_under(checkpoint, AGENT), initial, str(checkpoint.path)
     )
 
@@ -52,14 +52,16 @@ def read_runs(
         without_rows(shapes)._replace(agent=None),
     )
     arrays = checkpoint.arrays(lambda name: not name.startswith((AGENT, EPISODES, ROWS)))
-    # Replay that was not saved starts empty, and so does a field that the store has gained.
+    if not checkpoint.progress.replay_saved and not iteration.on_policy:  # a rollout keeps its place
+        arrays = {name: array for name, array in arrays.items() if not name.startswith("replay.")}
+    # A replay buffer that was not saved starts empty, and so does a field that the store has gained.
     empty = named_leaves({"replay": template.replay})
     if not checkpoint.progress.replay_saved or empty.keys() - arrays.keys():
         initial = jax.jit(lambda: iteration.store.init()._replace(rows=None))()
         for name, value in named_leaves({"replay": initial}).items():
             arrays.setdefault(name, np.broadcast_to(value, empty[name].shape))
     source = str(checkpoint.path)
-    state = migrate.run_state(template, arrays, checkpoint.progress, iteration, source)
+    state = absent.run_state(template, arrays, checkpoint.progress, iteration, source)
     return state._replace(agent=read_agents(checkpoint, iteration.agent, runs))
 
 

@@ -11,14 +11,12 @@ from pathlib import Path
 
 
 class TensorBoardLog:
-    """What an earlier process logged after `first_step` is marked as void."""
-
-    def __init__(self, folder: Path, first_step: int) -> None:
+    def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._first_step = first_step
-        self._files: dict[int, Path] = {}
+        self._files: dict[str, Path] = {}
 
-    def write(self, seed: int, step: int, scalars: Mapping[str, float]) -> None:
+    def write(self, run: str, step: int, scalars: Mapping[str, float], resumed_at: int) -> None:
+        """What an earlier process logged for that `run` after `resumed_at` is marked as void."""
         from tensorboardX.proto.event_pb2 import (  # slow to import, and a run starts without it
             Event,
             SessionLog,
@@ -27,16 +25,16 @@ class TensorBoardLog:
 
         now = time.time()
         events = []
-        if seed not in self._files:
-            folder = self._folder / f"seed{seed}"
+        if run not in self._files:
+            folder = self._folder / run
             folder.mkdir(parents=True, exist_ok=True)
-            self._files[seed] = folder / f"events.out.tfevents.{now:.6f}"  # they are read in order of name
+            self._files[run] = folder / f"events.out.tfevents.{now:.6f}"  # they are read in order of name
             restart = SessionLog(status=SessionLog.START)
             events.append(Event(wall_time=now, file_version="brain.Event:2"))
-            events.append(Event(wall_time=now, step=self._first_step + 1, session_log=restart))
+            events.append(Event(wall_time=now, step=resumed_at + 1, session_log=restart))
         values = [scalar(name, value).value[0] for name, value in scalars.items()]
         events.append(Event(wall_time=now, step=step, summary=Summary(value=values)))
-        with self._files[seed].open("ab") as file:
+        with self._files[run].open("ab") as file:
             file.writelines(_record(event.SerializeToString()) for event in events)
 
 

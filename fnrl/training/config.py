@@ -53,7 +53,7 @@ class EvalConfig(Settings):
     every: Natural = setting(10_000, "Steps between evaluations. With 0, only the final policy is evaluated.")
     episodes: Natural = setting(10, "Episodes in an evaluation. 0 switches it off.")
     max_steps: Count | None = setting(
-        10_000,
+        None,
         f"An evaluation episode is stopped here. By default that is at {_STEP_CAP:,} steps, or at the "
         "env's own time limit if it declares a longer one.",
     )
@@ -63,7 +63,11 @@ class EvalConfig(Settings):
     on_training_env: bool = setting(
         False, "Build no env for evaluation, and play on the one training copy between its episodes."
     )
-    best_by: str = setting("eval_return", "The evaluation metric whose highest value picks the best policy.")
+    best_by: str = setting(
+        "eval_return",
+        "The evaluation metric whose highest value picks the best policy. In a game whose sides score "
+        "differently, none is picked until you set this, as to `eval_return/<side>`.",
+    )
 
     def step_cap(self, time_limit: int | None) -> int:
         return self.max_steps or max(_STEP_CAP, time_limit or 0)

@@ -12,7 +12,6 @@ import numpy as np
 from fnrl.core.packing import Packer
 from fnrl.core.trees import named_leaves, take
 from fnrl.core.types import Tree
-from fnrl.envs.base import example_outcome
 from fnrl.envs.host.episodes import Episodes
 from fnrl.envs.host.vector_episodes import VectorEpisodes
 from fnrl.training.driver import Driver, RunSpec, given_fields
@@ -68,9 +67,7 @@ class HostDriver(Driver):
         self._packed: dict[str, Tree] = {}
 
         # What the host hands over at each step: every copy's outcome, and whether to act at random.
-        example = example_outcome(iteration.task, len(iteration.info_keys))
-        if isinstance(episodes, VectorEpisodes) and episodes.spends_steps_on_resets:
-            example = example._replace(valid=np.zeros((), bool))
+        example = episodes.example
         outcomes = jax.tree.map(
             lambda x: np.broadcast_to(x, (placement.slots, iteration.copies, *x.shape)), example
         )
@@ -186,7 +183,9 @@ class HostDriver(Driver):
             )
         self._packed |= jax.tree.map(self.placement.to_device, packer.pack(state._replace(**changes), np))
 
-    def env_record(self, runs: slice) -> dict[str, np.ndarray]:
+    def env_record(self, runs: slice, with_episodes: bool = True) -> dict[str, np.ndarray]:
+        if not with_episodes:
+            return self.episodes.record_without_episodes(self._copies_of(runs))
         # XLA may compute the env's action apart from the state's, and the two then differ in the last bit.
         pending = named_leaves({"pending": take(self._by_run(self._actions), runs)})
         return self.episodes.record(self._copies_of(runs)) | pending
@@ -197,7 +196,7 @@ class HostDriver(Driver):
         starts: dict[int, Tree] = {}
         for runs, record in records:
             for name, pending in named_leaves(actions).items():
-                pending[runs] = record.get(name, pending[runs])  # format 1 has only the state's
+                pending[runs] = record.get(name, pending[runs])  # or else the state's own
             wanted = jax.tree.map(lambda x, r=runs: x[r].reshape(-1, *x.shape[2:]), observations)
             starts |= self.episodes.restore(self._copies_of(runs), record, wanted)
         self._hold(actions["pending"])

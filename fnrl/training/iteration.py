@@ -15,6 +15,7 @@ import numpy as np
 
 from fnrl.agents.base import Agent, ignore_rewards
 from fnrl.agents.parts.rollout_memory import MEMORY
+from fnrl.core.sums import Sum
 from fnrl.core.trees import all_finite, one_at_a_time, select, widen, zero_where
 from fnrl.core.types import Array, Hyper, Key, Metrics, Transition, Tree, float_dtype
 from fnrl.envs.base import Outcome
@@ -23,25 +24,21 @@ from fnrl.replay.data import Data
 from fnrl.replay.store import Sample, Store
 from fnrl.spaces.masks import bars_everything
 from fnrl.spaces.tasks import Solo, Task
+from fnrl.training.faults import (
+    ACTION_FAULT,
+    MASK_FAULT,
+    OBSERVATION_FAULT,
+    REWARD_FAULT,
+    UNFIT_FAULT,
+    UPDATE_FAULT,
+)
+from fnrl.training.tally import MetricSums, add_step
 
 # What random numbers are for. A new purpose goes last: an older checkpoint then gains its key on loading.
 PURPOSES = 6
 INIT, ACT, SAMPLE, UPDATE, ENV, FIRST_RESET = range(PURPOSES)
-FAULTS = (None, "the env's observation", "the env's reward", "the update's losses or gradients", "the action")
-OBSERVATION_FAULT, REWARD_FAULT, UPDATE_FAULT, ACTION_FAULT = range(1, len(FAULTS))
-MASK_FAULT = len(FAULTS)  # plus the agent's index: its mask barred every action
 
-_Learning = tuple[Tree, Tree, Array, Array]  # the agent, the store, the metrics' sums and the fault
-
-
-class MetricSums(NamedTuple):
-    """Sums since the last logged row."""
-
-    episodes: Array  # their count, their length, and each agent's return
-    metrics: Array
-    updates: Array
-    info: Array  # [entries, 2]: for success and each key of `log.info`, its sum and how many episodes gave it
-    diverged: Array  # episodes that ended because their simulation met NaN
+_Learning = tuple[Tree, Tree, Sum, Array]  # the agent, the store, the metrics' sums and the fault
 
 
 class RunState(NamedTuple):
@@ -57,7 +54,7 @@ class RunState(NamedTuple):
     observation: Tree
     action: Tree
     carry: Tree
-    episode: Array
+    episode: Sum
     tally: MetricSums
     keys: Array
     iteration: Array
@@ -104,7 +101,7 @@ class Iteration:
 
     def start(self, keys: Array, numbers: Hyper, env: Tree, observation: Tree, random: bool) -> RunState:
         zero = jnp.zeros((), jnp.int32)
-        episode = jnp.zeros((self.copies, 2 + len(self.task.names or [0])), float_dtype())
+        columns = 2 + len(self.task.names or [0])
         state = RunState(
             agent=initial_agent(self.agent, keys, numbers),
             replay=self.store.init(),
@@ -112,12 +109,12 @@ class Iteration:
             observation=observation,
             action=None,
             carry=self.agent.initial_carry(self.copies),
-            episode=episode,
+            episode=Sum.zeros(self.copies, columns),
             tally=MetricSums(
-                episodes=episode[0],
-                metrics=jnp.zeros(len(self.metric_names), float_dtype()),
+                episodes=Sum.zeros(columns),
+                metrics=Sum.zeros(len(self.metric_names)),
                 updates=zero,
-                info=jnp.zeros((1 + len(self.info_keys), 2), float_dtype()),
+                info=Sum.zeros(1 + len(self.info_keys), 2),
                 diverged=zero,
             ),
             keys=keys,
@@ -153,20 +150,7 @@ class Iteration:
             outcome.valid,
             outcome.kept_info,
         )
-        counted = jnp.ones(self.copies) if outcome.valid is None else outcome.valid
-        steps = counted[:, None].astype(state.episode.dtype)
-        episode = state.episode + jnp.concatenate(
-            [0 * steps, steps, outcome.reward.reshape(self.copies, -1)], 1
-        )
-        counted_once = jnp.concatenate([jnp.ones_like(steps), episode[:, 1:]], 1)
-        finished = jnp.where(outcome.over[:, None], counted_once, 0).sum(0)
-        reported = outcome.over[:, None] & ~jnp.isnan(outcome.info)
-        info = jnp.stack([jnp.where(reported, outcome.info, 0), reported], -1).sum(0)
-        tally = state.tally._replace(
-            episodes=state.tally.episodes + finished,
-            info=state.tally.info + info,
-            diverged=state.tally.diverged + outcome.diverged.sum(dtype=jnp.int32),
-        )
+        episode, tally = add_step(state.episode, state.tally, outcome)
         ended = outcome.terminated | outcome.truncated | widen(outcome.over, outcome.reward)
         if state.returns is not None:
             valid = state.observation.present if self.task.names else outcome.valid
@@ -179,10 +163,12 @@ class Iteration:
             replay=self.store.add(state.replay, row),
             observation=outcome.observation,
             carry=self.agent.reset_carry(state.carry, ended),
-            episode=zero_where(episode, outcome.over),
+            episode=episode,
             tally=tally,
             iteration=state.iteration + 1,
         )
+        if outcome.unfit is not None:
+            state = _note_fault(state, UNFIT_FAULT, outcome.unfit.any())
         state = _watch(state, OBSERVATION_FAULT, (outcome.next_observation, outcome.observation))
         return _watch(state, REWARD_FAULT, outcome.reward)
 
@@ -285,8 +271,8 @@ class Iteration:
                 replay = self.store.feedback(replay, sample.index, result[:own_rows])
             elif sample.memory is not None:
                 replay = self.store.feedback(replay, None, result)
-            sums = sums + jnp.array([metrics[name] for name in self.metric_names], sums.dtype)
-            fault = _watch(state._replace(fault=fault), UPDATE_FAULT, sums).fault
+            sums = sums.add(jnp.array([metrics[name] for name in self.metric_names], float_dtype()))
+            fault = _watch(state._replace(fault=fault), UPDATE_FAULT, sums.total).fault
             return agent, replay, sums, fault
 
         # The fault goes through the loop so that the loop waits for the step's checks, which are sums over
@@ -343,10 +329,3 @@ def _watch(state: RunState, source: int, values: Tree) -> RunState:
 def _note_fault(state: RunState, source: Array | int, happened: Array) -> RunState:
     fault = jnp.stack([state.iteration, jnp.asarray(source, jnp.int32)])
     return state._replace(fault=jnp.where((state.fault[1] == 0) & happened, fault, state.fault))
-
-
-def describe_fault(source: int, task: Task) -> str:
-    if source < MASK_FAULT:
-        return f"NaN or infinity in {FAULTS[source]}"
-    whose = f"agent `{task.names[source - MASK_FAULT]}`" if task.names else "the agent"
-    return f"the action mask of {whose} bars every action"

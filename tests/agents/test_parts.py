@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from gymnasium.spaces import Box
 from numpy.testing import assert_allclose
 
 import fnrl

@@ -73,8 +73,6 @@ def test_q_with_memory_step_by_step_equals_the_updates():
         q.mean(), jax.jit(agent.update)(state, batch._replace(action=action), KEY)[1]["q"], atol=1e-6
     )
 
-    at_the_start = agent.q(state, batch.observation[0], action[0], carry=agent.initial_carry(8), reward=0)
-    assert_allclose(at_the_start, q[0], atol=1e-6)
     del carry["critic_memory"]
     with pytest.raises(fnrl.ConfigError, match=r"initial_carry\(critics=True\)"):
         agent.q(state, batch.observation[0], action[0], carry=carry, reward=0)
@@ -150,10 +148,3 @@ def test_an_agent_that_joins_is_in_the_others_targets():
     chex.assert_trees_all_close(
         update(by_its_key), update(by_flags), np.mean((q[:, 0] - target) ** 2) / 2, rtol=1e-5
     )
-
-
-def test_a_fresh_carry_is_enough_whatever_exploration_keeps_in_it():
-    agent = fnrl.sac(OBSERVATIONS, ACTIONS, hidden=[], memory="rnn", memory_size=2, encoder=[], noise="held")
-    given = start(agent), OBSERVATIONS.low, ACTIONS.low
-    expected = agent.q(*given, carry=agent.initial_carry(critics=True))
-    assert_allclose(agent.q(*given, carry=agent.initial_carry()), expected)

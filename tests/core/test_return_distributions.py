@@ -14,7 +14,7 @@ ONE = np.float32([1])
 def test_truncation_drops_the_pools_largest_and_not_each_critics():
     quantiles = np.float32([[[3, 1, 2]], [[30, 10, 20]]])
     target = quantile_head(3, 1).target(quantiles, ONE, 0.5 * ONE, -2 * ONE)
-    assert_allclose(target, [[0.5, 1, 1.5, 5]])  # 1 + (z - 2) / 2, for z in 1, 2, 3 and 10
+    assert_allclose(target.probabilities, [[0.5, 1, 1.5, 5]])  # 1 + (z - 2) / 2, for z in 1, 2, 3 and 10
 
 
 def test_the_actor_of_tqc_sees_every_quantile():
@@ -45,14 +45,14 @@ def test_each_row_takes_the_whole_distribution_of_its_lower_critic():
     wide, narrow, low = [0.3, 0.1, 0.6], [0.05, 0.9, 0.05], [0.6, 0.2, 0.2]  # means 0.3, 0 and -0.4
     logits = np.log(np.float32([[wide, low], [narrow, narrow]]))
     target = categorical_head(3, -1, 1).target(logits, np.zeros(2), np.ones(2), 0.0)
-    assert_allclose(target, [narrow, low], atol=1e-6)
+    assert_allclose(target.probabilities, [narrow, low], atol=1e-6)
 
 
 def test_the_entropy_bonus_is_discounted_and_a_terminal_row_has_only_its_reward():
     sure_of_zero = np.float32([[[-99, -99, 99, -99, -99]] * 2])
     reward, discount, bonus = np.float32([[0.5, 0.5], [0.5, 0], [2, 2]])
     target = categorical_head(5, -2, 2).target(sure_of_zero, reward, discount, bonus)
-    assert_allclose(target, [[0, 0, 0, 0.5, 0.5], [0, 0, 0.5, 0.5, 0]], atol=1e-6)
+    assert_allclose(target.probabilities, [[0, 0, 0, 0.5, 0.5], [0, 0, 0.5, 0.5, 0]], atol=1e-6)
 
 
 @pytest.mark.parametrize("head", [quantile_head(3, 1), categorical_head(3, -1, 1)], ids=["quantile", "atoms"])

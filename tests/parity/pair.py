@@ -104,7 +104,10 @@ class Pair:
         batch, noise = tensors((batch._asdict(), noise))
         if self.team:
             timed = (lambda x: x) if self.agent.window else (lambda x: x[None])
-            rows = [{key: timed(value[name]) for key, value in batch.items()} for name in self.team.names]
+            rows = [
+                {key: timed(value[name]) for key, value in batch.items() if value is not None}
+                for name in self.team.names
+            ]
             each = [
                 [x if x.ndim == 3 else x[None] for group in part for x in group.unbind(-2)]
                 for part in zip(*noise, strict=True)

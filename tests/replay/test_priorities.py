@@ -65,7 +65,8 @@ def test_sums_do_not_drift_and_no_empty_row_is_drawn():
     def churned():
         tree, _ = jax.lax.scan(churn, build_tree(jnp.zeros(5000)), jax.random.split(KEY, 2000))
         tree = set_leaves(tree, jnp.arange(300), jnp.where(jnp.arange(300) % 100 == 7, 1e-4, 0))
-        return tree, build_tree(leaves_of(tree)), find_leaves(tree, jnp.array([0, 0.5, 1 - 2**-24, 1]))[0]
+        shares = jnp.array([0, 0.5, 1 - 2**-24, 1])
+        return tree, build_tree(leaves_of(tree)), find_leaves(tree, shares, jnp.stack([shares] * 2))[0]
 
     tree, rebuilt, found = churned()
     assert_equal(tree, rebuilt)

@@ -11,9 +11,18 @@ import optax
 
 from fnrl.agents.config import OffPolicyConfig
 from fnrl.core import losses, return_distributions
-from fnrl.core.types import Array, float_dtype
+from fnrl.core.types import Array, Tree, float_dtype
 
 Combine = Callable[[Array], Array]  # the critics' values, `[K, ...]`, as one: `[...]`
+CLIPPED = "clipped_targets"  # the metric: the share of the targets' mass that a categorical range cuts off
+MOSTLY = 0.5  # above this share, the values are wrong
+
+
+class Atoms(NamedTuple):
+    """A categorical target, and the share of it that lay beyond the range."""
+
+    probabilities: Array
+    clipped: Array
 
 
 class CriticHead(NamedTuple):
@@ -31,9 +40,9 @@ class CriticHead(NamedTuple):
 
     outputs: int
     value: Callable[[Array], Array]
-    target: Callable[[Array, Array, Array, Array | float], Array]
-    loss: Callable[[Array, Array], Array]
-    target_value: Callable[[Array], Array] = lambda target: target
+    target: Callable[[Array, Array, Array, Array | float], Tree]
+    loss: Callable[[Array, Tree], Array]
+    target_value: Callable[[Tree], Array] = lambda target: target
 
 
 def scalar_head(combine: Combine = losses.lowest, huber: bool = False) -> CriticHead:
@@ -86,13 +95,19 @@ def categorical_head(atoms: int, low: float, high: float, take_lowest: bool = Tr
     def value(logits: Array) -> Array:
         return mean(jax.nn.softmax(logits))
 
-    def target(next_logits: Array, reward: Array, discount: Array, bonus: Array | float) -> Array:
+    def target(next_logits: Array, reward: Array, discount: Array, bonus: Array | float) -> Atoms:
         each = jax.nn.softmax(jax.lax.stop_gradient(next_logits))
         chosen = return_distributions.of_lowest_mean(each, mean(each)) if take_lowest else each.mean(0)
         returns = return_distributions.bellman_shift(support(), reward, discount, bonus)
-        return return_distributions.project(returns, chosen, low, high)
+        # An excess repeats at every step of the bootstrap. It counts if it adds up to 5% of the range.
+        margin = 0.05 * (high - low) * (1 - discount[..., None])
+        clipped = (chosen * ((returns < low - margin) | (returns > high + margin))).sum(-1)
+        return Atoms(return_distributions.project(returns, chosen, low, high), clipped)
 
-    return CriticHead(atoms, value, target, return_distributions.cross_entropy, mean)
+    def loss(logits: Array, target: Atoms) -> Array:
+        return return_distributions.cross_entropy(logits, target.probabilities)
+
+    return CriticHead(atoms, value, target, loss, lambda target: mean(target.probabilities))
 
 
 def combine_by(name: str) -> Combine:

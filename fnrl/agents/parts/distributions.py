@@ -14,7 +14,7 @@ from jax.scipy.special import erf, log_ndtr
 
 from fnrl.core.losses import clamp, zero_if_barred
 from fnrl.core.types import Array, Hyper, Key, Tree, float_dtype
-from fnrl.spaces.actions import BoxActions, DiscreteActions
+from fnrl.spaces.actions import BoxActions, DiscreteActions, IntegerBoxActions
 
 _LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -64,6 +64,16 @@ def clipped_gaussian_log_prob(
     score = (action - mean) * jnp.exp(-log_std)
     tail = log_ndtr(jnp.where(at_high, -score, score))
     return jnp.where(at_low | at_high, tail, -0.5 * jnp.square(score) - log_std - _LOG_ROOT_2PI)
+
+
+def log_normal_mass(lower: Array, upper: Array, no_lower: Array, no_upper: Array) -> Array:
+    """`log P(lower < z < upper)` for a standard normal z. The flags stand for an infinite end."""
+    # Mirrored into the left tail, where the logarithm keeps its digits.
+    mirror = no_upper | (~no_lower & (lower > 0))
+    near = log_ndtr(jnp.where(mirror, -lower, upper))
+    far = log_ndtr(jnp.where(mirror, -upper, lower))
+    between = jnp.log(-jnp.expm1(jnp.minimum(far - near, -jnp.finfo(near.dtype).eps)))
+    return near + jnp.where(no_lower | no_upper, 0, between)
 
 
 def categorical_entropy(log_probs: Array) -> Array:
@@ -145,7 +155,8 @@ def jittered(actions: BoxActions) -> Distribution:
 def clipped_gaussian(actions: BoxActions) -> Distribution:
     """PPO's policy. The output is a pair, of the mean and the log standard deviation.
 
-    A sample that is clipped to a bound counts with the mass beyond it (Fujita and Maeda, 2018).
+    A sample that is clipped to a bound counts with the mass beyond it (Fujita and Maeda, 2018). An
+    integer counts with all the mass that is rounded to it.
     """
 
     def total_log_prob(output: Tree, action: Array, at_low: Array, at_high: Array) -> Array:
@@ -159,6 +170,12 @@ def clipped_gaussian(actions: BoxActions) -> Distribution:
         return actions.mask_fixed(clipped), total_log_prob(output, clipped, action <= -1, action >= 1)
 
     def log_prob(output: Tree, executed: Array) -> Array:
+        if isinstance(actions, IntegerBoxActions):
+            mean, log_std = output
+            ends = actions.rounded_from(executed)
+            lower, upper = ((actions.encode(end) - mean) * jnp.exp(-log_std) for end in ends)
+            mass = log_normal_mass(lower, upper, actions.at_bounds(ends[0])[0], actions.at_bounds(ends[1])[1])
+            return actions.mask_fixed(mass).sum(-1)
         return total_log_prob(output, actions.encode(executed), *actions.at_bounds(executed))
 
     def entropy(output: Tree) -> Array:

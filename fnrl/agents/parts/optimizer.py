@@ -54,7 +54,7 @@ class OptimizerConfig(Settings):
         "constant", "How every learning rate decays."
     )
     lr_schedule_updates: Count | None = setting(
-        None, "The schedule's length in updates. By default that of the run, as first started."
+        None, "The schedule's length in updates. By default that of the run, also once it is extended."
     )
     lr_final_fraction: Annotated[Fraction, TRACED] = setting(
         0.0, "The share of each learning rate that is left when the schedule ends."
@@ -145,7 +145,7 @@ def make_optimizer(config: OptimizerConfig, role: Role) -> Optimizer:
         weights, unbundle = bundle(params)
         gradient, _ = bundle(grads)
         rate = hyper[f"{role}_lr"] * lr_factor(config, role, hyper, updates)
-        decay = hyper.get(f"{role}_weight_decay", 0.0)
+        decay = 0.0 if role == "alpha" else hyper[f"{role}_weight_decay"]
 
         norm = jnp.sqrt(sum(jnp.vdot(part, part) for part in gradient))
         if "max_grad_norm" in hyper and role != "alpha":

@@ -12,7 +12,7 @@ from fnrl.networks.inputs import NetworkInputs, Step
 from fnrl.networks.network import Network
 from fnrl.spaces.actions import BoxActions, DiscreteActions
 from fnrl.spaces.masks import allowed_entries
-from fnrl.spaces.products import Actions, ProductActions, pieces
+from fnrl.spaces.products import Actions, Layout, ProductActions
 
 
 def policy_for(
@@ -21,57 +21,57 @@ def policy_for(
     for_choice: Callable[[DiscreteActions], Distribution],
 ) -> Distribution:
     if isinstance(actions, ProductActions):
-        return _product(actions, [policy_for(factor, for_box, for_choice) for factor in actions.factors])
+        return _product(actions, [policy_for(own.factor, for_box, for_choice) for own in actions.blocks])
     return for_choice(actions) if isinstance(actions, DiscreteActions) else for_box(actions)
 
 
 def _total(terms: Sequence[Array]) -> Array:
-    return sum(terms[1:], terms[0])
+    """Over the factors of all blocks."""
+    return jnp.concatenate(list(terms), -1).sum(-1)
 
 
-def _product(actions: ProductActions, factors: Sequence[Distribution]) -> Distribution:
+def _product(actions: ProductActions, blocks: Sequence[Distribution]) -> Distribution:
     """Outputs, noise and actions are the factors', end to end. Log-probabilities and entropies add up."""
-    widths = [factor.outputs for factor in factors]
+    outputs = Layout(actions.blocks, [(block.outputs,) for block in blocks])
+    entries = actions.encoded
 
     def outputs_of(output: Tree) -> list[Tree]:
         if not isinstance(output, tuple):
-            return pieces(output, widths)
+            return outputs.split(output)
         # PPO's pair, of which a choice reads only the logits.
-        pairs = zip(pieces(output[0], widths), pieces(output[1], widths), strict=True)
-        return [pair[0] if own.discrete else pair for own, pair in zip(actions.factors, pairs, strict=True)]
-
-    def entries_of(vector: Array) -> list[Array]:
-        return pieces(vector, actions.sizes)
+        pairs = zip(*map(outputs.split, output), strict=True)
+        return [
+            pair[0] if own.factor.discrete else pair for own, pair in zip(actions.blocks, pairs, strict=True)
+        ]
 
     def each(name: str, *arguments: Sequence[Tree]) -> list[Tree]:
-        return [getattr(factor, name)(*own) for factor, *own in zip(factors, *arguments, strict=True)]
-
-    def joined(name: str, *arguments: Sequence[Tree]) -> Array:
-        return jnp.concatenate(each(name, *arguments), -1)
+        return [getattr(block, name)(*own) for block, *own in zip(blocks, *arguments, strict=True)]
 
     def noise(key: Key, batch: tuple[int, ...]) -> Array:
-        keys = jax.random.split(key, len(factors))
-        return joined("noise", list(keys), [batch] * len(factors))
+        shapes = [(*batch, len(block.members)) for block in actions.blocks]
+        return entries.join(each("noise", list(jax.random.split(key, len(blocks))), shapes))
 
     def sample(output: Tree, noise: Array, hyper: Hyper) -> tuple[Array, Array]:
-        samples = each("sample", outputs_of(output), entries_of(noise), [hyper] * len(factors))
-        return jnp.concatenate([action for action, _ in samples], -1), _total([own for _, own in samples])
+        samples = each("sample", outputs_of(output), entries.split(noise), [hyper] * len(blocks))
+        return entries.join([action for action, _ in samples]), _total([own for _, own in samples])
 
     def bar(output: Tree, allowed: Array) -> Tree:
         if isinstance(output, tuple):
             return bar(output[0], allowed), output[1]
-        return joined("bar", pieces(output, widths), entries_of(allowed))
+        return outputs.join(each("bar", outputs.split(output), entries.split(allowed)))
 
     return Distribution(
-        outputs=sum(widths),
+        outputs=outputs.size,
         noise=noise,
         sample=sample,
-        mode=lambda output: joined("mode", outputs_of(output)),
-        uniform=lambda noise: joined("uniform", entries_of(noise)),
-        perturb=lambda action, offset: joined("perturb", entries_of(action), entries_of(offset)),
-        penalty=lambda output: _total(each("penalty", outputs_of(output))) / len(factors),
+        mode=lambda output: entries.join(each("mode", outputs_of(output))),
+        uniform=lambda noise: entries.join(each("uniform", entries.split(noise))),
+        perturb=lambda action, offset: entries.join(
+            each("perturb", entries.split(action), entries.split(offset))
+        ),
+        penalty=lambda output: _total(each("penalty", outputs_of(output))) / len(actions.factors),
         log_prob=lambda output, executed: _total(
-            each("log_prob", outputs_of(output), actions.split(executed))
+            each("log_prob", outputs_of(output), actions.stack(executed))
         ),
         entropy=lambda output: _total(each("entropy", outputs_of(output))),
         bar=bar,

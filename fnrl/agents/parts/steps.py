@@ -12,7 +12,7 @@ from fnrl.agents.base import AgentState
 from fnrl.agents.config import AgentConfig, OffPolicyConfig
 from fnrl.agents.parts.assembly import Parts
 from fnrl.agents.parts.batch import Batch
-from fnrl.agents.parts.critic_heads import CriticHead
+from fnrl.agents.parts.critic_heads import CLIPPED, Atoms, CriticHead
 from fnrl.agents.parts.hooks import LossTerms, apply_loss_hook
 from fnrl.core.losses import weighted_mean
 from fnrl.core.types import Array, Key, Metrics, Tree, float_dtype
@@ -40,13 +40,14 @@ _OF_THE_POLICY = ("actor", "actor_optimizer", "log_alpha", "alpha_optimizer")
 
 
 def regression_info(
-    head: CriticHead, batch: Batch, output: Array, target: Array, each_loss: Array, statistics: Tree
+    head: CriticHead, batch: Batch, output: Array, target: Tree, each_loss: Array, statistics: Tree
 ) -> LossInfo:
     """For critics whose `output` was regressed on `target`. `each_loss` is `[K]`."""
     q = head.value(output)
+    metrics = {CLIPPED: weighted_mean(target.clipped, batch.mask)} if isinstance(target, Atoms) else {}
     target = head.target_value(target)
     td_error = jnp.abs(q - target).max(0)
-    metrics = {
+    metrics |= {
         "q": weighted_mean(q.mean(0), batch.mask),
         TD_ERROR: td_error if batch.mask is None else jnp.where(batch.mask > 0, td_error, 0),
     }

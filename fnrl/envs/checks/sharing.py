@@ -1,8 +1,5 @@
 """Finds out whether two copies of an env drive one simulator."""
 
-import contextlib
-from collections.abc import Callable
-
 import jax
 import numpy as np
 
@@ -75,38 +72,3 @@ def share_a_simulator(first: SteppedEnv, second: SteppedEnv) -> bool:
     except (ConfigError, EnvError):  # training names a broken env, with the step at which it broke
         return False
     return bool(suspects.any())
-
-
-def _second_step(env: SteppedEnv, between: Callable[[], None]) -> np.ndarray | None:
-    """What `env` shows on the second step from a seed, if it gets that far. `between` runs in any case."""
-    generator = np.random.default_rng(0)
-
-    def step(before: Outcome | None) -> Outcome | None:
-        with global_generators_kept(), contextlib.suppress(ConfigError, EnvError):
-            observation = env.reset(0) if before is None else before.observation
-            return env.step(random_action(env.task, generator, observation))
-        return None
-
-    outcome = step(None)
-    between()
-    outcome = None if outcome is None or outcome.over else step(outcome)
-    return None if outcome is None else _shown(outcome)
-
-
-def starting_disturbs(spare: SteppedEnv, training: SteppedEnv, start: Callable[[], None]) -> bool:
-    """Calls `start`, which begins training's episodes, and tells whether the two envs share a simulator.
-
-    A trial would leave its marks in a training copy, or in a wrapper's files. So `training` is tried, and
-    `start` is called again, only if the start by itself seems to have moved `spare`.
-    """
-    alone = _second_step(spare, lambda: None)
-    beside = _second_step(spare, start)
-    if alone is None or (beside is not None and np.array_equal(alone, beside)):
-        return False
-    again = _second_step(spare, lambda: None)
-    # An entry that differs between two trials alone, as under a wrapper with state, is no evidence.
-    if again is None or (beside is not None and not ((alone == again) & (alone != beside)).any()):
-        return False
-    shared = share_a_simulator(spare, training)
-    start()
-    return shared

@@ -1,8 +1,9 @@
 """One Gymnasium or PettingZoo env, speaking in a task's packed arrays."""
 
+import inspect
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
 import gymnasium
@@ -10,9 +11,10 @@ import numpy as np
 from gymnasium import spaces, wrappers
 
 from fnrl.core.types import Tree
-from fnrl.envs.base import Bounds, Outcome, bounded
+from fnrl.envs.base import Bounds, Outcome, bounded, example_outcome
 from fnrl.envs.host.calling import OLD_API, call_env, exit_as_error, returned_values
-from fnrl.envs.info import as_mapping, no_info, read_info, team_info
+from fnrl.envs.host.own_rewards import Tap, may_change_rewards
+from fnrl.envs.info import MISSING, as_mapping, kept_entries, no_info, read_info, team_info
 from fnrl.envs.layers import Transparent, layers_of
 from fnrl.errors import ConfigError
 from fnrl.spaces.agent_ids import AgentId, check_ids
@@ -49,15 +51,35 @@ def _scalar(kind: type[Scalar], value: Tree, name: str) -> Scalar:
 
 class HostEnv(ABC, Generic[Inner]):
     task: Task
+    time_limit: int | None = None
+    has_lost_normalizer = False  # the agent has to normalise observations in a wrapper's place
 
     def __init__(self, env: Inner, info_keys: Sequence[str]) -> None:
         self.env = env
+        self.taps: list[Tap] = []
+        self.kept: Mapping[str, np.ndarray] = {}  # examples of `Outcome.kept_info`
+        self.last_info: object = None  # of the newest `step`
         self.info_keys = tuple(info_keys)
         self._no_info = no_info(len(info_keys))
         self._closed = False
 
+    @property
+    def example(self) -> Outcome:
+        example = example_outcome(self.task, len(self.info_keys))._replace(kept_info=dict(self.kept) or None)
+        return example._replace(own_reward=example.reward, game_over=example.over) if self.taps else example
+
+    def keep(self, examples: Mapping[str, np.ndarray]) -> None:
+        self.kept = examples
+
+    def score_beneath(self, wrapped: object) -> None:
+        """`wrapped` is the user's env, without what fnrl has put around it."""
+        self.taps = [Tap(wrapped, self.task.names)] if may_change_rewards(wrapped) else []
+
+    def reset(self, seed: int) -> Tree:
+        return self.next_episode(seed)[0]
+
     @abstractmethod
-    def reset(self, seed: int) -> Tree: ...
+    def next_episode(self, seed: int) -> tuple[Tree, bool]: ...
 
     @abstractmethod
     def step(self, action: Tree) -> Outcome:
@@ -125,12 +147,26 @@ class GymnasiumEnv(HostEnv[gymnasium.Env]):
             raise ConfigError(f"the env's `{missing[0]}` is missing, or is not a Gymnasium space")
         actions = bounded(env.action_space, action_bounds) if action_bounds else _effective_actions(env)
         self.task = Solo(env.observation_space, actions)
+        self._lost_a_life = True  # or else the game is known to be over
+        try:
+            inspect.signature(env.unwrapped.reset).bind(seed=0)
+        except TypeError:
+            raise ConfigError(OLD_API) from None
 
     def reset(self, seed: int) -> Tree:
+        observation, is_new_game = self.next_episode(seed)
+        if is_new_game:
+            return observation
+        call_env(self.taps[0].finish_game)
+        return self.next_episode(seed)[0]
+
+    def next_episode(self, seed: int) -> tuple[Tree, bool]:
         raw, info = returned_values(call_env(self.env.reset, seed=seed), 2)
         if not isinstance(info, dict):
             raise ConfigError(OLD_API)
-        return self.task.pack(raw)
+        is_new_game = all(tap.take_reset() for tap in self.taps) or not self._lost_a_life
+        self._lost_a_life = True
+        return self.task.pack(raw), is_new_game
 
     def step(self, action: Tree) -> Outcome:
         return self.outcome_of(call_env(self.env.step, self.task.unpack(action)))
@@ -144,7 +180,19 @@ class GymnasiumEnv(HostEnv[gymnasium.Env]):
         reward = _scalar(float, reward, "reward")
         over = terminated or truncated
         entries = read_info(info, self.info_keys) if over else self._no_info
-        return Outcome(observation, reward, terminated, truncated, over, observation, entries, False)
+        self.last_info = info
+        outcome = Outcome(observation, reward, terminated, truncated, over, observation, entries, False)
+        if self.kept:
+            outcome = outcome._replace(kept_info=kept_entries(info, self.kept))
+        if not self.taps:
+            return outcome
+        # Whether a wrapper's own termination ends the game shows only in the reset that follows.
+        game_over = truncated or (terminated and self.taps[0].ended)
+        self._lost_a_life = not game_over
+        return outcome._replace(own_reward=self.own_reward(reward), game_over=game_over)
+
+    def own_reward(self, passed_on: float) -> float:
+        return _scalar(float, self.taps[0].take(passed_on)[0], "reward")
 
 
 class PettingZooEnv(HostEnv[ParallelEnv]):
@@ -169,35 +217,57 @@ class PettingZooEnv(HostEnv[ParallelEnv]):
         )
         check_ids(self.task.names)
         self.current = self.task.example_observation
+        self._flagged_but_listed: set[AgentId] = set()
         # For each agent, what it reported when its own episode ended.
         self._reported = np.tile(self._no_info, (len(self.task.names), 1))
 
-    def reset(self, seed: int) -> TeamObservation:
+    @property
+    def example(self) -> Outcome:
+        example = super().example
+        return example._replace(own_reward=example.reward, game_over=None)
+
+    def next_episode(self, seed: int) -> tuple[TeamObservation, bool]:
         raw, _ = returned_values(call_env(self.env.reset, seed=seed), 2)
-        self._reported[:] = np.nan
+        for tap in self.taps:
+            tap.take_reset()
+        self._reported[:] = MISSING
+        self._flagged_but_listed = set()
         self.current = self._observe(raw, self.env.agents)
-        return self.current
+        return self.current, True
 
     def step(self, action: Tree) -> Outcome:
+        """`env.agents` says who acts next. One that is flagged and still listed respawns, unless all are."""
         names = self.task.names
         actions = self.task.unpack(action, self.current)
         raw, rewards, terminations, truncations, info = returned_values(call_env(self.env.step, actions), 5)
-        reward = self._column(float, rewards, "reward", actions)
-        terminated = self._column(bool, terminations, "flag", actions)
-        truncated = self._column(bool, truncations, "flag", actions)
+        silent = self._flagged_but_listed - as_mapping(raw).keys()  # they had left after all
+        acting = actions.keys() - silent
+        reward = self._column(float, rewards, "reward", acting)
+        terminated = self._column(bool, terminations, "flag", acting)
+        truncated = self._column(bool, truncations, "flag", acting)
         ended = {name for name, done in zip(names, terminated | truncated, strict=True) if done}
-        staying = {name for name in self.env.agents if name not in ended}
+        listed = {name for name in self.env.agents if name in acting or name in as_mapping(raw)}
+        staying = (
+            {name for name in listed if name in as_mapping(raw) or name not in ended}
+            if listed - ended
+            else set()
+        )
+        self._flagged_but_listed = staying & ended
         # An agent that leaves with no flag set has nothing to bootstrap from.
         unflagged = actions.keys() - ended - staying
         if unflagged:
             terminated |= [name in unflagged for name in names]
         if ended or unflagged:
-            self._note_reports(info, ended | unflagged)
+            self._note_reports(info, (ended | unflagged) - silent)
         cut_short = {name for name, flag in zip(names, truncated & ~terminated, strict=True) if flag}
         following = self._observe(raw, staying | cut_short)
         self.current = self._observe(raw, staying) if cut_short and staying else following
         entries = self._no_info if staying else self._final_info(info)
-        return Outcome(following, reward, terminated, truncated, not staying, self.current, entries, False)
+        # An absent agent has no transition to learn a reward from, but its score counts that too.
+        paid = reward if len(acting) == len(names) else self._column(float, rewards, "reward", rewards.keys())
+        own = self.taps[0].take(paid)[0] if self.taps else paid
+        outcome = Outcome(following, reward, terminated, truncated, not staying, self.current, entries, False)
+        return outcome._replace(own_reward=own)
 
     def restore(self, seed: int, snapshot: bytes, steps: int, observation: Tree) -> None:
         super().restore(seed, snapshot, steps, observation)
@@ -205,7 +275,7 @@ class PettingZooEnv(HostEnv[ParallelEnv]):
 
     def reports(self) -> bytes | None:
         """What the agents that have left reported. An env's snapshot does not hold it."""
-        if np.isnan(self._reported).all():
+        if not np.isfinite(self._reported).any():
             return None
         success, *others = self._reported.T.tolist()
         return json.dumps([success, dict(zip(self.info_keys, others, strict=True))]).encode()
@@ -214,7 +284,7 @@ class PettingZooEnv(HostEnv[ParallelEnv]):
         """They are stored by key, since `log.info` may have changed."""
         self._reported[:, 0], by_key = json.loads(reports)
         for column, key in enumerate(self.info_keys, 1):
-            self._reported[:, column] = by_key.get(key, np.nan)
+            self._reported[:, column] = by_key.get(key, MISSING)
 
     def _note_reports(self, info: object, leaving: set[AgentId]) -> None:
         for row, name in enumerate(self.task.names):
@@ -227,7 +297,7 @@ class PettingZooEnv(HostEnv[ParallelEnv]):
         return team_info(self._reported, read_info(top_level, self.info_keys))
 
     def _column(
-        self, kind: type[Scalar], values: object, what: str, acting: Mapping[AgentId, Tree]
+        self, kind: type[Scalar], values: object, what: str, acting: Container[AgentId]
     ) -> np.ndarray:
         entries = (_of(name, values, what) if name in acting else 0 for name in self.task.names)
         return np.array([_scalar(kind, entry, what) for entry in entries])

@@ -9,10 +9,9 @@ import numpy as np
 
 from fnrl.core.trees import take
 from fnrl.core.types import Tree
-from fnrl.envs.base import Outcome, SteppedEnv, example_outcome
+from fnrl.envs.base import Outcome, SteppedEnv
 from fnrl.envs.host.adapters import GymnasiumEnv, HostEnv
 from fnrl.envs.host.calling import as_the_envs_fault
-from fnrl.spaces.tasks import Task
 
 _NUMBERS = frozenset({float, int, np.float64, np.float32})
 # Looking these up in NumPy at every copy's step would show in the rate.
@@ -20,9 +19,10 @@ _ARRAY = np.ndarray
 _FALSE = np.False_
 
 
-def blank_outcomes(task: Task, info_count: int, copies: int) -> Outcome:
+def blank_outcomes(example: Outcome, copies: int) -> Outcome:
     """Rewards are float64 here, so that an episode's return adds up as the env's own would."""
-    example = example_outcome(task, info_count)._replace(reward=np.zeros(task.reward_shape))
+    reward = np.zeros(example.reward.shape)
+    example = example._replace(reward=reward, own_reward=None if example.own_reward is None else reward)
     return jax.tree.map(lambda leaf: np.repeat(np.asarray(leaf)[None], copies, 0), example)
 
 
@@ -33,26 +33,33 @@ def write_rows(batch: Tree, rows: int | slice, values: Tree) -> None:
 
 def _show_one_array(envs: Sequence[HostEnv]) -> TypeGuard[Sequence[GymnasiumEnv]]:
     examples = (envs[0].task.example_observation, envs[0].task.example_action)
-    return isinstance(envs[0], GymnasiumEnv) and all(isinstance(each, np.ndarray) for each in examples)
+    is_plain = isinstance(envs[0], GymnasiumEnv) and not envs[0].kept
+    return is_plain and all(isinstance(each, np.ndarray) for each in examples)
 
 
 class SeparateCopies:
     """`Copies` made of envs that each play one episode."""
 
-    def __init__(self, envs: Sequence[SteppedEnv], info_count: int) -> None:
+    def __init__(self, envs: Sequence[SteppedEnv]) -> None:
         self.task = envs[0].task
         self.count = len(envs)
         self._envs = envs
-        self._outcomes = blank_outcomes(self.task, info_count, self.count)
+        self._outcomes = blank_outcomes(envs[0].example, self.count)
+        self._seeds: Sequence[int] = ()
 
     def reset_all(self, seeds: Sequence[int]) -> Tree:
+        self._seeds = seeds
         for copy, seed in enumerate(seeds):
             write_rows(self._outcomes.observation, copy, self._envs[copy].reset(seed))
         return self._outcomes.observation
 
     def step_all(self, actions: Tree, playing: np.ndarray) -> Outcome:
         for copy in playing.nonzero()[0].tolist():
-            write_rows(self._outcomes, copy, self._envs[copy].step(take(actions, copy)))
+            outcome = self._envs[copy].step(take(actions, copy))
+            if outcome.over and not outcome.ends_score:
+                observation, is_new_game = self._envs[copy].next_episode(self._seeds[copy])
+                outcome = outcome._replace(observation=observation, game_over=is_new_game)
+            write_rows(self._outcomes, copy, outcome)
         return self._outcomes
 
 
@@ -61,7 +68,7 @@ class BatchStepper:
 
     def __init__(self, envs: Sequence[HostEnv], into: Outcome | None = None) -> None:
         self._envs = envs
-        self._outcomes = into or blank_outcomes(envs[0].task, len(envs[0].info_keys), len(envs))
+        self._outcomes = into or blank_outcomes(envs[0].example, len(envs))
         self._plain_envs = envs if _show_one_array(envs) else None
 
     def step(self, actions: Tree) -> Outcome:
@@ -80,7 +87,13 @@ class BatchStepper:
         dtype = observations.dtype
         shape = observations.shape[1:]
         other_dtype = np.dtype(float) if dtype.kind == "f" else dtype
-        for flags in (outcomes.terminated, outcomes.truncated, outcomes.over):
+        is_tapped = outcomes.own_reward is not None
+        for flags in (
+            outcomes.terminated,
+            outcomes.truncated,
+            outcomes.over,
+            *[outcomes.game_over] * is_tapped,
+        ):
             flags.fill(False)
         rewards = []
         for env, action, row in zip(envs, _each_action(envs[0], actions), self._rows, strict=True):
@@ -99,6 +112,8 @@ class BatchStepper:
                     and (raw.dtype is dtype or raw.dtype is other_dtype)
                 ):
                     row[...] = raw
+                    if is_tapped:
+                        outcomes.own_reward[len(rewards)] = env.own_reward(reward)
                     rewards.append(reward)
                     continue
             outcome = env.outcome_of(result)

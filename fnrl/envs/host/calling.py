@@ -14,31 +14,14 @@ OLD_API = (
     "the env has the old Gym interface. `step` must return (observation, reward, terminated, truncated, "
     "info), and `reset(seed=...)` must return (observation, info)."
 )
-_OLD_API_SIGNS = (
-    "expected 5, got 4",
-    "unexpected keyword argument 'seed'",
-    "unexpected keyword argument 'options'",
-)
-# Modules that only pass a call on to an env, and unpack what it returns.
-_FORWARDING = (
-    __name__,
-    "gymnasium.core",
-    "gymnasium.utils.passive_env_checker",
-    "gymnasium.wrappers.",
-    "pettingzoo.utils.",
-    "stable_baselines3.common.",
-)
 
 
 class EmptyMask(EnvError):
     """An action mask that leaves an agent no choice."""
 
 
-def _shows_old_api(error: BaseException) -> bool:
-    """The same words from a user's own line are a mistake in that line, whatever the interface."""
-    frame = list(traceback.walk_tb(error.__traceback__))[-1][0]
-    forwarding = frame.f_globals.get("__name__", "").startswith(_FORWARDING)
-    return forwarding and any(sign in str(error) for sign in _OLD_API_SIGNS)
+class OldInterface(ConfigError):
+    """It is raised beneath an env's wrappers too, and is then no exception of the env's own."""
 
 
 def _env_error(error: BaseException) -> EnvError:
@@ -51,7 +34,7 @@ def as_the_envs_fault(error: BaseException) -> ConfigError | EnvError:
     """For what a call of the env's own method has just raised."""
     if isinstance(error, EmptyMask):
         return EnvError(str(error))
-    return ConfigError(f"{OLD_API} ({error})") if _shows_old_api(error) else _env_error(error)
+    return error if isinstance(error, OldInterface) else _env_error(error)
 
 
 def call_env(method: Callable[..., Result], *arguments: object, **keywords: object) -> Result:
@@ -64,7 +47,7 @@ def call_env(method: Callable[..., Result], *arguments: object, **keywords: obje
 
 def returned_values(result: object, count: int) -> Sequence[Tree]:
     if not isinstance(result, tuple | list) or len(result) != count:
-        raise ConfigError(OLD_API)
+        raise OldInterface(OLD_API)
     return result
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from fnrl.core.trees import take
 from fnrl.core.types import Tree
-from fnrl.envs.base import TRAINING, Outcome, episode_seed
+from fnrl.envs.base import TRAINING, Outcome, SteppedEnv, episode_seed
 from fnrl.envs.host.action_log import LONGEST_REPLAY, ActionLog
 from fnrl.envs.host.batches import write_rows
 from fnrl.envs.host.pool import LocalPool, Request, WorkerPool
@@ -23,13 +23,17 @@ from fnrl.spaces.tasks import Task, Team
 class PooledCopy:
     """One copy of a pool, as an env of its own."""
 
-    def __init__(self, pool: LocalPool | WorkerPool, task: Task, copy: int) -> None:
+    def __init__(self, pool: LocalPool | WorkerPool, task: Task, example: Outcome, copy: int) -> None:
         self.task = task
+        self.example = example
         self._pool = pool
         self._copy = copy
 
     def reset(self, seed: int) -> Tree:
         return self._pool.call("reset", [(self._copy, (seed,))])[0]
+
+    def next_episode(self, seed: int) -> tuple[Tree, bool]:
+        return self._pool.call("next_episode", [(self._copy, (seed,))])[0]
 
     def step(self, action: Tree) -> Outcome:
         return self._pool.call("step", [(self._copy, (action,))])[0]
@@ -38,9 +42,13 @@ class PooledCopy:
 class Episodes:
     """Copy `run * count + i` of the pool is copy `i` of the run with `seeds[run]`."""
 
-    def __init__(self, pool: LocalPool | WorkerPool, task: Task, seeds: Sequence[int], count: int) -> None:
+    def __init__(
+        self, pool: LocalPool | WorkerPool, like: SteppedEnv, seeds: Sequence[int], count: int
+    ) -> None:
+        """`like` is any env of the kind that the pool holds."""
         self.pool = pool
-        self.task = task
+        self.task = task = like.task
+        self.example = like.example
         self.streams = [(seed, copy) for seed in seeds for copy in range(count)]
         self.numbers = [0] * len(self.streams)
         self.steps = np.zeros(len(self.streams), int)
@@ -52,7 +60,7 @@ class Episodes:
     def lend(self) -> PooledCopy:
         """The pool's one copy, to evaluate on. Until `take_back`, checkpoints hold its episode as it is."""
         self._record_when_lent = self.record(range(1))
-        return PooledCopy(self.pool, self.task, 0)
+        return PooledCopy(self.pool, self.task, self.example, 0)
 
     def take_back(self) -> Tree:
         """Begins again the episode that had only just begun, and returns its first observation."""
@@ -69,9 +77,11 @@ class Episodes:
         outcomes = self.pool.step(actions)
         over = outcomes.over.nonzero()[0].tolist()
         if over:
-            starts = self.pool.call("reset", [(copy, (self._seed(copy, 1),)) for copy in over])
-            for copy, observation in zip(over, starts, strict=True):
+            starts = self.pool.call("next_episode", [(copy, (self._seed(copy, 1),)) for copy in over])
+            for copy, (observation, is_new_game) in zip(over, starts, strict=True):
                 write_rows(outcomes.observation, copy, observation)
+                if outcomes.game_over is not None:
+                    outcomes.game_over[copy] = is_new_game
         self._log.note(actions)
         self.steps += 1
         self.returns += outcomes.reward
@@ -107,6 +117,10 @@ class Episodes:
             "steps": self.steps[copies].copy(),
         }
 
+    def record_without_episodes(self, copies: range) -> dict[str, np.ndarray]:
+        """For a state from some time ago. Each copy will start an episode that it has not played yet."""
+        return {"numbers": np.array([self.numbers[copy] for copy in copies])}
+
     def restore(self, copies: range, record: Mapping[str, np.ndarray], observations: Tree) -> dict[int, Tree]:
         """Bring `copies` back to `observations`. Returns a new episode's start for each that would not."""
         leaves, structure = jax.tree.flatten(self.task.example_action)
@@ -116,6 +130,9 @@ class Episodes:
         offset = 0
         for index, copy in enumerate(copies):
             self.numbers[copy] = int(record["numbers"][index])
+            if "steps" not in record:
+                lost[copy] = self._start_anew(copy)
+                continue
             steps = self.steps[copy] = int(record["steps"][index])
             length = min(steps, LONGEST_REPLAY)
             wanted = take(observations, index)
@@ -123,12 +140,15 @@ class Episodes:
             offset += length
             self.returns[copy] = record["returns"][index]
             if not self._try_restore(copy, wanted, record.get(f"snapshot_{index}")):
-                self._next_episode(copy)
-                lost[copy] = self._one(copy, "reset", self._seed(copy))
+                lost[copy] = self._start_anew(copy)
             elif f"reports_{index}" in record:
                 self._one(copy, "restore_reports", record[f"reports_{index}"].tobytes())
         self.consistent = True  # a copy that raised has begun a new episode
         return lost
+
+    def _start_anew(self, copy: int) -> Tree:
+        self._next_episode(copy)
+        return self._one(copy, "reset", self._seed(copy))
 
     def _try_restore(self, copy: int, wanted: Tree, snapshot: np.ndarray | None) -> bool:
         steps = int(self.steps[copy])

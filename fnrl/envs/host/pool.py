@@ -9,6 +9,8 @@ from functools import cached_property
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
+import cloudpickle
+import gymnasium
 import jax
 
 from fnrl.core.trees import take
@@ -31,7 +33,7 @@ _NOT_IMPORTABLE = "`env.workers` needs an env that a new process can import"
 
 
 class LocalPool:
-    """`first` becomes the first copy, and is closed with the pool."""
+    """`first` becomes the first copy, and is closed with the pool. `seeds` are for `env.seed_argument`."""
 
     def __init__(
         self,
@@ -40,11 +42,12 @@ class LocalPool:
         copies: Sequence[int],
         info_keys: Sequence[str] = (),
         first: Env | None = None,
+        seeds: Sequence[int] = (),
     ) -> None:
         self.envs: dict[int, Env] = {} if first is None else {copies[0]: first}
         with contextlib.ExitStack() as made:
             for copy in copies[len(self.envs) :]:
-                self.envs[copy] = make_env(config, with_state, info_keys)
+                self.envs[copy] = make_env(config, with_state, info_keys, seeds[copy] if seeds else 0)
                 made.callback(_close_quietly, self.envs[copy])
             made.pop_all()
 
@@ -58,7 +61,7 @@ class LocalPool:
     def share_outcomes(self, descriptor: int, copies: int, own: slice) -> Outcome:
         """From now on `step` writes rows `own` of a batch in shared memory. Returns an example row."""
         env = self._host_envs[0]
-        example = take(blank_outcomes(env.task, len(env.info_keys), 1), 0)
+        example = take(blank_outcomes(env.example, 1), 0)
         self._stepper = BatchStepper(self._host_envs, take(map_outcomes(descriptor, example, copies), own))
         return example
 
@@ -90,14 +93,18 @@ class _Job(NamedTuple):
     with_state: bool
     copies: Sequence[int]
     info_keys: tuple[str, ...]
+    seeds: Sequence[int]
+    spec: bytes  # how the trainer's process has the env's id registered, which a new process may not have
     x64: bool
 
     def make_pool(self) -> LocalPool:
         try:
             config = pickle.loads(self.config)
+            if (spec := pickle.loads(self.spec)) is not None:
+                gymnasium.registry[spec.id] = spec
         except Exception as error:
             raise ConfigError(f"{_NOT_IMPORTABLE}: {error}") from None
-        return LocalPool(config, self.with_state, self.copies, self.info_keys)
+        return LocalPool(config, self.with_state, self.copies, self.info_keys, seeds=self.seeds)
 
     def serve(self, connection: Connection) -> None:
         jax.config.update("jax_platforms", "cpu")  # the trainer's script may have chosen another
@@ -129,10 +136,17 @@ class WorkerPool:
     """Worker `i` of `n` holds copies `i`, `i + n` and so on. It makes them at its first call."""
 
     def __init__(
-        self, config: EnvConfig, with_state: bool, copies: Sequence[int], info_keys: Sequence[str] = ()
+        self,
+        config: EnvConfig,
+        with_state: bool,
+        copies: Sequence[int],
+        info_keys: Sequence[str] = (),
+        seeds: Sequence[int] = (),
     ) -> None:
         try:
             pickled = pickle.dumps(config)
+            is_registered_here = config.suite == "gymnasium" and config.id
+            spec = cloudpickle.dumps(gymnasium.registry.get(str(config.id)) if is_registered_here else None)
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise ConfigError(f"{_NOT_IMPORTABLE}: {error}") from None
         count = min(config.workers, len(copies))
@@ -143,7 +157,7 @@ class WorkerPool:
         self._memory = nameless_file()
         try:
             for index in range(count):
-                job = _Job(pickled, with_state, copies[index::count], tuple(info_keys), x64)
+                job = _Job(pickled, with_state, copies[index::count], tuple(info_keys), seeds, spec, x64)
                 self.workers.append(Worker(job.serve, self._memory.fileno()))
         except BaseException:
             self.close()
@@ -197,10 +211,11 @@ def make_pool(
     info_keys: Sequence[str] = (),
     *,
     first: HostEnv | None = None,
+    seeds: Sequence[int] = (),
 ) -> LocalPool | WorkerPool:
     """`first` is an env made with the same arguments, which a pool without workers adopts as copy 0."""
     if not config.workers:
-        return LocalPool(config, with_state, range(count), info_keys, first)
+        return LocalPool(config, with_state, range(count), info_keys, first, seeds)
     if first is not None:
         raise ValueError("a pool with workers cannot adopt an env of this process")
-    return WorkerPool(config, with_state, range(count), info_keys)
+    return WorkerPool(config, with_state, range(count), info_keys, seeds)

@@ -1,21 +1,29 @@
 """Pictures from an env's `render`, on a machine that may have no display."""
 
+import contextlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from fnrl.errors import ConfigError
 
 
-def off_screen_variables() -> dict[str, str]:
-    """Environment variables that the user has not set, and that rendering without a window needs."""
+@contextlib.contextmanager
+def off_screen(**more: str) -> Iterator[None]:
+    """Sets what rendering without a window needs, unless the user has. A renderer reads it as it starts."""
     # Under SDL's `dummy` video driver, highway-env draws nothing.
-    wanted = {"SDL_VIDEODRIVER": "offscreen", "SDL_AUDIODRIVER": "dummy"}
+    wanted = {"SDL_VIDEODRIVER": "offscreen", "SDL_AUDIODRIVER": "dummy", **more}
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):
         wanted["MUJOCO_GL"] = "osmesa"
-    return {name: value for name, value in wanted.items() if name not in os.environ}
+    added = {name: value for name, value in wanted.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
 
 
 def rendered_frame(render: Callable[[], object]) -> np.ndarray:

@@ -12,19 +12,28 @@ from fnrl.envs.base import Bounds, Outcome, bounded
 from fnrl.envs.host.adapters import HostEnv
 from fnrl.envs.host.batches import write_rows
 from fnrl.envs.host.calling import call_env, returned_values
-from fnrl.envs.info import as_mapping, read_info
+from fnrl.envs.host.own_rewards import Tap, inner_copies, may_change_rewards
+from fnrl.envs.info import MISSING, as_mapping, kept_entries, read_info
 from fnrl.envs.random_actions import random_action
 from fnrl.errors import ConfigError
 from fnrl.spaces.tasks import Solo
 
+# Where a copy that was reset within the step has its last observation: in Gymnasium, and before version 1.
+FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
+_NOT_NEXT_STEP = (
+    "the vector env declares no autoreset mode. It seems to reset a copy within the step that ends its "
+    "episode, but gives no `final_obs` in `info`, so the episode's last observation is lost. Give that. If "
+    "the env does spend a step on each reset, set its `metadata['autoreset_mode']` to `NextStep`."
+)
 
-def _autoreset_mode(env: VectorEnv) -> AutoresetMode:
+
+def _autoreset_mode(env: VectorEnv) -> AutoresetMode | None:
     """Gymnasium's own classes write the mode into a `metadata` that other envs of the class may share."""
-    declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-    return AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+    declared = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
+    return None if declared is None else AutoresetMode(declared)
 
 
-def _info_of(info: object, copy: int) -> Mapping[object, object]:
+def info_of(info: object, copy: int) -> Mapping[object, object]:
     """One copy's part. An entry holds a value for each copy, and the entry `_key` says which are real."""
     if isinstance(info, list):  # from the wrapper `DictInfoToList`
         return as_mapping(info[copy])
@@ -35,7 +44,7 @@ def _info_of(info: object, copy: int) -> Mapping[object, object]:
         if isinstance(given, np.ndarray) and not given[copy]:
             continue
         if isinstance(values, Mapping):
-            own[key] = _info_of(values, copy)
+            own[key] = info_of(values, copy)
         elif (isinstance(values, np.ndarray) and values.shape[:1] > (copy,)) or (
             isinstance(values, list) and len(values) > copy
         ):
@@ -47,26 +56,55 @@ class GymnasiumVector(HostEnv[VectorEnv]):
     """`reset_all` and `step_all` drive every copy. `reset` and `step` show the first as an env of its own.
 
     In `NEXT_STEP` mode the env spends a step on each reset, and ignores that step's action. Such a step is
-    not `valid`. It is marked as truncated too, so that no return and no memory runs across it.
+    not `valid`. It is marked as truncated too, so that no return and no memory runs across it. An env that
+    declares no mode shows at each episode's end which one it has.
     """
 
     task: Solo
 
     def __init__(self, env: VectorEnv, action_bounds: Bounds | None, info_keys: Sequence[str] = ()) -> None:
         super().__init__(env, info_keys)
+        if not all(hasattr(env, f"single_{kind}_space") for kind in ("observation", "action")):
+            raise ConfigError(
+                "a VectorEnv needs `single_observation_space` and `single_action_space`, the spaces of one "
+                "copy. Set both in your factory. If its copies are the agents of a PettingZoo env, as "
+                "SuperSuit's are, give that env itself, with `env.suite=pettingzoo`."
+            )
         self.task = Solo(env.single_observation_space, bounded(env.single_action_space, action_bounds))
         self.count = int(env.num_envs)
         self.mode = _autoreset_mode(env)
         self._resetting = np.zeros(self.count, bool)
+        self._taps_each_copy = False
+        self._final_info = np.full((self.count, 1 + len(self.info_keys)), MISSING)
 
     @property
     def spends_steps_on_resets(self) -> bool:
-        return self.mode == AutoresetMode.NEXT_STEP
+        return self.mode in (AutoresetMode.NEXT_STEP, None)
+
+    @property
+    def example(self) -> Outcome:
+        return super().example._replace(valid=np.zeros((), bool) if self.spends_steps_on_resets else None)
+
+    def score_beneath(self, wrapped: object) -> None:
+        copies = inner_copies(wrapped)
+        self._taps_each_copy = any(map(may_change_rewards, copies))
+        if self._taps_each_copy:
+            self.taps = [Tap(copy) for copy in copies]
+        else:
+            super().score_beneath(wrapped)
 
     def reset_all(self, seeds: Sequence[int]) -> Tree:
         """A vector env takes one seed for all of its copies, so only the first is used."""
         self._resetting[:] = False
-        return self._reset(seed=seeds[0])
+        self._first = self._shown = self._reset(seed=seeds[0])
+        were_reset = [tap.take_reset() for tap in self.taps]
+        if self._taps_each_copy and not all(were_reset):
+            for tap in self.taps:  # all, since the next reset would find the others in mid-game
+                call_env(tap.finish_game)
+            self._first = self._shown = self._reset(seed=seeds[0])
+            for tap in self.taps:
+                tap.take_reset()
+        return self._shown
 
     def step_all(self, actions: Tree, playing: np.ndarray | None = None) -> Outcome:
         """Steps every copy, whether it is `playing` or not. An episode that ends is followed by a new one."""
@@ -83,23 +121,31 @@ class GymnasiumVector(HostEnv[VectorEnv]):
             truncated=truncated,
             over=over,
             observation=observation,
-            info=np.full((self.count, 1 + len(self.info_keys)), np.nan),
+            info=self._final_info,
             diverged=np.zeros(self.count, bool),
         )
-        ended = {copy: _info_of(info, copy) for copy in over.nonzero()[0].tolist()}
-        if ended and self.mode == AutoresetMode.SAME_STEP:
-            outcome = outcome._replace(next_observation=self._with_final_observations(observation, ended))
-            ended = {copy: as_mapping(own.get("final_info")) for copy, own in ended.items()}
-        elif ended and self.mode == AutoresetMode.DISABLED:
-            outcome = outcome._replace(observation=self._reset(options={"reset_mask": over.copy()}))
+        if self.mode is None:
+            self._check_resets_follow(outcome)
+        ended = {copy: info_of(info, copy) for copy in (over & ~self._resetting).nonzero()[0].tolist()}
+        was_reset = self._reset_within_the_step(ended)
+        if was_reset:
+            outcome = outcome._replace(next_observation=self._with_final_observations(observation, was_reset))
+            ended |= {copy: as_mapping(own.get("final_info", own)) for copy, own in was_reset.items()}
         for copy, own in ended.items():
-            if own:
-                outcome.info[copy] = read_info(own, self.info_keys)
-        return self._with_resets_marked(outcome) if self.spends_steps_on_resets else outcome
+            self._final_info[copy] = read_info(own, self.info_keys)
+        self._infos = (info, ended)
+        if self.kept:
+            rows = [kept_entries(self._step_info(copy), self.kept) for copy in range(self.count)]
+            outcome = outcome._replace(kept_info=jax.tree.map(lambda *each: np.stack(each), *rows))
+        if ended and self.mode == AutoresetMode.DISABLED:
+            outcome = outcome._replace(observation=self._reset(options={"reset_mask": over.copy()}))
+        if self.spends_steps_on_resets:
+            outcome = self._with_resets_marked(outcome, list(was_reset))
+        self._shown = outcome.observation
+        return self._with_own_scores(outcome) if self.taps else outcome
 
-    def reset(self, seed: int) -> Tree:
-        self._shown = self.reset_all([seed])
-        return take(self._shown, 0)
+    def next_episode(self, seed: int) -> tuple[Tree, bool]:
+        return take(self.reset_all([seed]), 0), True
 
     def step(self, action: Tree) -> Outcome:
         actions = jax.tree.map(lambda leaf: np.stack([leaf] * self.count), action)
@@ -108,12 +154,17 @@ class GymnasiumVector(HostEnv[VectorEnv]):
                 actions, copy, random_action(self.task, np.random.default_rng(0), take(self._shown, copy))
             )
         outcome = self.step_all(actions)
-        self._shown = outcome.observation
+        self.last_info = self._step_info(0)
         return take(outcome, 0)
 
     def render(self) -> object:
-        frames = super().render()
-        return frames[0] if isinstance(frames, tuple | list) else frames
+        frames: Tree = super().render()
+        has_axis_of_copies = isinstance(frames, tuple | list) or np.ndim(frames) == 4
+        return frames[0] if has_axis_of_copies else frames
+
+    def _step_info(self, copy: int) -> Mapping[object, object]:
+        info, ended = self._infos
+        return ended[copy] if copy in ended else info_of(info, copy)
 
     def _reset(self, **keywords: object) -> Tree:
         raw, _ = returned_values(call_env(self.env.reset, **keywords), 2)
@@ -127,23 +178,59 @@ class GymnasiumVector(HostEnv[VectorEnv]):
                 f"the vector env's {name} should be {self.count} numbers, but is {repr(values)[:80]}"
             ) from None
 
-    def _with_final_observations(self, shown: Tree, ended: Mapping[int, Mapping[object, object]]) -> Tree:
+    def _reset_within_the_step(self, ended: Mapping[int, Tree]) -> dict[int, Tree]:
+        if self.mode not in (AutoresetMode.SAME_STEP, None):
+            return {}
+        shown = {copy: info for copy, info in ended.items() if any(key in info for key in FINAL_KEYS)}
+        if self.mode is not None and len(shown) < len(ended):
+            raise ConfigError(
+                "the vector env's autoreset mode is SAME_STEP, but an episode ended with no "
+                "`final_obs` in its info"
+            )
+        return shown
+
+    def _check_resets_follow(self, outcome: Outcome) -> None:
+        """A step that is spent on a reset pays nothing and ends nothing, and only it shows the start."""
+        for copy in self._resetting.nonzero()[0].tolist():
+            first, before, now = (
+                take(each, copy) for each in (self._first, self._shown, outcome.observation)
+            )
+            had_started = _equal(before, first) and not _equal(now, first) and self._has_one_start
+            if outcome.reward[copy] or outcome.over[copy] or had_started:
+                raise ConfigError(_NOT_NEXT_STEP)
+
+    @property
+    def _has_one_start(self) -> bool:
+        return all(_equal(take(self._first, 0), take(self._first, copy)) for copy in range(self.count))
+
+    def _with_final_observations(self, shown: Tree, infos: Mapping[int, Tree]) -> Tree:
         following = jax.tree.map(np.copy, shown)
-        for copy, info in ended.items():
-            if "final_obs" not in info:
-                raise ConfigError(
-                    "the vector env's autoreset mode is SAME_STEP, but an episode ended with no "
-                    "`final_obs` in its info"
-                )
-            write_rows(following, copy, self.task.pack(info["final_obs"]))
+        for copy, info in infos.items():
+            write_rows(following, copy, self.task.pack(next(info[key] for key in FINAL_KEYS if key in info)))
         return following
 
-    def _with_resets_marked(self, outcome: Outcome) -> Outcome:
+    def _with_resets_marked(self, outcome: Outcome, already_reset: list[int]) -> Outcome:
         resetting = self._resetting
-        self._resetting = outcome.over & ~resetting
+        over = outcome.over & ~resetting
+        self._resetting = over.copy()
+        self._resetting[already_reset] = False
         return outcome._replace(
             reward=np.where(resetting, 0, outcome.reward),
             truncated=outcome.truncated | resetting,
-            over=self._resetting.copy(),
+            over=over,
             valid=~resetting,
         )
+
+    def _with_own_scores(self, outcome: Outcome) -> Outcome:
+        """A copy's game is over once a reset has reached it, which may be a step after its last reward."""
+        if not self._taps_each_copy:
+            paid = self._column(self.taps[0].take(outcome.reward)[0], float, "reward")
+            paid = paid if outcome.valid is None else np.where(outcome.valid, paid, 0)
+            return outcome._replace(own_reward=paid, game_over=outcome.over)
+        taken = [tap.take(reward) for tap, reward in zip(self.taps, outcome.reward, strict=True)]
+        paid = np.array([np.ravel(reward)[0] for reward, _ in taken], float)
+        return outcome._replace(own_reward=paid, game_over=np.array([was_reset for _, was_reset in taken]))
+
+
+def _equal(first: Tree, second: Tree) -> bool:
+    return jax.tree.all(jax.tree.map(np.array_equal, first, second))

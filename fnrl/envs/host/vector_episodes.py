@@ -20,7 +20,7 @@ class VectorEpisodes:
         self._seeds = seeds
         self._count = envs[0].count
         self._steps = 0
-        self.spends_steps_on_resets = envs[0].spends_steps_on_resets
+        self.example = envs[0].example
 
     def start(self) -> list[Tree]:
         return [row for run in range(len(self._envs)) for row in self._reset(run)]
@@ -36,6 +36,8 @@ class VectorEpisodes:
 
     def record(self, copies: range) -> dict[str, np.ndarray]:
         return {"vector_steps": np.array([self._steps])}
+
+    record_without_episodes = record
 
     def restore(self, copies: range, record: Mapping[str, np.ndarray], observations: Tree) -> dict[int, Tree]:
         """Returns a new episode's start for each of `copies`. Its seed depends on the step."""

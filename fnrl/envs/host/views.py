@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from fnrl.core.types import Tree
 from fnrl.envs.host.calling import returned_values
-from fnrl.envs.host.rendering import rendered_frame
+from fnrl.envs.host.rendering import off_screen, rendered_frame
 from fnrl.envs.layers import Transparent
 from fnrl.errors import require_extra
 from fnrl.spaces.frames import first_stack, pushed, stacked_space
@@ -27,7 +27,7 @@ class ActionRepeat(gymnasium.Wrapper):
         total = 0.0
         for _ in range(self._count):
             observation, reward, terminated, truncated, info = returned_values(self.env.step(action), 5)
-            total = total + reward
+            total = total + np.asarray(reward, float)  # a narrower type would round the sum
             if terminated or truncated:
                 break
         return observation, total, terminated, truncated, info
@@ -45,6 +45,10 @@ class Pixels(gymnasium.ObservationWrapper, Transparent):
         if kept:
             _, hidden = split_keys(env.observation_space, kept)
             self.observation_space = spaces.Dict([("pixels", self.observation_space), *hidden.spaces.items()])
+
+    def reset(self, **options: Any) -> tuple[Tree, Any]:
+        with off_screen():
+            return super().reset(**options)
 
     def observation(self, observation: Tree) -> Tree:
         from PIL import Image

@@ -1,8 +1,9 @@
 """Envs written in JAX: the protocol, and the adapter that steps copies of one."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +11,22 @@ import numpy as np
 from gymnasium import spaces
 from jax.typing import ArrayLike
 
-from fnrl.core.trees import select
+from fnrl.core.trees import named_leaves, select
 from fnrl.core.types import Array, Key, Tree, float_dtype
 from fnrl.envs.base import Bounds, Outcome, bounded
-from fnrl.envs.info import as_mapping, is_number, team_info, trace_info
-from fnrl.envs.jax.suite import Adapter, Step, step_of
+from fnrl.envs.info import (
+    MISSING,
+    as_mapping,
+    is_number,
+    kept_entries,
+    numeric_entries,
+    team_info,
+    trace_info,
+)
+from fnrl.envs.jax.suite import Step, step_of
 from fnrl.errors import ConfigError
 from fnrl.spaces.agent_ids import check_ids
-from fnrl.spaces.observations import Observations, map_parts
+from fnrl.spaces.observations import Observations, map_parts, same_entries
 from fnrl.spaces.tasks import Solo, Task, Team, TeamObservation
 
 
@@ -43,15 +52,61 @@ def _optional(env: JaxEnv, method: str, state: Tree) -> Tree:
 
 def cast_observation(codec: Observations, observation: Tree) -> Tree:
     def cast(part: spaces.Space, example: np.ndarray, value: Tree) -> Array:
-        if jnp.size(value) != example.size:
-            raise ConfigError(f"an observation of shape {jnp.shape(value)} does not fit the space {part}")
-        return jnp.asarray(value, example.dtype).reshape(example.shape)
+        value = jnp.asarray(value)
+        if not same_entries(value.shape, part, example.shape):
+            raise ConfigError(f"an observation of shape {value.shape} does not fit the space {part}")
+        return value.astype(example.dtype).reshape(example.shape)
 
     return map_parts(cast, codec.space, codec.example, observation)
 
 
+def is_unfit(codec: Observations, observation: Tree) -> Array | None:
+    """Whether `cast_observation` changes a value. `None` if the dtypes rule that out."""
+
+    def changes(part: spaces.Space, example: np.ndarray, value: Tree) -> Array | None:
+        value = jnp.asarray(value)
+        if example.dtype.kind == "f" or np.can_cast(value.dtype, example.dtype):
+            return None
+        return (value.astype(example.dtype).astype(value.dtype) != value).any()
+
+    return _any(map_parts(changes, codec.space, codec.example, observation))
+
+
+def _any(flags: Tree) -> Array | None:
+    return jnp.stack(jax.tree.leaves(flags)).any() if jax.tree.leaves(flags) else None
+
+
 def _is_key(leaf: jax.ShapeDtypeStruct) -> bool:
     return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _widened(first: Tree, second: Tree) -> Tree:
+    """The types that hold a state both before and after a step. A position may start as the integer 0."""
+    if jax.tree.structure(first) != jax.tree.structure(second):
+        raise ConfigError(
+            f"the JAX env's state is {jax.tree.structure(first)} after `reset`, but "
+            f"{jax.tree.structure(second)} after `step`. It has to keep its structure."
+        )
+    for (name, before), after in zip(named_leaves(first).items(), jax.tree.leaves(second), strict=True):
+        if before.shape != after.shape:
+            raise ConfigError(
+                f"`{name or 'state'}` in the JAX env's state has shape {before.shape} after `reset`, but "
+                f"{after.shape} after `step`. Give it the second from the start."
+            )
+
+    def wider(before: jax.ShapeDtypeStruct, after: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+        dtype = before.dtype if _is_key(before) else jnp.promote_types(before.dtype, after.dtype)
+        return jax.ShapeDtypeStruct(
+            before.shape, jax.dtypes.canonicalize_dtype(dtype, allow_extended_dtype=True)
+        )
+
+    return jax.tree.map(wider, first, second)
+
+
+class _Traced(NamedTuple):
+    state_types: Tree
+    report_keys: list[str]
+    numeric_info: dict[str, np.ndarray]
 
 
 class PackedJaxEnv:
@@ -63,6 +118,7 @@ class PackedJaxEnv:
     """
 
     task: Task
+    time_limit: int | None = None
 
     def __init__(
         self, env: JaxEnv, action_bounds: Bounds | None, with_state: bool, info_keys: Sequence[str] = ()
@@ -71,8 +127,14 @@ class PackedJaxEnv:
         missing = [name for name in needed if not hasattr(env, name)]
         if missing:
             raise ConfigError(f"a JAX env needs `{missing[0]}`, which {type(env).__name__} does not have")
+        if callable(env.observation_space):
+            raise ConfigError(
+                "a JAX env's `observation_space` and `action_space` should be spaces, or dicts of them, and "
+                "not methods. An env with gymnax's interface needs `reset_env` and `step_env`."
+            )
         self.env = env
         self.info_keys = tuple(info_keys)
+        self.kept: Mapping[str, np.ndarray] = {}  # examples of `Outcome.kept_info`
         if isinstance(env.observation_space, dict):
             actions = {name: bounded(space, action_bounds) for name, space in env.action_space.items()}
             self.task = Team(
@@ -82,12 +144,15 @@ class PackedJaxEnv:
         else:
             self.task = Solo(env.observation_space, bounded(env.action_space, action_bounds))
 
+    def keep(self, examples: Mapping[str, np.ndarray]) -> None:
+        self.kept = examples
+
     def reset(self, key: Key) -> tuple[Tree, Tree]:
         inner, observation = self.env.reset(key)
         present = jnp.ones(self.task.reward_shape, bool)
         state = {"inner": self._to_arrays(inner), "present": present}
         if self._report_keys:
-            state["reports"] = jnp.full((len(present), len(self._report_keys)), jnp.nan, float_dtype())
+            state["reports"] = jnp.full((len(present), len(self._report_keys)), MISSING, float_dtype())
         return state, self._pack(inner, observation, present)
 
     def step(self, key: Key, state: Tree, action: Tree) -> tuple[Tree, Outcome]:
@@ -110,6 +175,11 @@ class PackedJaxEnv:
             observation=self._pack(step.state, step.observation, staying),
             info=self._info(step.info, following.get("reports")),
             diverged=jnp.asarray(step.diverged, bool),
+            own_reward=None
+            if step.own_reward is None
+            else self._column(step.own_reward, present).astype(reward.dtype),
+            kept_info=kept_entries(step.info, self.kept, jnp),
+            unfit=_any([step.unfit, self._is_unfit(step.observation)]),
         )
 
     def reset_copies(self, key: Key, count: int) -> tuple[Tree, Tree]:
@@ -146,18 +216,7 @@ class PackedJaxEnv:
     @cached_property
     def _report_keys(self) -> list[str]:
         """The keys under which some agent's `info` holds a number."""
-        keys: set[str] = set()
-
-        def probe(action: Tree) -> None:
-            key = jax.random.key(0)
-            inner = self._from_arrays(self._to_arrays(self.env.reset(key)[0]))
-            for report in self._by_agent(self._step_env(key, inner, action).info):
-                trace_info(report, self.info_keys)  # refuses what is not a number
-                keys.update(name for name in report if isinstance(name, str) and is_number(report[name]))
-
-        if isinstance(self.task, Team) and not isinstance(self.env, Adapter):
-            jax.eval_shape(probe, self.task.example_action)
-        return sorted(keys)
+        return self._traced.report_keys
 
     def _reports(self, info: object) -> Array:
         numbers = [{k: v for k, v in report.items() if is_number(v)} for report in self._by_agent(info)]
@@ -176,8 +235,43 @@ class PackedJaxEnv:
         return team_info(jnp.stack(by_agent), entries, jnp)
 
     @cached_property
+    def _traced(self) -> _Traced:
+        """Traces a reset and steps, until the state's dtypes hold what both give."""
+        reports: set[str] = set()
+        entries: dict[str, np.ndarray] = {}
+
+        def step(inner: Tree, action: Tree) -> Tree:
+            step = self._step_env(jax.random.key(0), inner, action)
+            entries.update(numeric_entries(step.info))
+            for report in self._by_agent(step.info):
+                trace_info(report, self.info_keys)  # refuses what is not a number
+                reports.update(name for name in report if isinstance(name, str) and is_number(report[name]))
+            return step.state
+
+        types = jax.eval_shape(lambda: self.env.reset(jax.random.key(0))[0])
+        types = _widened(types, types)
+        while True:
+            wider = _widened(types, jax.eval_shape(step, types, self.task.example_action))
+            if jax.tree.leaves(wider) == jax.tree.leaves(types):
+                return _Traced(types, sorted(reports), entries)
+            types = wider
+
+    @property
+    def numeric_info(self) -> dict[str, np.ndarray]:
+        return self._traced.numeric_info
+
+    @property
     def _state_types(self) -> Tree:
-        return jax.eval_shape(lambda: self.env.reset(jax.random.key(0))[0])
+        return self._traced.state_types
+
+    def _is_unfit(self, observation: Tree) -> Tree:
+        if isinstance(self.task, Solo):
+            return is_unfit(self.task.observations, observation)
+        return [
+            is_unfit(group.observations, observation[name])
+            for group in self.task.groups
+            for name in group.names
+        ]
 
     def _to_arrays(self, inner: Tree) -> Tree:
         """Plain arrays that a checkpoint can hold, in the same dtypes after `reset` and `step`."""
@@ -212,8 +306,20 @@ class SteppedJaxEnv:
     def __init__(self, packed: PackedJaxEnv) -> None:
         self.task = packed.task
         self.env = packed.env
+        self.time_limit = packed.time_limit
+        self.last_info: object = None  # the numbers in the newest step's `info`
+        with_info = copy.copy(packed)
+        with_info.keep(packed.numeric_info)
         self._reset = jax.jit(packed.reset)
-        self._step = jax.jit(packed.step)
+        self._step = jax.jit(with_info.step)
+
+    @cached_property
+    def example(self) -> Outcome:
+        self.reset(0)
+        return jax.tree.map(np.zeros_like, self.step(self.task.example_action))
+
+    def next_episode(self, seed: int) -> tuple[Tree, bool]:
+        return self.reset(seed), True
 
     def reset(self, seed: int) -> Tree:
         self._seed = seed
@@ -224,13 +330,23 @@ class SteppedJaxEnv:
     def step(self, action: Tree) -> Outcome:
         self._steps += 1
         self._state, outcome = self._step(episode_key(self._seed, self._steps), self._state, action)
-        return jax.device_get(outcome)
+        outcome = jax.device_get(outcome)
+        if outcome.unfit:
+            raise ConfigError(unfit_observation(self.task))
+        self.last_info = outcome.kept_info
+        return outcome._replace(kept_info=None)
 
     def render(self) -> object:
         return _optional(self.env, "render", jax.device_get(self._state["inner"]))
 
     def close(self) -> None:
         pass
+
+
+def unfit_observation(task: Task) -> str:
+    codecs = [task.observations] if isinstance(task, Solo) else [group.observations for group in task.groups]
+    dtypes = {str(part.dtype) for codec in codecs for part in codec.parts if np.dtype(part.dtype).kind != "f"}
+    return f"the env's observation has values that its space's {' or '.join(sorted(dtypes))} cannot hold"
 
 
 def episode_key(seed: ArrayLike, step: ArrayLike) -> Key:

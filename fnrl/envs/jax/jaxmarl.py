@@ -43,13 +43,14 @@ class JaxMARL(Adapter):
         if self.is_brax:
             # Brax's own reset would overwrite the last observation.
             self.endless = jaxmarl.make(id, **kwargs | {"episode_length": _ENDLESS, "auto_reset": False})
-            self.limit = -(-self.env.episode_length // self.env.action_repeat)
+            self.max_episode_steps = -(-self.env.episode_length // self.env.action_repeat)
         else:
             self.endless = jaxmarl.make(id, **kwargs)
             getattr(self.endless, "_env", self.endless).max_steps = _ENDLESS  # SMAX's enemies wrap the env
-            self.limit = getattr(self.env, "max_steps", _ENDLESS)
-        if id.endswith("SMAX"):
-            self.limit += 1  # it tests the limit before it counts the step
+            self.max_episode_steps = getattr(self.env, "max_steps", _ENDLESS)
+        self.is_smax = id.endswith("SMAX")
+        if self.is_smax:
+            self.max_episode_steps += 1  # it tests the limit before it counts the step
         self.fights_the_env = id == "HeuristicEnemySMAX"
         # The coin game ends only on time, at a limit that no attribute holds.
         self.only_times_out = id == "coin_game"
@@ -74,7 +75,7 @@ class JaxMARL(Adapter):
         """Hanabi's and SMAX's. JaxNav has SMAX's method too, but gives two ones whatever its actions are."""
         if hasattr(self.env, "get_legal_moves"):
             return lambda state: self.env.get_legal_moves(state[0])
-        if "SMAX" not in type(self.env).__name__:
+        if not self.is_smax:
             return None
         return lambda state: self.env.get_avail_actions(state[0])
 
@@ -95,7 +96,7 @@ class JaxMARL(Adapter):
             truncated = dict.fromkeys(agents, done["__all__"])
         else:
             terminated = {name: done["__all__"] | (self.agents_leave and done[name]) for name in agents}
-            truncated = dict.fromkeys(agents, time + 1 >= self.limit)
+            truncated = dict.fromkeys(agents, time + 1 >= self.max_episode_steps)
         means = {name: self._mean_over_agents(value) for name, value in as_mapping(info).items()}
         if self.fights_the_env:
             means["success"] = self._has_won(after)

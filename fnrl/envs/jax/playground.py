@@ -27,6 +27,7 @@ class Playground(Adapter):
         self.env = registry.load(id, config)
         self.limit = config.episode_length
         self.repeat = config.action_repeat
+        self.max_episode_steps = -(-self.limit // self.repeat)
         sizes = self.seen(self.env.observation_size)
         self.observation_space = (
             spaces.Dict({key: _box(size) for key, size in sizes.items()})

@@ -19,6 +19,8 @@ class Step(NamedTuple):
     truncated: Tree
     info: object = None
     diverged: ArrayLike = False
+    own_reward: Tree = None  # from beneath a user's wrappers
+    unfit: Tree = None
 
 
 class Adapter(ABC):

@@ -1,6 +1,4 @@
-"""How files that an earlier fnrl wrote become today's. Every loader comes through here.
-
-These additions need no code in this file, and no new format version:
+"""What a later fnrl has added, and an older file lacks. These additions need no new format version:
 
     a traced setting        takes its value from the run's config, where it has its default
     a metric                is logged from the first row that saw all of its updates
@@ -14,8 +12,6 @@ Any other array that a file lacks is an error, so that a renamed one is never si
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -37,7 +33,16 @@ _FIRST_AGENT_FIELDS = (
 )
 _FIRST_RUN_FIELDS = (
     *("agent", "replay.cursor", "replay.size", "env.inner", "env.present", "observation", "action", "carry"),
-    *("episode", "tally.episodes", "tally.metrics", "tally.updates", "keys", "iteration", "updates", "fault"),
+    *(
+        "episode.total",
+        "tally.episodes.total",
+        "tally.metrics.total",
+        "tally.updates",
+        "keys",
+        "iteration",
+        "updates",
+        "fault",
+    ),
 )
 _FIRST_METRICS = (
     *("actor_grad_norm", "actor_loss", "actor_updated", "alpha", "alpha_loss", "approximate_kl"),
@@ -55,32 +60,6 @@ def agent_state_prefixes(state: Tree) -> list[str]:
     nodes = jax.tree.leaves_with_path(state, is_leaf=lambda node: isinstance(node, AgentState))
     paths = [path for path, node in nodes if isinstance(node, AgentState)]
     return ["".join(f"{jax.tree_util.keystr((key,), simple=True)}." for key in path) for path in paths]
-
-
-def checkpoint_contents(manifest: Mapping[str, Any]) -> tuple[RunProgress, list[str]]:
-    """A checkpoint's progress, and the names of its arrays."""
-    progress = manifest["progress"]
-    if manifest["format_version"] > 1:
-        return RunProgress.model_validate(progress), manifest["arrays"]
-    names = progress["arrays"]
-    modes = {"imported": "iteration" not in names, "replay_saved": "replay.size" in names}
-    return RunProgress.model_validate(progress | modes), names
-
-
-def read_first_format(path: Path, names: Sequence[str], seeds: int) -> dict[str, np.ndarray]:
-    """Format 1 is an Orbax checkpoint. A job of several processes saved spare slots after the seeds."""
-    import orbax.checkpoint as ocp  # slow to import
-
-    if not names:
-        return {}
-    request = ocp.args.PyTreeRestore(
-        item=dict.fromkeys(names, 0),
-        restore_args={name: ocp.RestoreArgs(restore_type=np.ndarray) for name in names},
-        partial_restore=True,
-    )
-    with ocp.PyTreeCheckpointer() as checkpointer:
-        arrays = checkpointer.restore(path.resolve() / "arrays", args=request)
-    return {name: array[:seeds] if name.startswith("replay.") else array for name, array in arrays.items()}
 
 
 def agent_state(template: Tree, arrays: Arrays, initial: Callable[[], Tree], source: str) -> Tree:
@@ -114,8 +93,8 @@ def run_state(
     }
     changed = {
         "keys": _with_new_purposes(arrays["keys"], template.keys.shape[1], progress),
-        "tally.metrics": _metric_sums(arrays, progress, iteration.metric_names),
-        "tally.info": _info_sums(arrays, progress, iteration.info_keys),
+        **_metric_sums(arrays, progress, iteration.metric_names),
+        **_info_sums(arrays, progress, iteration.info_keys),
     }
     return from_named_leaves(template, _empty_arrays(template) | added | dict(arrays) | changed, source)
 
@@ -134,10 +113,12 @@ def _with_new_purposes(keys: np.ndarray, purposes: int, progress: RunProgress) -
     return np.concatenate([keys, of_a_new_run[:, keys.shape[1] :]], 1)
 
 
-def _metric_sums(arrays: Arrays, progress: RunProgress, names: Sequence[str]) -> np.ndarray:
+def _metric_sums(arrays: Arrays, progress: RunProgress, names: Sequence[str]) -> Arrays:
     """The stored sums in the order of `names`."""
+    if progress.metric_names == list(names) and "tally.metrics.lost" in arrays:
+        return {}
     updates = arrays["tally.updates"]
-    stored = arrays.get("tally.metrics", np.zeros((len(updates), 0)))
+    stored = arrays.get("tally.metrics.total", np.zeros((len(updates), 0)))
     stored_names = progress.metric_names or _first_metric_names(names, stored.shape[1])
     by_name = dict(zip(stored_names, stored.T, strict=False))
     by_name.setdefault("actor_updated", updates)  # an agent that did not count them had one in each update
@@ -147,16 +128,20 @@ def _metric_sums(arrays: Arrays, progress: RunProgress, names: Sequence[str]) ->
             sums[:, column] = by_name[name]
         elif updates.any():
             progress.incomplete_metrics.append(name)
-    return sums
+    return {"tally.metrics.total": sums, "tally.metrics.lost": 0 * sums}
 
 
-def _info_sums(arrays: Arrays, progress: RunProgress, keys: Sequence[str]) -> np.ndarray:
+def _info_sums(arrays: Arrays, progress: RunProgress, keys: Sequence[str]) -> Arrays:
     """The stored sums in the order of `keys`, since `log.info` may change on a resume."""
-    sums = np.zeros((len(progress.runs), 1 + len(keys), 2))
     stored_names = info_names(progress.info_keys)
-    for row, name in enumerate(info_names(keys)):
-        if "tally.info" in arrays and name in stored_names:
-            sums[:, row] = arrays["tally.info"][:, stored_names.index(name)]
+    sums = {
+        part: np.zeros((len(progress.runs), 1 + len(keys), 2))
+        for part in ("tally.info.total", "tally.info.lost")
+    }
+    for part in sums.keys() & arrays.keys():
+        for row, name in enumerate(info_names(keys)):
+            if name in stored_names:
+                sums[part][:, row] = arrays[part][:, stored_names.index(name)]
     return sums
 
 

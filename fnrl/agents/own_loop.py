@@ -1,0 +1,103 @@
+"""What the trainer does around an agent, done by the agent itself for a loop of the user's own."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+from gymnasium import spaces
+from jax.typing import ArrayLike
+
+from fnrl.agents.base import Agent, AgentState
+from fnrl.core.normalizer import Normalizer
+from fnrl.core.types import Array, Key, Metrics, Transition, Tree, float_dtype
+from fnrl.spaces.observations import map_parts
+from fnrl.spaces.products import Actions
+from fnrl.spaces.tasks import Solo, Task
+
+_OBSERVATIONS, _REWARDS = "update_observes", "update_observes_rewards"  # flags in `state.auxiliary`
+_LONGEST_HORIZON = 1_000  # steps, for a gamma of 1
+
+
+def with_whole_actions(task: Task, agent: Agent) -> Agent:
+    """`act` gives the integers of a Box of integers, in its dtype."""
+
+    def whole(actions: Actions, action: Tree) -> Tree:
+        def cast(part: spaces.Space, value: Array) -> Array:
+            is_rounded = isinstance(part, spaces.Box) and part.low.dtype.kind != "f"
+            return value.astype(jax.dtypes.canonicalize_dtype(part.dtype)) if is_rounded else value
+
+        return map_parts(cast, actions.space, actions.to_jax_env(action))
+
+    def act(
+        state: AgentState,
+        observation: Tree,
+        carry: Tree,
+        key: Key | None = None,
+        *,
+        reward: Tree = None,
+        random: ArrayLike = False,
+    ) -> tuple[Tree, Tree]:
+        action, carry = agent.act(state, observation, carry, key, reward=reward, random=random)
+        if isinstance(task, Solo):
+            return whole(task.actions, action), carry
+        return tuple(whole(group.actions, own) for group, own in zip(task.groups, action, strict=True)), carry
+
+    return replace(agent, act=act)
+
+
+def _has_seen_nothing(normalizers: Tree) -> Array:
+    found = jax.tree.leaves(normalizers, is_leaf=lambda node: isinstance(node, Normalizer))
+    return ~jnp.array([own.seen[0].any() for own in found], bool).any()
+
+
+def _flagged(state: AgentState, name: str, value: ArrayLike) -> AgentState:
+    if not state.auxiliary or name not in state.auxiliary:  # a policy's state
+        return state
+    return state._replace(auxiliary=state.auxiliary | {name: jnp.asarray(value, bool)})
+
+
+def with_statistics_from_batches(agent: Agent, observations: bool, rewards: bool) -> Agent:
+    """Until `observe` and `observe_rewards` are first called, `update` feeds their normalisers itself.
+
+    Without statistics, observations would be clipped to ±10, and returns to a categorical critic's range.
+    """
+    flags = [_OBSERVATIONS] * observations + [_REWARDS] * rewards
+
+    def init(key: Key, **numbers: ArrayLike) -> AgentState:
+        return agent.init(key, **numbers)._replace(auxiliary={name: jnp.zeros((), bool) for name in flags})
+
+    def observe(state: AgentState, observation: Tree) -> AgentState:
+        return _flagged(agent.observe(state, observation), _OBSERVATIONS, False)
+
+    def observe_rewards(
+        state: AgentState, returns: Tree, reward: Tree, done: Tree, *, valid: Tree = None
+    ) -> tuple[AgentState, Tree]:
+        state, returns = agent.observe_rewards(state, returns, reward, done, valid=valid)
+        return _flagged(state, _REWARDS, False), returns
+
+    def with_rewards_of(state: AgentState, batch: Transition) -> AgentState:
+        """A batch holds no returns, so each reward counts as if it had been paid for up to a horizon."""
+        reward = jnp.asarray(batch.reward, float_dtype())
+        horizon = 1 / jnp.maximum(1 - state.hyper["gamma"], 1 / _LONGEST_HORIZON)
+        steps = jnp.linspace(0, horizon, reward.size, dtype=reward.dtype).reshape(reward.shape)
+        return agent.observe_rewards(state, steps * reward, reward, batch.terminated)[0]
+
+    def fed(state: AgentState, name: str, normalizers: Tree, feed: Tree) -> AgentState:
+        feeds = (state.auxiliary or {}).get(name, False) | _has_seen_nothing(normalizers)
+        normalizer = jax.lax.cond(feeds, lambda: feed().normalizer, lambda: state.normalizer)
+        return _flagged(state._replace(normalizer=normalizer), name, feeds)
+
+    def update(
+        state: AgentState, batch: Transition, key: Key | None = None, **options: Tree
+    ) -> tuple[AgentState, Metrics]:
+        if observations:
+            normalizers = state.normalizer.observations if rewards else state.normalizer
+            state = fed(state, _OBSERVATIONS, normalizers, lambda: agent.observe(state, batch.observation))
+        if rewards:
+            state = fed(state, _REWARDS, state.normalizer.returns, lambda: with_rewards_of(state, batch))
+        return agent.update(state, batch, key, **options)
+
+    if not flags:
+        return agent
+    changed = replace(agent, init=init, update=update, observe=observe)
+    return replace(changed, observe_rewards=observe_rewards) if rewards else changed
