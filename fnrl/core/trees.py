@@ -35,6 +35,10 @@ def take_rows(tree: Tree, row: Array | None) -> Tree:
     return jax.tree.map(lambda leaf: jnp.take_along_axis(jnp.asarray(leaf), widen(row, leaf), 0), tree)
 
 
+def same_structure(first: Tree, second: Tree) -> bool:
+    return bool(jax.tree.structure(first) == jax.tree.structure(second))  # type: ignore[operator]
+
+
 def all_finite(tree: Tree) -> Array:
     floats = [leaf for leaf in jax.tree.leaves(tree) if jnp.issubdtype(leaf.dtype, jnp.floating)]
     return jnp.all(jnp.array([jnp.isfinite(leaf).all() for leaf in floats]))

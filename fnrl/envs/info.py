@@ -88,7 +88,7 @@ def numeric_entries(info: object) -> dict[str, np.ndarray]:
     for key, value in as_mapping(info).items():
         is_array = isinstance(value, np.ndarray | np.generic | jax.Array | numbers.Real)
         if isinstance(key, str) and is_array and np.dtype(getattr(value, "dtype", float)).kind in "biuf":
-            examples[key] = np.zeros(np.shape(value), float_dtype())
+            examples[key] = np.zeros(getattr(value, "shape", ()), float_dtype())
     return {key: example for key, example in examples.items() if 0 < example.size <= _LARGEST_KEPT}
 
 

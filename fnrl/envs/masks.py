@@ -102,6 +102,7 @@ class MaskedVector(gymnasium.vector.VectorWrapper, Transparent):
         super().__init__(env)
         self._actions = actions
         self._ask = ask
+        self._last = np.zeros(0, bool)
         self.single_observation_space: spaces.Dict = space_with_mask(env.single_observation_space, actions)
 
     def reset(self, **options: Any) -> tuple[Tree, Any]:
@@ -114,7 +115,7 @@ class MaskedVector(gymnasium.vector.VectorWrapper, Transparent):
 
     def step(self, actions: Tree) -> tuple[Any, ...]:
         observations, reward, terminated, truncated, infos = returned_values(self.env.step(actions), 5)
-        self._last: np.ndarray = self._masks(infos)
+        self._last = self._masks(infos)
         masked = with_mask(self.single_observation_space, observations, self._last)
         return (
             masked,

@@ -32,12 +32,18 @@ def _repeating_actions(agent: Agent, task: Solo, count: int) -> Agent:
         }
 
     def act(
-        state: Tree, observation: Tree, carry: Tree, key: Key | None = None, *, reward: Tree = None
+        state: Tree,
+        observation: Tree,
+        carry: Tree,
+        key: Key | None = None,
+        *,
+        reward: Tree = None,
+        random: Tree = False,
     ) -> tuple[Tree, Tree]:
         repeat, before = carry["repeat"], carry.get("agent", {})
         chooses = jnp.asarray(repeat["left"]) <= 0
         total = None if reward is None else repeat["reward"] + reward
-        fresh, after = agent.act(state, observation, before, key, reward=total)
+        fresh, after = agent.act(state, observation, before, key, reward=total, random=random)
         action = select(
             chooses,
             fresh,

@@ -90,4 +90,6 @@ def filled(store: Replay, episodes: Iterable[Transition]) -> ReplayState:
         start, number = places.stop, number + int(ended.sum())
     if state.position:
         state.position.episode[:] = number
-    return state._replace(size=np.int32(start), endings=state.endings and Endings(*np.float32(highest)))
+    return state._replace(
+        size=np.int32(start), endings=state.endings and Endings(*np.asarray(highest, np.float32))
+    )

@@ -10,6 +10,7 @@ from typing import Any
 
 from fnrl.config.schema import Config
 from fnrl.config.sources import Source, default_out, load_config, locate
+from fnrl.errors import ConfigError
 from fnrl.policies.files import load_policy
 from fnrl.policies.policy import Policy
 from fnrl.policies.trust import require_trust, still_named, training_code

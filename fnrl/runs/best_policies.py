@@ -52,7 +52,7 @@ def retire_best(folder: Path, run: SeedProgress) -> Path | None:
 def recover_best(
     folder: Path, run: SeedProgress, checkpoint: Path | None, ranking: str | None, earlier: str
 ) -> None:
-    """Sets the score to beat. `ranking` is today's, if the run evaluates, and `earlier` that of its record."""
+    """Sets the score to beat. `ranking` is today's, if the run evaluates, and `earlier` its record's."""
     path = policy_path(folder, run.seed, best=True)
     if path.exists() and not is_readable(path):
         set_aside(path, folder)

@@ -53,7 +53,7 @@ def cautions(plan: Plan) -> list[str]:
     if not plan.updates:
         key = "`agent.rollout_length`" if config.on_policy else "`train.warmup`"
         found.append(
-            f"`train.steps` ends before the first update, so nothing will be learnt. Raise it, or lower {key}."
+            f"`train.steps` ends before the first update, so nothing is learnt. Raise it, or lower {key}."
         )
     agent = dict(config.agent)
     ends_at_zero = agent.get("lr_schedule", "constant") != "constant" and not agent["lr_final_fraction"]

@@ -1,6 +1,8 @@
 """Evaluates the runs, writes their rows of metrics, and shows the rows to callbacks."""
 
+import functools
 import logging
+import operator
 import time
 from collections.abc import Callable, Sequence
 
@@ -87,12 +89,8 @@ class Reporter:
             progress = run.progress
             if progress.picked_return is not None and progress.best_return is None:
                 path = policy_path(run.writer.path, progress.seed, best=True)
-                params = absent.agent_state(
-                    policies[run.slot],
-                    read_policy_file(path)[1],
-                    lambda own=policies[run.slot]: own,
-                    str(path),
-                )  # type: ignore[misc]
+                latest = functools.partial(operator.getitem, policies, run.slot)
+                params = absent.agent_state(latest(), read_policy_file(path)[1], latest, str(path))
                 if not (score := self._score(env, params, run, HELD_OUT)).error:
                     progress.best_return, progress.best_metrics = score.mean, dict(score.metrics)
                     self._saver.note_changed()
@@ -123,8 +121,9 @@ class Reporter:
                 self._saver.keep_agent_of(run)
                 self._group.fail(
                     run,
-                    f"{row[CLIPPED]:.0%} of the critics' targets lay beyond their range at step {row['step']:,}. "
-                    "Widen `agent.value_min` and `agent.value_max`, or set `agent.return_bound` within them",
+                    f"{row[CLIPPED]:.0%} of the critics' targets lay beyond their range at step "
+                    f"{row['step']:,}. Widen `agent.value_min` and `agent.value_max`, or set "
+                    "`agent.return_bound` within them",
                 )
         if not self._group.healthy:
             raise Diverged(self._group.why_all_failed())

@@ -88,7 +88,7 @@ def check_same_settings(config: Config, folder: Path, trained: Trained, progress
 
 
 def _by_inner_key(changes: dict[str, tuple[Any, Any]]) -> dict[str, tuple[Any, Any]]:
-    found = {}
+    found: dict[str, tuple[Any, Any]] = {}
     for key, (old, new) in changes.items():
         both_dicts = isinstance(old, dict) and isinstance(new, dict) and differences(old, new)
         found |= (

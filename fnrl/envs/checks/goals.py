@@ -105,7 +105,7 @@ def _real_steps(env: Env) -> _Steps:
         if (after := outcome.next_observation) and (outcome.valid is None or outcome.valid)
     ]
     *arrays, infos = zip(*rows, strict=True)
-    return _Steps(*map(np.array, arrays), infos)  # type: ignore[call-arg]
+    return _Steps(*map(np.array, arrays), infos)  # type: ignore[call-arg, arg-type]
 
 
 def _info_read_by(methods: Sequence[Callable[..., Tree]], steps: _Steps) -> GoalInfo:
@@ -120,7 +120,7 @@ def _info_read_by(methods: Sequence[Callable[..., Tree]], steps: _Steps) -> Goal
                     with contextlib.suppress(Exception):
                         method(achieved[None], desired[None], np.array([watched]))
     infos = [as_mapping(info) for info in steps.infos]
-    given = {key: value for info in infos for key, value in info.items()}
+    given: Tree = {key: value for info in infos for key, value in info.items()}
     numeric = numeric_entries(given)
     constants = {key: given[key] for key in (read & given.keys()) - numeric.keys()}
     for key, value in constants.items():

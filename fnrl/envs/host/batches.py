@@ -95,7 +95,7 @@ class BatchStepper:
             *[outcomes.game_over] * is_tapped,
         ):
             flags.fill(False)
-        rewards = []
+        rewards: list[Tree] = []
         for env, action, row in zip(envs, _each_action(envs[0], actions), self._rows, strict=True):
             try:
                 result = env.env.step(action)
@@ -113,7 +113,7 @@ class BatchStepper:
                 ):
                     row[...] = raw
                     if is_tapped:
-                        outcomes.own_reward[len(rewards)] = env.own_reward(reward)
+                        outcomes.own_reward[len(rewards)] = env.own_reward(float(reward))
                     rewards.append(reward)
                     continue
             outcome = env.outcome_of(result)

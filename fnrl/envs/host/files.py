@@ -69,7 +69,8 @@ def files_kept(only: Collection[str] | None = None) -> Iterator[set[str]]:
         return
     _listen()
     _watch.only = None if only is None else {Path(name).resolve() for name in only}
-    _watch.written = written = {}
+    written: dict[Path, Path | None] = {}
+    _watch.written = written
     try:
         yield names
     finally:

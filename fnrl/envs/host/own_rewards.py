@@ -89,9 +89,8 @@ class Tap:
         result = self._call("step", *arguments, **keywords)
         observation, reward, terminated, truncated, _ = returned_values(result, 5)
         if self._agents:
-            reward = np.array(
-                [np.ravel(as_mapping(reward).get(name, 0.0))[0] for name in self._agents], float
-            )  # type: ignore[call-overload]
+            by_agent: Tree = as_mapping(reward)
+            reward = np.array([np.ravel(by_agent.get(name, 0.0))[0] for name in self._agents], float)
         elif type(reward) is not float:
             reward = np.array(reward, float)
         self._paid = reward if self._paid is None else self._paid + reward

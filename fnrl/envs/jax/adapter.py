@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 from jax.typing import ArrayLike
 
-from fnrl.core.trees import named_leaves, select
+from fnrl.core.trees import named_leaves, same_structure, select
 from fnrl.core.types import Array, Key, Tree, float_dtype
 from fnrl.envs.base import Bounds, Outcome, bounded
 from fnrl.envs.info import (
@@ -82,7 +82,7 @@ def _is_key(leaf: jax.ShapeDtypeStruct) -> bool:
 
 def _widened(first: Tree, second: Tree) -> Tree:
     """The types that hold a state both before and after a step. A position may start as the integer 0."""
-    if jax.tree.structure(first) != jax.tree.structure(second):
+    if not same_structure(first, second):
         raise ConfigError(
             f"the JAX env's state is {jax.tree.structure(first)} after `reset`, but "
             f"{jax.tree.structure(second)} after `step`. It has to keep its structure."

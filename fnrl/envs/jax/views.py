@@ -6,7 +6,7 @@ import jax
 import jax.extend.core
 import jax.numpy as jnp
 
-from fnrl.core.trees import select
+from fnrl.core.trees import same_structure, select
 from fnrl.core.types import Key, Tree, float_dtype
 from fnrl.envs.info import as_mapping, is_number
 from fnrl.envs.jax.adapter import JaxEnv, cast_observation, is_unfit
@@ -57,7 +57,7 @@ class OwnRewards(Adapter):
         finally:
             del attributes["step"]
             attributes.update({"step": before["step"]} if "step" in before else {})
-        is_alike = len(paid) == 1 and jax.tree.structure(paid[0]) == jax.tree.structure(step.reward)
+        is_alike = len(paid) == 1 and same_structure(paid[0], step.reward)
         return step._replace(own_reward=paid[0]) if is_alike else step
 
 
