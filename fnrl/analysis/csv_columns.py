@@ -1,8 +1,10 @@
-"""Numeric columns of a CSV file, as a logger wrote it or as a spreadsheet saved it again."""
+"""The columns of a CSV file, as a logger wrote it or as a spreadsheet saved it again."""
 
 import csv
+import logging
 import math
 import re
+import sys
 from array import array
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -10,11 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fnrl.analysis.notes import note_cut_last_row
 from fnrl.errors import ConfigError
 
+log = logging.getLogger("fnrl")
+
 _MOST_LINES_ABOVE_HEADER = 10
-_WORDS = {"true": 1.0, "false": 0.0, "none": math.nan}
+_WORDS = {"true": 1.0, "false": 0.0, "none": math.nan, "na": math.nan, "#n/a": math.nan}
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -22,12 +25,17 @@ class Columns(NamedTuple):
     preamble: str  # the lines above the header
     values: dict[str, np.ndarray]  # NaN where a cell is empty
     filled: dict[str, np.ndarray]  # which tells an empty cell from a logged NaN
+    texts: dict[str, list[str]]
 
 
 class _Header(NamedTuple):
     preamble: list[str]
     delimiter: str
     names: list[str]
+
+
+def note_cut_last_row(place: str) -> None:
+    log.warning("%s: a row that is cut short is left out. A run may still be writing it.", place)
 
 
 def _find_header(lines: Iterator[str], names: Mapping[str, str], required: Collection[str]) -> _Header | None:
@@ -62,20 +70,25 @@ def _number(cell: str, delimiter: str, is_count: bool) -> float:
 
 
 def read_columns(
-    path: Path, names: Mapping[str, str], required: Collection[str], counts: Collection[str]
+    path: Path,
+    names: Mapping[str, str],
+    required: Collection[str],
+    counts: Collection[str],
+    texts: Collection[str] = (),
 ) -> Columns | None:
     """The columns in `names`, each under the name that it maps to; `None` if a `required` one is absent.
 
-    Every row must fill the `required` columns, and `counts` hold whole numbers.
+    Every row must fill the `required` columns. `counts` hold whole numbers, and all but `texts` numbers.
     """
-    # Only ASCII names and numbers are read, so text in another encoding beside them does no harm.
+    # Text in another encoding does no harm in a cell that is not read.
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         header = _find_header(file, names, required)
         if header is None:
             return None
         places = {name: index for index, name in enumerate(header.names) if name}
-        values = {name: array("d") for name in places}
-        filled = {name: array("b") for name in places}
+        values = {name: array("d") for name in places if name not in texts}
+        filled = {name: array("b") for name in values}
+        words: dict[str, list[str]] = {name: [] for name in texts}
         width = len(header.names)
         for number, line in enumerate(file, len(header.preamble) + 2):
             cells = [cell.strip() for cell in next(csv.reader([line], delimiter=header.delimiter))]
@@ -93,8 +106,12 @@ def read_columns(
                 continue
             if lacking:
                 raise ConfigError(f"cannot read {path}, line {number}: it has no {lacking[0]}")
-            for name, index in places.items():
-                cell = cells[index]
+            for name, column in words.items():
+                if "\ufffd" in cells[places[name]]:
+                    raise ConfigError(f"cannot read {path}, line {number}: save the file as UTF-8")
+                column.append(sys.intern(cells[places[name]]))
+            for name in values:
+                cell = cells[places[name]]
                 try:
                     values[name].append(_number(cell, header.delimiter, name in counts) if cell else math.nan)
                 except ValueError as error:
@@ -104,4 +121,5 @@ def read_columns(
         "".join(header.preamble),
         {name: np.asarray(column) for name, column in values.items()},
         {name: np.asarray(column, bool) for name, column in filled.items()},
+        words,
     )

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 
+from fnrl.analysis.naming import shown
 from fnrl.analysis.run import Run, grouped
 from fnrl.errors import ConfigError
 
@@ -16,21 +17,17 @@ def differing_settings(runs: Sequence[Run]) -> list[str]:
     return [key for key in keys if len({repr(run.settings[key]) for run in runs}) > 1]
 
 
-def _shown(value: object) -> str:
-    return f"{value:g}" if isinstance(value, float) else str(value).replace(" ", "")
-
-
 def short_names(runs: Sequence[Run]) -> dict[str, str]:
     """For each method. The points of one sweep are named by the settings that tell them apart."""
     first_runs = [seeds[0] for seeds in grouped(runs, lambda run: run.method)]
     names = {run.method: run.method for run in first_runs}
     folders = {os.path.dirname(name) for name in names}
-    if len(names) < 2 or runs[0].is_labelled or len(folders) > 1 or folders == {""}:
+    if len(names) < 2 or any(run.is_labelled for run in runs) or len(folders) > 1 or folders == {""}:
         return names
     # Another agent has other defaults, so the folders' names say which keys were swept.
     keys = [key for key in differing_settings(first_runs) if all(f"{key}=" in name for name in names)]
     by_settings = {
-        run.method: ", ".join(f"{key.rpartition('.')[2]}={_shown(run.settings[key])}" for key in keys)
+        run.method: ", ".join(f"{key.rpartition('.')[2]}={shown(run.settings[key])}" for key in keys)
         for run in first_runs
     }
     if keys == ["agent.name"]:

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fnrl.analysis.run import Run, grouped
-from fnrl.config.sources import label
+
+_LONGEST_LABEL = 60
 
 
 def _differing(values: Mapping[str, object], others: Sequence[Mapping[str, object]]) -> dict[str, object]:
@@ -14,6 +15,10 @@ def _differing(values: Mapping[str, object], others: Sequence[Mapping[str, objec
         for key, value in values.items()
         if any(repr(other.get(key)) != repr(value) for other in others)
     }
+
+
+def shown(value: object) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value).replace(" ", "")
 
 
 def _drop_module_prefixes(runs: Sequence[Run]) -> None:
@@ -27,14 +32,51 @@ def _drop_module_prefixes(runs: Sequence[Run]) -> None:
                     run.task = bare
 
 
+def _were_seen_to_differ(first: Run, second: Run) -> bool:
+    """Whether their records show two envs where their configs show one."""
+    one, other = first.played.identity, second.played.identity
+    if one is None or other is None:
+        return False
+    if first.played.setup == second.played.setup and not one.matches(other):
+        return True
+    limits = (one.time_limit or 0) * first.action_repeat, (other.time_limit or 0) * second.action_repeat
+    has_other_limit = abs(limits[0] - limits[1]) >= max(first.action_repeat, second.action_repeat)
+    return has_other_limit or ("<" in first.task and one.code != other.code)  # as `<lambda>`
+
+
+def _tell_apart(runs: Sequence[Run], facts: Sequence[Mapping[str, object]]) -> None:
+    variants = [alike[0] for alike in grouped(facts, lambda own: own)]
+    for run, own in zip(runs, facts, strict=True):
+        if differing := _differing(own, variants):
+            run.task += f"({', '.join(f'{key}={differing[key]}' for key in sorted(differing, key=str))})"
+
+
+def _variants(runs: Sequence[Run]) -> list[dict[str, object]]:
+    kinds: list[list[Run]] = []
+    numbers: dict[Run, int] = {}
+    for folder in grouped(runs, lambda run: (run.played, run.action_repeat)):
+        fitting = (
+            kind for kind in kinds if not any(_were_seen_to_differ(folder[0], other) for other in kind)
+        )
+        if (kind := next(fitting, None)) is None:
+            kinds.append(kind := [])
+        kind.append(folder[0])
+        numbers |= dict.fromkeys(folder, kinds.index(kind) + 1)
+    return [{"variant": numbers[run]} for run in runs]
+
+
+def _caps(runs: Sequence[Run]) -> list[dict[str, object]]:
+    """A cap that stopped no episode has changed no score."""
+    met = {run.played.cap for run in runs if run.played.was_capped} - {None}
+    return [{"stopped_at": run.played.cap} if run.played.cap in met else {} for run in runs]
+
+
 def name_tasks(runs: Sequence[Run]) -> None:
-    """An env made with other arguments is another task."""
+    """An env with other arguments, another time limit or other code is another task."""
     _drop_module_prefixes(runs)
-    for same_env in grouped(runs, lambda run: run.task):
-        variants = [group[0].env_kwargs for group in grouped(same_env, lambda run: run.env_kwargs)]
-        for run in same_env:
-            if differing := _differing(run.env_kwargs, variants):
-                run.task += f"({', '.join(f'{key}={value}' for key, value in sorted(differing.items()))})"
+    for facts_of in (lambda alike: [run.played.arguments for run in alike], _caps, _variants):
+        for alike in grouped(runs, lambda run: run.task):
+            _tell_apart(alike, facts_of(alike))
     tasks = {run.task for run in runs} - {""}
     if len(tasks) == 1:  # evaluations.npz and progress.csv do not name their env
         (only,) = tasks
@@ -43,21 +85,37 @@ def name_tasks(runs: Sequence[Run]) -> None:
 
 
 def name_one_task(runs: Sequence[Run], task: str) -> None:
-    """The env's arguments then belong to the method, so that a sweep over them is not pooled as seeds."""
+    """What told their tasks apart then belongs to the method, so that no two are pooled as seeds."""
+    for alike in grouped(runs, lambda run: run.task):
+        for run, variant, cap in zip(alike, _variants(alike), _caps(alike), strict=True):
+            run.settings |= {f"env.kwargs.{key}": value for key, value in run.played.arguments.items()}
+            run.settings |= cap | ({} if variant["variant"] == 1 else variant)
+            run.settings = dict(sorted(run.settings.items()))
     for run in runs:
         run.task = task
-        run.settings |= {f"env.kwargs.{key}": run.env_kwargs[key] for key in sorted(run.env_kwargs)}
+
+
+def _label_by_settings(run: Run, others: Sequence[Run], root: Path) -> str:
+    """Another agent has other defaults, so only runs of the same agent say which keys matter."""
+    agent = run.settings.get("agent.name")
+    alike = [other.settings for other in others if other.settings.get("agent.name") == agent]
+    keys = _differing(run.settings, alike)
+    keys = {"agent.name": agent} | keys if agent and len(alike) < len(others) else keys
+    label = ",".join(f"{key}={shown(value)}" for key, value in keys.items())
+    return label if 0 < len(label) <= _LONGEST_LABEL else run.folder.relative_to(root).as_posix()
 
 
 def name_methods(runs: Sequence[Run], root: Path, name: str) -> None:
     """The runs under `root` are one method, unless some task has several settings among them."""
+    is_sweep = len(grouped(runs, lambda run: (run.task, run.settings))) > len({run.task for run in runs})
     variants = grouped(runs, lambda run: run.settings)
+    first_runs = [variant[0] for variant in variants]
     places = [Path(os.path.commonpath([run.folder for run in variant])) for variant in variants]
     labels = [place.relative_to(root).as_posix() for place in places]
     if len(set(labels)) < len(labels) or "." in labels:
-        settings = [variant[0].settings for variant in variants]
-        labels = [label(_differing(each, settings)) for each in settings]
-    is_sweep = len(grouped(runs, lambda run: (run.task, run.settings))) > len({run.task for run in runs})
+        labels = [_label_by_settings(run, first_runs, root) for run in first_runs]
+    if len(set(labels)) < len(labels):
+        labels = [run.folder.relative_to(root).as_posix() for run in first_runs]
     for variant, suffix in zip(variants, labels, strict=True):
         for run in variant:
             run.method = f"{name}/{suffix}" if is_sweep else name

@@ -5,17 +5,19 @@ import os
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fnrl.analysis.comparison import note_tasks, scaled_scores
+from fnrl.analysis.curves import MeanCurve, latest_scores, mean_curve, seed_curves
 from fnrl.analysis.labels import differing_settings, short_names, with_labels
-from fnrl.analysis.notes import note_lengths, note_returns, note_tasks
 from fnrl.analysis.reading import read_runs
-from fnrl.analysis.run import DEFAULT_METRIC, Curve, Run, grouped, read_curves, returns_note
-from fnrl.analysis.statistics import interval, mean
+from fnrl.analysis.run import DEFAULT_METRIC, Curve, Run, grouped, returns_note
+from fnrl.analysis.scores import At, final_scores, shared_tasks
 from fnrl.analysis.summaries import draw_against_setting, profiles
 from fnrl.errors import ConfigError, missing_extra
+from fnrl.storage.outputs import writing_output
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,8 +25,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("fnrl")
 
-_MOST_POINTS = 200
-_MOST_RESAMPLED_VALUES = 2**21  # in memory at once
 _LABEL_WIDTH = 36  # the characters that fit along a panel's side
 _LINE_STYLES = ("-", "--", "-.")  # for print without colour
 _MOST_NAMED = 8  # methods. Of more, only the best few are
@@ -33,43 +33,6 @@ _PANEL = (4.8, 3.3)  # inches
 _LEGEND_ROW = 0.19
 _LEGEND_WIDTH = 60  # characters
 _X_LABELS = {"step": "env steps", "seconds": "seconds", "updates": "updates"}
-
-
-class MeanCurve(NamedTuple):
-    x: np.ndarray
-    mean: np.ndarray
-    band: np.ndarray  # [2, points]: the 95% bootstrap interval over seeds
-
-
-def mean_curve(curves: Sequence[Curve]) -> MeanCurve | None:
-    """Over the stretch where every seed has data, if there is one."""
-    start = max(curve.x[0] for curve in curves)
-    end = min(curve.x[-1] for curve in curves)
-    if start > end:
-        return None
-    grid = np.unique(np.concatenate([curve.x for curve in curves]))
-    grid = grid[(grid >= start) & (grid <= end)]
-    if len(grid) > _MOST_POINTS:
-        grid = np.linspace(start, end, _MOST_POINTS)
-    values = np.stack([np.interp(grid, curve.x, curve.y) for curve in curves], -1)
-    middle = mean(values)
-    band = interval(mean, [values], batch=max(1, _MOST_RESAMPLED_VALUES // values.size))
-    return MeanCurve(grid, middle, np.stack([middle, middle]) if band is None else band)
-
-
-def _finite_curves(runs: Sequence[Run], metric: str, x: str, smooth: int) -> dict[Run, Curve]:
-    curves = {}
-    for run, curve in read_curves(runs, metric, x).items():
-        finite = np.isfinite(curve.y)
-        if finite.any():
-            curves[run] = Curve(curve.x[finite], _trailing_mean(curve.y[finite], smooth))
-    return curves
-
-
-def _trailing_mean(values: np.ndarray, count: int) -> np.ndarray:
-    count = min(count, len(values))
-    sums = np.convolve(values, np.ones(count))[: len(values)]
-    return sums / np.minimum(np.arange(1, len(values) + 1), count)
 
 
 def _legend_label(name: str, seeds: Sequence[Run], drawn: int, metric: str) -> str:
@@ -118,6 +81,17 @@ def _offset_below(axes: "Axes") -> Any:
     return ScaledTranslation(0, -0.45, axes.figure.dpi_scale_trans)
 
 
+def _draw_band(axes: "Axes", curve: MeanCurve, color: str) -> None:
+    """The view goes no further than the seeds do, because the band of two seeds can dwarf every curve."""
+    if curve.band is None:
+        return
+    view = axes.dataLim.frozen()
+    axes.fill_between(curve.x, *curve.band, color=color, alpha=0.2, linewidth=0)
+    axes.dataLim.set(view)
+    for side in curve.band.clip(*curve.extent):
+        axes.update_datalim(np.column_stack([curve.x, side]))
+
+
 def _draw_panel(
     axes: "Axes",
     runs: Sequence[Run],
@@ -131,22 +105,18 @@ def _draw_panel(
     order = {method: number for number, method in enumerate(names)}
     for seeds in sorted(grouped(runs, lambda run: run.method), key=lambda own: order.get(own[0].method, -1)):
         method = seeds[0].method
-        healthy = [run for run in seeds if not run.failed]
-        drawn = [run for run in healthy or seeds if run in curves]
+        drawn = [run for run in seeds if run in curves]
         curve = mean_curve([curves[run] for run in drawn]) if drawn else None
         if curve is None:
             log.warning("%s is not drawn for %s: no %s has `%s` for all its seeds.", method, task, x, metric)
             continue
-        if x == "step":  # seeds of equal length still differ in seconds
-            ends = {run: curves[run].x[-1] for run in drawn}
-            note_lengths(ends, "steps", f"The curve of {method} ends with the shortest.")
         marker = "o" if len(curve.x) == 1 else ""
         if method not in names:
             axes.plot(curve.x, curve.mean, color="0.8", linewidth=0.7, marker=marker)
             continue
         label = _legend_label(names[method], seeds, len(drawn), metric)
         axes.plot(curve.x, curve.mean, marker=marker, label=label, **_style(order[method]))
-        axes.fill_between(curve.x, *curve.band, color=f"C{order[method]}", alpha=0.2, linewidth=0)
+        _draw_band(axes, curve, f"C{order[method]}")
     axes.set(xlabel=_X_LABELS[x], ylabel=_axis_label(metric), title=task)
 
 
@@ -169,18 +139,14 @@ def _finished(panels: Sequence["Axes"]) -> "Figure":
     return figure
 
 
-def _final_scores(curves: Mapping[Run, Curve]) -> dict[Run, float]:
-    return {run: curve.y[-1] for run, curve in curves.items() if not run.failed}
-
-
 def draw(
     runs: Sequence[Run], metric: str, x: str, smooth: int = 1, log_x: bool = False, log_y: bool = False
 ) -> "Figure":
     """Of a large sweep on one task, it names the best few, and adds the final score against each setting."""
-    curves = _finite_curves(runs, metric, x, smooth)
+    curves = seed_curves(runs, metric, x, smooth)
     tasks = grouped(runs, lambda run: run.task)
     names = short_names(runs)
-    finals = _final_scores(curves)
+    finals = latest_scores(curves) if curves else {}
     is_large = len(names) > _MOST_NAMED and len(tasks) == 1 and bool(finals)
     settings = differing_settings(runs)[:5] if is_large else []
     if is_large:
@@ -208,10 +174,14 @@ def draw(
     return _finished(panels)
 
 
-def draw_profiles(runs: Sequence[Run], metric: str) -> "Figure":
+def draw_profiles(runs: Sequence[Run], metric: str, at: At) -> "Figure":
     names = short_names(runs)
-    finals = _final_scores(_finite_curves(runs, metric, "step", smooth=1))
-    thresholds, shares = profiles({run: score for run, score in finals.items() if run.finished}, list(names))
+    scores = final_scores(runs, metric, at)
+    shared = shared_tasks(scores)
+    if len(set(map(tuple, shared.values()))) > 1:
+        raise ConfigError("a profile compares methods on the tasks that all of them ran, and there is none")
+    scores = scaled_scores({run: score for run, score in scores.items() if run.task in shared[run.method]})
+    thresholds, shares = profiles({run: score.final for run, score in scores.items()}, list(names))
     (axes,) = _panels(1)
     for number, (method, share) in enumerate(shares.items()):
         axes.step(thresholds, share, label=f" {names[method]}", **_style(number))
@@ -232,12 +202,14 @@ def plot(
     log_x: bool = False,
     log_y: bool = False,
     profile: bool = False,
+    at: At = None,
 ) -> "Figure":
     """A matplotlib figure with a panel for each task, saved to `out` as PNG, SVG or PDF if given.
 
     `title` replaces the task's name over a single panel, and stands above several. `task` takes all the
     runs as one task of that name, and `labels` names the methods in order. `smooth` averages that many of
-    each seed's latest values. `profile` draws performance profiles of the final scores, in place of curves.
+    each seed's latest values. `profile` draws performance profiles of the final scores, in place of curves,
+    and `at` says which scores those are, as for `compare`.
     """
     if x not in _X_LABELS:
         raise ConfigError(f"`x` should be step, seconds or updates, but is {x}")
@@ -245,19 +217,19 @@ def plot(
         raise ConfigError(f"`smooth` should be at least 1, but is {smooth}")
     if out is not None and Path(out).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ConfigError(f"{out} should end in .png, .svg or .pdf")
-    runs = read_runs(folders, task)
+    if at is not None and not profile:
+        raise ConfigError("`at` chooses the scores of a profile, so it needs `--profile`")
+    runs = read_runs(folders, task, metric)
     with_labels(runs, labels)
     note_tasks(runs)
-    note_returns(runs, metric)
-    figure = draw_profiles(runs, metric) if profile else draw(runs, metric, x, smooth, log_x, log_y)
+    figure = draw_profiles(runs, metric, at) if profile else draw(runs, metric, x, smooth, log_x, log_y)
     if title is not None:
         heading = figure.axes[0].set_title if len(figure.axes) == 1 else figure.suptitle
         heading(title, parse_math=False)
     if out is not None:
         import matplotlib
 
-        path = Path(out).expanduser()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with matplotlib.rc_context({"pdf.fonttype": 42}):  # journals refuse the default, Type 3
+        # Journals refuse the default fonts, Type 3.
+        with writing_output(Path(out).expanduser()) as path, matplotlib.rc_context({"pdf.fonttype": 42}):
             figure.savefig(path, dpi=300)
     return figure

@@ -2,9 +2,7 @@
 
 import functools
 import heapq
-import json
 import logging
-import re
 import zipfile
 from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
@@ -13,19 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fnrl.analysis.csv_columns import read_columns
-from fnrl.analysis.run import Row, Run
+from fnrl.analysis.monitors import Monitor, continued, merge_monitors, read_monitors, refuse_parts_of_one_run
+from fnrl.analysis.run import Row, Run, Table, ending_with, table_rows
 from fnrl.errors import ConfigError
 
 log = logging.getLogger("fnrl")
 
-Table = dict[str, np.ndarray]  # columns of one length, one of them `step`, in its order
-
-_MONITOR_NAMES = {
-    "r": "episode_return",
-    "l": "episode_length",
-    "t": "seconds",
-    "is_success": "episode_success",
-}
 _PROGRESS_NAMES = {
     "time/total_timesteps": "step",
     "time/total timesteps": "step",  # as early versions spelt it
@@ -36,74 +27,6 @@ _PROGRESS_NAMES = {
     "eval/mean_reward": "eval_return",
     "eval/success_rate": "eval_success",
 }
-_ROWS_AT_ONCE = 4096
-
-
-class _Monitor(NamedTuple):
-    env_id: str
-    started: float  # by the wall clock; its episodes' seconds count from here
-    episodes: dict[str, np.ndarray]
-
-
-def _monitor_files(folder: Path) -> list[Path]:
-    """macOS leaves a binary `._name` beside each file that it copies."""
-    return sorted(path for path in folder.glob("*monitor.csv") if not path.name.startswith("._"))
-
-
-def _continued(counter: np.ndarray) -> np.ndarray:
-    """A resumed run that appends to its file counts from zero again. This makes the count go on."""
-    restarts = np.flatnonzero(np.diff(counter) < 0)
-    if 3 * len(restarts) > len(counter):  # so many are rows that a spreadsheet sorted by another column
-        return counter
-    offsets = np.zeros_like(counter)
-    offsets[restarts + 1] = counter[restarts]
-    return counter + offsets.cumsum()
-
-
-def _is_sorted(column: np.ndarray) -> bool:
-    """Whether it only rises or only falls."""
-    changes = np.diff(column)
-    return bool((changes > 0).any() != (changes < 0).any())
-
-
-def _read_monitor(path: Path) -> _Monitor:
-    required = ("episode_return", "episode_length", "seconds")
-    columns = read_columns(path, _MONITOR_NAMES, required, counts=("episode_length",))
-    if columns is None:
-        raise ConfigError(f"cannot read {path}: it should be UTF-8 text with a header of columns r, l and t")
-    # The first line is JSON, but a spreadsheet splits it into cells and doubles its quotes.
-    started = re.search(r't_start"*\s*:\s*(\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)', columns.preamble)
-    named = re.search(r'env_id"*\s*:\s*"+([^"]*)"', columns.preamble)
-    env_id = json.loads(f'"{named[1]}"') if named and named[1] != "None" else ""
-    episodes = columns.values
-    # In a file that a spreadsheet sorted, a time that goes back is no resume.
-    if not (_is_sorted(episodes["episode_return"]) or _is_sorted(episodes["episode_length"])):
-        episodes["seconds"] = _continued(episodes["seconds"])
-    return _Monitor(env_id, float(started[1]) if started else 0.0, episodes)
-
-
-def _merge_monitors(monitors: Sequence[_Monitor]) -> Table:
-    """Parallel envs' files interleave, and a resumed run's follow. The pause before a resume is left out."""
-    monitors = sorted(monitors, key=lambda monitor: monitor.started)
-    zero = monitors[0].started
-    elapsed = 0.0
-    times = []
-    for monitor in monitors:
-        zero = max(zero, monitor.started - elapsed)
-        times.append(monitor.episodes["seconds"] + (monitor.started - zero))
-        elapsed = times[-1].max(initial=elapsed)
-    columns = {"seconds": np.concatenate(times)}
-    for name in ("episode_return", "episode_length", "episode_success"):
-        if any(name in monitor.episodes for monitor in monitors):
-            parts = [
-                monitor.episodes.get(name, np.full(len(seconds), np.nan))
-                for monitor, seconds in zip(monitors, times, strict=True)
-            ]
-            columns[name] = np.concatenate(parts)
-    columns["episode_length"] = columns["episode_length"].astype(np.int64)
-    order = np.lexsort([columns[name] for name in ("episode_return", "episode_length", "seconds")])
-    table = {name: column[order] for name, column in columns.items()}
-    return {"step": table["episode_length"].cumsum(), **table}
 
 
 def _mean_of_episodes(results: np.ndarray) -> np.ndarray:
@@ -120,7 +43,7 @@ def _read_evaluations(path: Path) -> Table:
         raise ConfigError(f"cannot read {path}: {type(error).__name__}: {error}") from None
     if len(table["eval_return"]) != len(table["step"]):
         raise ConfigError(f"cannot read {path}: its `timesteps` and `results` differ in length")
-    table["step"] = _continued(table["step"])
+    table["step"] = continued(table["step"])
     return table | successes
 
 
@@ -146,12 +69,12 @@ def _read_progress(path: Path, known: set[str]) -> list[Table]:
         if path.stat().st_size:
             log.warning("%s is left out: it should be UTF-8 text with a column time/total_timesteps.", path)
         return []
-    steps = _continued(columns.values["step"]).astype(np.int64)
+    steps = continued(columns.values["step"]).astype(np.int64)
     tables = []
     for name, values in sorted(columns.values.items()):  # the file's order differs from run to run
         rows = np.flatnonzero(columns.filled[name])
         if name != "step" and len(rows):
-            values = _continued(values[rows]) if name == "seconds" else values[rows]
+            values = continued(values[rows]) if name == "seconds" else values[rows]
             order = np.argsort(steps[rows], kind="stable")
             tables.append({"step": steps[rows][order], name: values[order]})
     return tables
@@ -171,29 +94,27 @@ def _with_seconds(tables: list[Table]) -> list[Table]:
     ]
 
 
-def _table_rows(table: Table) -> Iterator[dict[str, float]]:
-    for start in range(0, len(table["step"]), _ROWS_AT_ONCE):
-        columns = [column[start : start + _ROWS_AT_ONCE].tolist() for column in table.values()]
-        for values in zip(*columns, strict=True):
-            yield dict(zip(table, values, strict=True))
-
-
 def _rows(tables: Sequence[Table]) -> Iterator[Row]:
-    return heapq.merge(*map(_table_rows, tables), key=lambda row: row["step"])
+    return heapq.merge(*map(table_rows, tables), key=lambda row: row["step"])
 
 
-def _origin(monitors: Sequence[_Monitor], tables: Sequence[Table], scores: np.ndarray) -> Hashable:
+def _origin(monitors: Sequence[Monitor], tables: Sequence[Table], scores: np.ndarray) -> Hashable:
     if monitors:
-        return repr((min(monitor.started for monitor in monitors), next(_table_rows(tables[0]), None)))
+        return repr((min(monitor.started for monitor in monitors), next(table_rows(tables[0]), None)))
     # There is no clock to tell a copy by. Seeds that score only a few round values can agree by chance.
     return scores.tobytes() if len(np.unique(scores)) > 2 or np.any(scores * 100 % 1) else None
 
 
-def read_log_folder(folder: Path) -> Run | None:
+class Log(NamedTuple):
+    run: Run
+    monitors: list[Monitor]
+    evaluations: np.ndarray  # the returns
+
+
+def read_log_folder(folder: Path) -> Log | None:
     """One seed, whose final score is its last evaluation. progress.csv gives what the other files lack."""
-    monitors = [_read_monitor(path) for path in _monitor_files(folder)]
-    tables = [_merge_monitors(monitors)] if monitors else []
-    single_episodes = frozenset(name for table in tables for name in table if name.startswith("episode_"))
+    monitors = read_monitors(folder)
+    tables = [merge_monitors(monitors)] if monitors else []
     if (folder / "evaluations.npz").is_file():
         tables.append(_read_evaluations(folder / "evaluations.npz"))
     if (folder / "progress.csv").is_file():
@@ -211,31 +132,31 @@ def read_log_folder(folder: Path) -> Run | None:
         log=functools.partial(_rows, tables),
         folder=folder,
         origin=_origin(monitors, tables, scores),
-        single_episodes=single_episodes,
     )
-    if len(scores):
-        run.steps = int(evaluations["step"][-1])
-        run.failed = not np.isfinite(scores[-1])
-    if len(scores) and not run.failed:
-        run.final = float(scores[-1])
-        run.best = float(scores[np.isfinite(scores)].max())
-    return run
+    return Log(ending_with(run, evaluations) if len(scores) else run, monitors, scores)
 
 
-def without_repeated_progress(runs: Sequence[Run]) -> list[Run]:
+def as_seeds(logs: Sequence[Log]) -> list[Run]:
     """A script may keep progress.csv in another folder than the same run's other logs."""
+    refuse_parts_of_one_run([each.monitors[0] for each in logs if each.monitors])
 
-    def has_other_logs(run: Run) -> bool:
-        return bool(_monitor_files(run.folder)) or (run.folder / "evaluations.npz").is_file()
+    def is_progress_alone(each: Log) -> bool:
+        return not each.monitors and not (each.run.folder / "evaluations.npz").is_file()
 
-    def is_same_run(progress: Run, other: Run) -> bool:
-        if progress.final is None:
-            return progress.folder in other.folder.parents or other.folder in progress.folder.parents
-        if other.final is None or progress.steps != other.steps:
-            return False
-        return bool(
-            np.allclose(np.array([progress.final, progress.best]), np.array([other.final, other.best]))
+    def is_same_run(progress: Log, other: Log) -> bool:
+        if progress.run.final is None:
+            return (
+                progress.run.folder in other.run.folder.parents
+                or other.run.folder in progress.run.folder.parents
+            )
+        ours, theirs = (
+            [each.evaluations[-1:], each.evaluations.max(initial=-np.inf)] for each in (progress, other)
         )
+        return progress.run.steps == other.run.steps and all(map(np.allclose, ours, theirs))
 
-    others = [run for run in runs if has_other_logs(run)]
-    return [run for run in runs if run in others or not any(is_same_run(run, other) for other in others)]
+    others = [each for each in logs if not is_progress_alone(each)]
+    return [
+        each.run
+        for each in logs
+        if not (is_progress_alone(each) and any(is_same_run(each, other) for other in others))
+    ]

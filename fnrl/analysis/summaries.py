@@ -37,13 +37,10 @@ def draw_against_setting(axes: "Axes", finals: Mapping[Run, float], key: str) ->
 def profiles(finals: Mapping[Run, float], methods: Sequence[str]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Thresholds from 0 to 1, and the share of each method's runs that reach each (Agarwal et al., 2021).
 
-    A task's scores are scaled so that they span 0 to 1, and each task counts the same.
+    The scores are scaled ones, and each task counts the same.
     """
     thresholds = np.linspace(0, 1, 201)
     shares: dict[str, list[np.ndarray]] = {method: [] for method in methods}
-    for of_task in grouped(finals, lambda run: run.task):
-        scores = np.array([finals[run] for run in of_task])
-        scaled = dict(zip(of_task, (scores - scores.min()) / (np.ptp(scores) or 1), strict=True))
-        for seeds in grouped(of_task, lambda run: run.method):
-            shares[seeds[0].method].append(np.mean([scaled[run] >= thresholds for run in seeds], 0))
+    for seeds in grouped(finals, lambda run: (run.task, run.method)):
+        shares[seeds[0].method].append(np.mean([finals[run] >= thresholds for run in seeds], 0))
     return thresholds, {method: np.mean(own, 0) for method, own in shares.items() if own}

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from typing import Literal
 
 from fnrl.analysis.comparison import MethodRow
-from fnrl.analysis.run import DEFAULT_METRIC
+from fnrl.analysis.markdown import markdown_table, markdown_text
+from fnrl.analysis.run import DEFAULT_METRIC, grouped
 from fnrl.analysis.statistics import Estimate
 
 _COUNTS: tuple[Literal["seeds", "failed", "unscored"], ...] = ("seeds", "failed", "unscored")
@@ -20,10 +21,6 @@ _ESTIMATES: dict[Literal["final_mean", "final_iqm", "improvement", "best_mean"],
     "best_mean": "best mean",
 }
 _NOT_THE_ENVS_RETURNS = "†"
-
-
-def _markdown_text(text: str) -> str:
-    return re.sub(r"([|\\`*<\[])", r"\\\1", " ".join(text.split()))
 
 
 def _cell(found: Estimate | None, metric: str) -> str:
@@ -39,14 +36,31 @@ def _cell(found: Estimate | None, metric: str) -> str:
     return f"{value} [{low:.{decimals}f}, {high:.{decimals}f}]"
 
 
+def _steps(row: MethodRow) -> str:
+    steps = {task: "own end" if step is None else f"{step:,}" for task, step in row["steps"].items()}
+    if len(set(steps.values())) > 1:
+        return ", ".join(f"{step} on {task}" for task, step in steps.items())
+    return next(iter(steps.values()), "") if row["failed"] + row["unscored"] < row["seeds"] else ""
+
+
 def _notes(table: Sequence[MethodRow], metric: str) -> list[str]:
     sentences = ["Intervals are 95%, over seeds."]
     if metric != DEFAULT_METRIC:
         sentences.append(f"Scores are {metric}, and higher counts as better.")
+    if metric.startswith("episode_"):
+        sentences.append("A score is the mean over the last tenth of the steps.")
+    if any(row["failed"] for row in table):
+        sentences.append("A failed seed counts as its task's lowest score, or as its own last one if lower.")
+    if between := [row["method"] for row in table if row["interpolated"]]:
+        sentences.append(f"Scores of {', '.join(dict.fromkeys(between))} are interpolated to that step.")
+    if left_out := sorted({task for row in table for task in row["tasks_left_out"]}):
+        sentences.append(f"Not all methods have scores on {', '.join(left_out)}, so those runs are left out.")
     if any(row["scaled"] for row in table):
         sentences.append("Each task's scores are scaled so that its final ones span 0 to 1.")
         if raw := [row["method"] for row in table if not row["scaled"]]:
-            sentences.append(f"Those of {', '.join(raw)} are raw: no other method shares their tasks.")
+            sentences.append(f"Those of {', '.join(raw)} are raw.")
+    elif any(len(row["steps"]) > 1 for row in table):
+        sentences.append("The raw scores of several tasks are pooled.")
     paragraphs = [" ".join(sentences)]
     paragraphs += [
         f"{_NOT_THE_ENVS_RETURNS} {row['method']}: {row['returns_note']}"
@@ -57,15 +71,17 @@ def _notes(table: Sequence[MethodRow], metric: str) -> list[str]:
 
 
 def as_markdown(table: Sequence[MethodRow], metric: str = DEFAULT_METRIC) -> str:
-    header = ["method", "tasks", *_COUNTS, *_ESTIMATES.values()]
-    lines = [header, ["---"] * len(header)]
-    for row in table:
-        mark = f" {_NOT_THE_ENVS_RETURNS}" if "returns_note" in row else ""
-        names = [_markdown_text(row["method"]) + mark, _markdown_text(", ".join(row["tasks"]))]
-        counts = [str(row[key]) for key in _COUNTS]
-        lines.append(names + counts + [_cell(row[key], metric) for key in _ESTIMATES])
-    notes = "\n\n".join(map(_markdown_text, _notes(table, metric)))
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + "\n" + notes
+    rows = [
+        [
+            *map(markdown_text, (_name(row), ", ".join(row["tasks"]))),
+            *(str(row[key]) for key in _COUNTS),
+            *(_cell(row[key], metric) for key in _ESTIMATES),
+            markdown_text(_steps(row)),
+        ]
+        for row in table
+    ]
+    header = ["method", "tasks", *_COUNTS, *_ESTIMATES.values(), "at step"]
+    return "\n\n".join([markdown_table(header, rows), *map(markdown_text, _notes(table, metric))])
 
 
 def _name(row: MethodRow) -> str:
@@ -73,32 +89,57 @@ def _name(row: MethodRow) -> str:
 
 
 def _seeds(row: MethodRow) -> str:
-    scored = row["seeds"] - row["failed"] - row["unscored"]
-    return str(scored) if scored == row["seeds"] else f"{scored} of {row['seeds']}"
+    scored = row["seeds"] - row["unscored"]
+    count = str(scored) if scored == row["seeds"] else f"{scored} of {row['seeds']}"
+    return f"{count}, {row['failed']} failed" if row["failed"] else count
 
 
-def _final_mean(row: MethodRow) -> float:
-    return row["final_mean"]["value"] if row["final_mean"] else -math.inf
+def _rank(row: MethodRow) -> tuple[bool, float]:
+    """The lowest score can flatter a failure, so a method that fails half of the time is never the best."""
+    return 2 * row["failed"] < row["seeds"], row["final_mean"]["value"] if row["final_mean"] else -math.inf
+
+
+def _rivals(table: Sequence[MethodRow]) -> list[list[MethodRow]]:
+    """Only rows of the same tasks can be ranked. In each group the best comes first."""
+    return [sorted(rows, key=_rank, reverse=True) for rows in grouped(table, lambda row: row["tasks"])]
 
 
 def _main_columns(table: Sequence[MethodRow], metric: str) -> tuple[list[str], list[list[str]]]:
     keys = list(_ESTIMATES)[:3]
-    rows = [[_name(row), _seeds(row), *(_cell(row[key], metric) for key in keys)] for row in table]
+    says_tasks = len(_rivals(table)) > 1
+    rows = [
+        [
+            f"{_name(row)} on {', '.join(row['tasks']) or 'an unnamed task'}" if says_tasks else _name(row),
+            _seeds(row),
+            *(_cell(row[key], metric) for key in keys),
+        ]
+        for row in table
+    ]
     return ["method", "seeds", "final mean", "final IQM", "P(better)"], rows
 
 
 def ranked(table: Sequence[MethodRow], metric: str) -> tuple[list[str], list[list[str]]]:
-    """A header and rows, from the highest final mean down. Only that has its interval, so that names fit."""
-    header, rows = _main_columns(sorted(table, key=_final_mean, reverse=True), metric)
+    """A header and rows, from the best down. Only the mean has its interval, so that names fit."""
+    header, rows = _main_columns([row for rivals in _rivals(table) for row in rivals], metric)
     return header, [[*row[:3], *(cell.partition(" [")[0] for cell in row[3:])] for row in rows]
 
 
+def _where_scored(table: Sequence[MethodRow]) -> str:
+    places = []
+    for task in sorted({task for row in table for task in row["tasks"]}):
+        steps = [row["steps"][task] for row in table if task in row["steps"] and _steps(row)]
+        known = [step for step in steps if step is not None]
+        is_shared = bool(known) and len(known) == len(steps) and min(known) >= 0.98 * max(known)
+        where = f" at step {min(known):,}" if is_shared else " at each run's own end" * bool(steps)
+        places.append((task or "an unnamed task") + where)
+    return ", ".join(places)
+
+
 def _explanations(table: Sequence[MethodRow], metric: str) -> list[str]:
-    tasks = ", ".join(sorted({task for row in table for task in row["tasks"]})) or "an unnamed task"
     subject = f"Scores are {metric}" if metric == DEFAULT_METRIC else "The runs are"  # the notes name another
     first, *others = _notes(table, metric)
     return [
-        f"{subject} on {tasks}. {first} "
+        f"{subject} on {_where_scored(table)}. {first} "
         f"P(better) is the chance that a run beats a run of {table[0]['method']}.",
         *others,
     ]
@@ -121,16 +162,17 @@ def _latex_text(text: str) -> str:
     text = re.sub(
         r"[\\~^<>|†&%$#_{}]", lambda c: rf"\text{named[c[0]]}{{}}" if c[0] in named else rf"\{c[0]}", text
     )
-    return " ".join(text.split())
+    return re.sub(r"[ \t\n\r]+", " ", text)
 
 
 def as_latex(table: Sequence[MethodRow], metric: str = DEFAULT_METRIC) -> str:
-    """For the booktabs package. The highest final mean is bold."""
+    """For the booktabs package. The best final mean is bold."""
     header, rows = _main_columns(table, metric)
-    best = max(table, key=_final_mean)
+    groups = _rivals(table)
+    best = [rivals[0] for rivals in groups if len(rivals) > 1 or len(groups) == 1]
     lines = []
     for row, (name, seeds, *estimates) in zip(table, rows, strict=True):
-        if row is best and estimates[0]:
+        if row in best and estimates[0]:
             estimates[0] = re.sub(r"^\S+", r"\\mathbf{\g<0>}", estimates[0])
         numbers = ["$" + each.replace(" [", r"\;[") + "$" if each else "" for each in estimates]
         lines.append(" & ".join([f"{{{_latex_text(name)}}}", seeds, *numbers]) + r" \\")
@@ -168,12 +210,13 @@ def as_csv(table: Sequence[MethodRow]) -> str:
     writer = csv.writer(file, lineterminator="\n")
     estimates = [key + end for key in _ESTIMATES for end in ("", "_low", "_high")]
     writer.writerow(
-        ["method", "tasks", "scaled", *_COUNTS, *estimates, *(["returns_note"] if has_notes else [])]
+        ["method", "tasks", "scaled", *_COUNTS, *estimates, "steps", *(["returns_note"] if has_notes else [])]
     )
     for row in table:
         cells: list[object] = [_csv_text(row["method"]), _csv_text(" ".join(row["tasks"])), row["scaled"]]
         cells += [row[key] for key in _COUNTS]
         cells += [cell for key in _ESTIMATES for cell in _csv_cells(row[key])]
+        cells.append(" ".join(str("end" if step is None else step) for step in row["steps"].values()))
         if has_notes:
             cells.append(_csv_text(row.get("returns_note", "")))
         writer.writerow(cells)

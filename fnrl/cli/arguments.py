@@ -1,6 +1,7 @@
 """The commands and their flags. Nothing heavy is imported here."""
 
 import argparse
+import contextlib
 from collections.abc import Sequence
 
 import fnrl
@@ -10,6 +11,13 @@ class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         print(f"fnrl {fnrl.__version__}")
         parser.exit()
+
+
+def _step(text: str) -> int | str:
+    with contextlib.suppress(ValueError):
+        if (step := float(text.replace(",", ""))).is_integer():
+            return int(step)
+    return text  # `compare` says what is wrong with it
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -31,7 +39,10 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
             subcommand.add_argument("folder", metavar="DIR", help="a run folder")
         if "folders" in positionals:
             subcommand.add_argument(
-                "folders", nargs="+", metavar="DIR", help="a method: a run folder, or a folder of them"
+                "folders",
+                nargs="+",
+                metavar="PATH",
+                help="a method's run folder, a folder of them, or a CSV file",
             )
         if "overrides" in positionals:
             subcommand.add_argument(
@@ -130,9 +141,16 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         )
         subcommand.add_argument("--task", metavar="NAME", help="take all the runs as one task, of this name")
         subcommand.add_argument("--labels", nargs="+", metavar="NAME", help="the methods' names, in order")
+        subcommand.add_argument(
+            "--at",
+            type=_step,
+            metavar="STEP",
+            help="score runs at this step, or each at its `end` (default: the last step that all reached)",
+        )
 
     compare = command("compare", "Compare methods' scores, with intervals over seeds.", "folders")
     reads_a_metric(compare)
+    compare.add_argument("--by-task", action="store_true", help="a row of raw scores for each task")
     formats = compare.add_mutually_exclusive_group()
     formats.add_argument("--json", action="store_true", help="print JSON in place of Markdown")
     formats.add_argument("--csv", action="store_true", help="print CSV in place of Markdown")

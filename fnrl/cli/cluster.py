@@ -9,11 +9,13 @@ from argparse import Namespace
 from pathlib import Path
 
 import jax
+from jax._src.clusters import ClusterEnv
 
 from fnrl.errors import ConfigError
 
 log = logging.getLogger("fnrl")
 
+_LOOKUP_SECONDS = 300
 _DEVICE_FILES = Path("/dev")
 _LOOPBACK_NAMES = ("localhost", "localhost.localdomain", "localhost6", "ip6-localhost", "ip6-loopback")
 # JAX takes a process for a task of srun when it has all of these, unless Open MPI started it.
@@ -107,37 +109,36 @@ def _gpus_by_hand(host: str, processes: int, index: int) -> list[int] | None:
     return _share(gpus, processes, index)
 
 
-def _bind_address(host: str, port: str) -> str:
+def _bind_address(host: str, port: str, on_one_machine: bool = False) -> str:
     """Where process 0 listens. Left to itself, JAX listens on every interface."""
     if chosen := os.environ.get("JAX_COORDINATOR_BIND_ADDRESS"):
         return chosen
-    if _is_loopback(host):
+    if _is_loopback(host) or on_one_machine:
         return f"{host}:{port}"
     try:
         found = [str(entry[4][0]) for entry in socket.getaddrinfo(host.strip("[]"), None)]
     except (OSError, UnicodeError) as error:
-        raise ConfigError(f"cannot find the --coordinator's host, {host}: {error}") from None
+        raise ConfigError(f"cannot find the coordinator's host, {host}: {error}") from None
     if not all(map(_is_loopback, found)):
         return f"{host}:{port}"
-    log.warning(
-        "Here %s is %s, which no other machine can reach, so the coordinator listens on every interface. "
-        "To choose one, set JAX_COORDINATOR_BIND_ADDRESS=ADDRESS:%s.",
-        host,
-        found[0],
-        port,
+    raise ConfigError(
+        f"here {host} is {found[0]}, which no other machine can reach. Name the coordinator by an address "
+        "that they can, with `--coordinator` or, beside `--cluster`, in JAX_COORDINATOR_ADDRESS. On one "
+        "machine, use `localhost`."
     )
-    return f"[::]:{port}"
 
 
 def _join_cluster() -> None:
+    # `initialize` looks these up too, but takes the address to listen on only beforehand.
+    address, _, index, _ = ClusterEnv.auto_detect_unset_distributed_params(
+        os.environ.get("JAX_COORDINATOR_ADDRESS"), None, None, None, None, _LOOKUP_SECONDS
+    )
+    if address is None or index is None:
+        raise ConfigError("--cluster found no Slurm job or TPU pod")
+    host, _, port = address.rpartition(":")
+    listens_on = _bind_address(host, port, _number_in("SLURM_STEP_NUM_NODES") == 1) if index == 0 else None
     gpus = None if os.environ.get("JAX_LOCAL_DEVICE_IDS") else _slurm_gpus()
-    try:
-        if gpus is None:
-            jax.distributed.initialize()
-        else:
-            jax.distributed.initialize(local_device_ids=gpus)
-    except ValueError as error:
-        raise ConfigError(f"--cluster found no Slurm job or TPU pod: {error}") from None
+    jax.distributed.initialize(address, local_device_ids=gpus, coordinator_bind_address=listens_on)
 
 
 def _join_by_hand(address: str, processes: int, index: int) -> None:

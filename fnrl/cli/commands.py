@@ -69,10 +69,17 @@ def sweep_command(arguments: Namespace) -> str:
 
 
 def compare_command(arguments: Namespace) -> str:
-    from fnrl.analysis.comparison import compare  # scipy.stats is slow to import
+    from fnrl.analysis.comparison import compare  # scipy is slow to import
     from fnrl.analysis.tables import as_csv, as_latex, as_markdown, caption, ranked
 
-    table = compare(*arguments.folders, metric=arguments.metric, task=arguments.task, labels=arguments.labels)
+    table = compare(
+        *arguments.folders,
+        metric=arguments.metric,
+        task=arguments.task,
+        labels=arguments.labels,
+        at=arguments.at,
+        by_task=arguments.by_task,
+    )
     if arguments.json:
         return to_json(table)
     if arguments.latex:
@@ -83,7 +90,7 @@ def compare_command(arguments: Namespace) -> str:
 
 
 def plot_command(arguments: Namespace) -> str:
-    from fnrl.analysis.plots import plot  # scipy.stats is slow to import
+    from fnrl.analysis.plots import plot  # scipy is slow to import
 
     plot(
         *arguments.folders,
@@ -96,6 +103,7 @@ def plot_command(arguments: Namespace) -> str:
         log_x=arguments.log_x,
         log_y=arguments.log_y,
         profile=arguments.profile,
+        at=arguments.at,
         task=arguments.task,
     )
     return arguments.out

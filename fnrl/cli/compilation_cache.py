@@ -72,7 +72,8 @@ def keeping_compilations(named: str | None, switched_off: bool) -> Iterator[None
     default = platformdirs.user_cache_path("fnrl", appauthor=False) / "compiled"
     folder = jax.config.values["jax_compilation_cache_dir"]
     if named is not None or not folder:
-        folder = str(default if named is None else Path(named).expanduser().resolve())
+        is_url = named is not None and "://" in named  # JAX reads buckets too
+        folder = named if is_url else str(default if named is None else Path(named).expanduser().resolve())
         jax.config.update("jax_compilation_cache_dir", folder)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", _SHORTEST_COMPILATION)
     is_default = folder == str(default)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fnrl.analysis.markdown import markdown_table, markdown_text
 from fnrl.cli.terminal import aligned
 from fnrl.runs.api import Result
 
@@ -36,8 +37,10 @@ def sweep_table(results: Sequence[Result], best_by: str, on_a_terminal: bool = F
         {name for result in results for run in result.summary["runs"] for name in run.get("metrics", {})}
     )
 
+    is_unranked = any(run.get("has_opposed_sides") for result in results for run in result.summary["runs"])
+
     def rank(result: Result) -> tuple[object, ...]:
-        means = (_mean(result, metric) for metric in (best_by, "eval_return"))
+        means = (_mean(result, metric) for metric in (best_by, "eval_return") if not is_unranked)
         # A point that diverges is not the best, whatever its other seeds scored.
         return _failed_seeds(result), *(np.inf if mean is None else -mean for mean in means), result.out.name
 
@@ -60,6 +63,11 @@ def sweep_table(results: Sequence[Result], best_by: str, on_a_terminal: bool = F
 
     header = ["point", "final return", "seeds", "failed", *others]
     rows = [cells(result) for result in sorted(results, key=rank)]
+    notes = [
+        "The sides play against each other, so the points are not ranked. Name a side in `eval.best_by`."
+    ]
+    notes *= is_unranked
     if on_a_terminal:
-        return f"{aligned(header, rows)}\n\nA spread is the standard deviation over seeds."
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+        return "\n\n".join([aligned(header, rows), "A spread is the standard deviation over seeds.", *notes])
+    header, *rows = ([*map(markdown_text, row)] for row in (header, *rows))
+    return "\n\n".join([markdown_table(header, rows), *notes])

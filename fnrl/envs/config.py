@@ -27,7 +27,7 @@ class EnvConfig(Settings):
     factory: Reference | None = setting(
         None,
         "`module:callable` that returns one env or a Gymnasium `VectorEnv`, also found in the working "
-        "directory. An override of this key clears `id`, and one of `id` clears this.",
+        "directory. It wins over an `id` beside it, but an override of `id` clears it.",
     )
     kwargs: Keywords = setting(
         {}, "Passed to the env's constructor. The text `${NAME}` stands for that environment variable."
@@ -77,12 +77,15 @@ class EnvConfig(Settings):
             wrappers = [wrappers] if wrappers else []
         return [each if isinstance(each, dict | WrapperConfig) else {"name": each} for each in wrappers]
 
+    @model_validator(mode="before")
+    @classmethod
+    def _factory_wins(cls, keys: Any) -> Any:
+        return {**keys, "id": None} if isinstance(keys, dict) and keys.get("factory") else keys
+
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         if not self.id and not self.factory:
             raise ValueError("the config needs `env.id` or `env.factory`")
-        if self.id and self.factory:
-            raise ValueError("the config has both `env.id` and `env.factory`. Keep the one that you mean.")
         if self.workers and not self.on_host:
             raise ValueError(f"`env.workers` does not apply to the {self.suite} suite, which runs in JAX")
         if self.pixels and not self.on_host:

@@ -1,5 +1,6 @@
 """`fnrl.export`: a policy for a program that has no fnrl. Each file is checked before it takes its name."""
 
+import hashlib
 import json
 import logging
 import os
@@ -11,12 +12,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import safetensors.numpy
+from gymnasium import spaces
 from numpy.typing import DTypeLike
 
 from fnrl.agents.build import build_agent
 from fnrl.agents.config import TeamConfig
 from fnrl.agents.parsing import parse_settings
-from fnrl.core.trees import named_leaves, take
+from fnrl.core.trees import byte_size, named_leaves, take
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError, TrainingError, missing_extra
 from fnrl.interop import fnrl_policy
@@ -25,17 +27,20 @@ from fnrl.policies.files import load_policy
 from fnrl.policies.policy import Policy
 from fnrl.spaces.actions import DiscreteActions, IntegerBoxActions
 from fnrl.spaces.masks import WRAPPED
-from fnrl.spaces.observations import BESIDE
+from fnrl.spaces.observations import BESIDE, map_space
 from fnrl.spaces.products import Factor, map_factors
 from fnrl.spaces.stored import describe_space
 from fnrl.spaces.tasks import Solo, Task
-from fnrl.storage.files import PARTIAL, write_atomically
+from fnrl.storage.outputs import refuse_run_file, writing_output
 from fnrl.storage.policy_file import acting_settings, find_policy, read_description, saved_seeds
 
 log = logging.getLogger("fnrl")
 Arrays = dict[str, Any]
 Runner = Callable[[Arrays], Arrays]
 _ONE_OF_THE_TEAM = {"maddpg": "ddpg", "matd3": "td3", "masac": "sac", "mappo": "ppo", "ippo": "ppo"}
+_LARGEST_BATCH = 2**16
+_LARGEST_INPUT = 2**30  # bytes
+_NO_REAL_BOUND = 1e6  # an env that gives more, such as the largest float, means that it has none
 _SOLO = object()  # in place of an agent's id, which may be any value
 
 
@@ -170,6 +175,8 @@ def _written(format: str, actor: _Actor, path: Path, batch: int | None) -> Runne
     """Writes the file, and runs it on one row. In a batch that is the last, and the others hold zeros."""
     if batch is None:
         return _WRITERS[format](actor, path)
+    if batch * byte_size(actor.inputs) > _LARGEST_INPUT:
+        raise ConfigError(f"a batch of {batch:,} of this policy's inputs is over the limit of 1 GiB")
 
     def as_last_row(arrays: Arrays) -> Arrays:
         return {name: np.stack([*[np.zeros_like(row)] * (batch - 1), row]) for name, row in arrays.items()}
@@ -193,16 +200,27 @@ def _tolerance(actions: Factor) -> np.ndarray | int:
     return tolerance
 
 
+def _with_real_bounds(part: spaces.Space) -> spaces.Space:
+    if not isinstance(part, spaces.Box) or part.low.dtype.kind == "u":
+        return part
+    is_float = part.low.dtype.kind == "f"
+    far = np.inf if is_float else 100
+    low = np.where(part.low < -_NO_REAL_BOUND, np.minimum(-far, part.high), part.low)
+    high = np.where(part.high > _NO_REAL_BOUND, np.maximum(far, part.low), part.high)
+    return spaces.Box(low.astype(part.dtype), high.astype(part.dtype), dtype=part.low.dtype.type)
+
+
 def _check(run: Runner, actor: _Actor, task: Task, policy: Policy, name: object) -> None:
     """Plays random observations through the file and through the trained policy, carries included."""
     assert isinstance(task, Solo)
-    task.observations.space.seed(0)
+    observations = map_space(_with_real_bounds, task.observations.space)
+    observations.seed(0)
     arrays = dict(actor.inputs)
     carry = policy.initial_carry()
     names = _by_dotted_name("action", task.example_action)
     structure = jax.tree.structure(task.example_action)
     for step in range(20):
-        raw = task.observations.space.sample()
+        raw = observations.sample()
         reward = np.array(np.cos(step), np.float32)
         arrays |= _by_dotted_name("observation", task.pack(raw)) | (
             {"reward": reward} if "reward" in arrays else {}
@@ -226,6 +244,19 @@ def _check_close(actions: Factor, exported: np.ndarray, expected: np.ndarray) ->
     return error
 
 
+def _write_loader(folder: Path) -> Path:
+    """A loader that is there already may have been edited, so it is never replaced."""
+    source = Path(fnrl_policy.__file__).read_bytes()
+    path = folder / "fnrl_policy.py"
+    if path.exists() and path.read_bytes() != source:
+        kept, path = path, path.with_stem(f"fnrl_policy_{hashlib.sha256(source).hexdigest()[:8]}")
+        log.warning("%s differs from this version's loader and is kept. This version's is %s.", kept, path)
+    if not path.exists():
+        with writing_output(path) as partial:
+            partial.write_bytes(source)
+    return path
+
+
 def export(
     folder: str | os.PathLike[str],
     format: str,
@@ -233,7 +264,7 @@ def export(
     *,
     seed: int | None = None,
     best: bool = False,
-    trust: bool = False,
+    trust: bool | None = None,
     batch: int | None = None,
 ) -> list[Path]:
     """Write a run's deterministic policy as `numpy`, `onnx` or `stablehlo`. Returns the files.
@@ -243,30 +274,26 @@ def export(
     """
     if format not in _WRITERS:
         raise ConfigError(f"the format should be one of {', '.join(_WRITERS)}, but is {format}")
-    if batch is not None and (not isinstance(batch, int) or batch < 1):
-        raise ConfigError(f"the batch should be a number, and at least 1, but is {batch}")
+    if batch is not None and (not isinstance(batch, int) or not 1 <= batch <= _LARGEST_BATCH):
+        raise ConfigError(
+            f"the batch should be a number, at least 1 and at most {_LARGEST_BATCH:,}, but is {batch}"
+        )
     out = Path(out).expanduser()
+    refuse_run_file(out)
     chosen, source = find_policy(folder, seed, best)
     if seed is None and len(saved_seeds(Path(folder).expanduser(), best)) > 1:
         log.warning("%s has several seeds. This is seed %s; `--seed` picks another.", folder, chosen)
     if out.is_dir() or out.resolve().parent == source.resolve().parent:
         raise ConfigError(f"{out} should be a file, outside the run's own policies")
-    policy = load_policy(folder, seed=seed, best=best, trust=trust)
     written = []
     agent, network = acting_settings(read_description(source))
-    out.parent.mkdir(parents=True, exist_ok=True)
-    for name, single in _actors(policy, agent, network):
-        actor = _named(single, parse_settings(agent, network)[1].reads_reward)
-        tag = re.sub(r"[^\w-]", lambda found: f"%{ord(found[0]):x}", str(name))
-        path = out if name is _SOLO else out.with_name(f"{out.stem}.{tag}{out.suffix}")
-        partial = path.with_name(path.name + PARTIAL)
-        try:
-            with jax.default_matmul_precision("highest"):  # an accelerator's rounding is not the file's fault
+    # An export takes float32 in any case, and an accelerator's rounding is not the file's fault.
+    with jax.enable_x64(False), jax.default_matmul_precision("highest"):
+        policy = load_policy(folder, seed=seed, best=best, trust=trust)
+        for name, single in _actors(policy, agent, network):
+            actor = _named(single, parse_settings(agent, network)[1].reads_reward)
+            tag = re.sub(r"[^\w-]", lambda found: f"%{ord(found[0]):x}", str(name))
+            written.append(out if name is _SOLO else out.with_name(f"{out.stem}.{tag}{out.suffix}"))
+            with writing_output(written[-1]) as partial:
                 _check(_written(format, actor, partial, batch), actor, single._task, policy, name)
-            written.append(partial.replace(path))
-        finally:
-            partial.unlink(missing_ok=True)
-    if format == "numpy":
-        written.append(out.with_name("fnrl_policy.py"))
-        write_atomically(written[-1], Path(fnrl_policy.__file__).read_bytes())
-    return written
+    return [*written, _write_loader(out.parent)] if format == "numpy" else written

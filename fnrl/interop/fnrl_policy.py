@@ -57,6 +57,19 @@ def _action(space: dict[str, Any], name: str, outputs: dict[str, Any]) -> Any:
     return np.clip(action, low, high, out=action)  # a cast may have rounded past a bound
 
 
+def _input(name: str, value: Any, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Refuses a reshape or a cast that would change what the values mean."""
+    given = np.asarray(value)
+    long_axes = [[side for side in each if side != 1] for each in (given.shape, shape)]
+    is_flat = dtype != np.uint8 and min(map(len, long_axes)) == 1 and given.size == math.prod(shape)
+    if long_axes[0] != long_axes[1] and not is_flat:
+        raise ValueError(f"`{name}` should have shape {shape}, not {given.shape}")
+    array = given.astype(dtype)
+    if dtype.kind != "f" and (array != given).any():
+        raise ValueError(f"`{name}` has values that {dtype} cannot hold")
+    return array.reshape(shape)
+
+
 class Policy:
     """Takes one raw observation, and gives the env's action."""
 
@@ -108,9 +121,7 @@ class Policy:
                 value = value[key]
             if value is None:
                 raise ValueError(f"this policy needs `{name}`")
-            if np.size(value) != math.prod(entry["shape"]):
-                raise ValueError(f"`{name}` should have shape {tuple(entry['shape'])}, not {np.shape(value)}")
-            inputs[name] = np.asarray(value, entry["dtype"]).reshape(entry["shape"])
+            inputs[name] = _input(name, value, tuple(entry["shape"]), np.dtype(entry["dtype"]))
         outputs = self.run(inputs)
         action = _action(self.description["action_space"], "action", outputs)
         return action, {name: outputs[f"next_{name}"] for name in carry}

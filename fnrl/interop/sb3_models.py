@@ -15,9 +15,10 @@ from gymnasium import spaces
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError
 from fnrl.interop.sb3_settings import hyperparameters, unpickled
-from fnrl.interop.sb3_spaces import check_spaces, input_order, space_of
+from fnrl.interop.sb3_spaces import check_spaces, input_order, parts_of, space_of
 from fnrl.interop.torch_files import read_tensors
 from fnrl.interop.torch_layers import LayerMap, Layout, mlp_map
+from fnrl.interop.vec_normalize import LastSeen, as_observation
 from fnrl.spaces.actions import BoxActions
 from fnrl.spaces.tasks import Solo, Task
 
@@ -25,6 +26,8 @@ log = logging.getLogger("fnrl")
 
 _ACTIVATIONS = ("ReLU", "Tanh", "ELU", "SiLU")
 _PLAIN_EXTRACTORS = ("FlattenExtractor", "CombinedExtractor")
+# A zip does not name its algorithm, but each of these has a hyperparameter of its own.
+_OTHER_ALGORITHMS = {"cg_max_steps": "TRPO", "n_delta": "ARS", "exploration_fraction": "DQN or QR-DQN"}
 _LOG_STD_AFTER_SDE = -2.0  # gSDE's noise has no counterpart, so further training starts from this
 
 
@@ -63,6 +66,10 @@ def _activation(model: _Model, default: str) -> str:
     return found[1].lower()
 
 
+def _policy_module(data: Mapping[str, Any]) -> str:
+    return str(data.get("policy_class", {}).get("__module__", "stable_baselines3"))
+
+
 def _check_is_plain(model: _Model) -> None:
     extractor = str(model.options.get("features_extractor_class", ""))
     is_plain = any(
@@ -70,7 +77,7 @@ def _check_is_plain(model: _Model) -> None:
     )
     if (extractor and not is_plain) or any("features_extractor" in name for name in model.tensors):
         raise model.refuse(f"has a features extractor, {extractor or 'a CNN'}")
-    module = str(model.data.get("policy_class", {}).get("__module__", "stable_baselines3"))
+    module = _policy_module(model.data)
     if module.partition(".")[0] not in ("stable_baselines3", "sb3_contrib"):
         raise ConfigError(
             f"{model.path} has a policy class of its own, from `{module}`, which may do anything "
@@ -153,7 +160,8 @@ def _ppo(model: _Model) -> Layout:
         "critic": [mlp_map(*shared, *model.linears("mlp_extractor.value_net"), "value_net")],
     }
     settings = {"network.activation": _activation(model, "Tanh"), "agent.normalize_values": False}
-    defaults = hyperparameters(model.data, "ppo") | {"agent.adam_epsilon": 1e-5}
+    defaults = {"agent.adam_epsilon": 1e-5} | hyperparameters(model.data, "ppo")
+    defaults["env.action_masks"] = _policy_module(model.data).startswith("sb3_contrib.common.maskable")
     return Layout("Stable-Baselines3 PPO or A2C", model.tensors, [networks], ("ppo",), settings, defaults)
 
 
@@ -202,6 +210,28 @@ def _with_batch_renorm(model: _Model, params: Tree, prefix: str, order: np.ndarr
     return {"torso": torso, "statistics": statistics}
 
 
+def _last_seen(model: _Model, space: spaces.Space, is_ppo: bool) -> LastSeen | None:
+    """`None` if the zip proves that there was no VecNormalize."""
+    seen, raw = (
+        as_observation(unpickled(model.data.get(name))) for name in ("_last_obs", "_last_original_obs")
+    )
+    if is_ppo:  # it keeps a raw observation only under one
+        return None if seen and not raw else LastSeen(seen, {}, bool(raw))
+    boxes = {
+        key: part for key, part in parts_of(space).items() if isinstance(part, spaces.Box) and key in raw
+    }
+
+    def is_inside(observation: Mapping[str | None, np.ndarray]) -> bool:
+        return all(
+            ((part.low <= observation[key]) & (observation[key] <= part.high)).all()
+            for key, part in boxes.items()
+        )
+
+    # A VecNormalize gives float32, and heeds no bounds.
+    has_other_type = any(seen[key].dtype != raw[key].dtype for key in boxes)
+    return LastSeen(seen, raw, has_other_type or (is_inside(raw) and not is_inside(seen)))
+
+
 def _converting(model: _Model, layout: Layout) -> Layout:
     observations, actions = (
         space_of(unpickled(model.data[name])) for name in ("observation_space", "action_space")
@@ -232,8 +262,6 @@ def _converting(model: _Model, layout: Layout) -> Layout:
 
     if model.uses_sde:
         log.warning("The model's deterministic actions are kept, but further training explores without gSDE.")
-    # Only an on-policy model tells: an off-policy one keeps its last raw observation in any case.
-    never_normalized = is_ppo and model.data.get("_last_obs") and not model.data.get("_last_original_obs")
     plain = {"network.torso": "mlp", "network.critic_torso": None, "network.unit_weights": False}
     plain |= {} if is_ppo else {"agent.critic_head": "scalar"}
     return replace(
@@ -241,13 +269,20 @@ def _converting(model: _Model, layout: Layout) -> Layout:
         settings=plain | layout.settings,
         check=check,
         convert=convert,
-        may_be_normalized=not never_normalized,
+        last_seen=_last_seen(model, observations, is_ppo),
     )
 
 
 def stable_baselines(archive: zipfile.ZipFile, path: Path) -> Layout:
+    data = json.loads(archive.read("data"))
+    if _policy_module(data).partition(".")[0] == "sbx":
+        raise ConfigError(
+            f"{path} is a model of SBX, whose weights are not torch's, so it cannot be imported"
+        )
+    for name in (name for key, name in _OTHER_ALGORITHMS.items() if key in data):
+        raise ConfigError(f"{path} is a {name} model. fnrl has no such algorithm, so it cannot be imported")
     tensors = read_tensors(archive.read("policy.pth"), f"{path}: policy.pth")
-    model = _Model(path, json.loads(archive.read("data")), tensors)
+    model = _Model(path, data, tensors)
     _check_is_plain(model)
     if "action_net.weight" in tensors:
         return _converting(model, _ppo(model))

@@ -77,6 +77,38 @@ def _exploration(entry: Any) -> dict[str, Any]:
     return {}
 
 
+def _optimizer(options: Mapping[str, Any]) -> dict[str, Any]:
+    """From `policy_kwargs`, in which a class is its text."""
+    kind = str(options.get("optimizer_class", "Adam")).strip("<>'").rpartition(".")[2]
+    given = options.get("optimizer_kwargs") or {}
+    given = dict(given) if isinstance(given, Mapping) else {"optimizer_kwargs": given}
+    decay = given.pop("weight_decay", 0.01 if kind == "AdamW" else 0)
+    found: dict[str, Any] = {}
+    if decay:
+        found["agent.actor_weight_decay"] = found["agent.critic_weight_decay"] = decay
+        found["agent.weight_decay_mode"] = "decoupled" if kind == "AdamW" else "coupled"
+    if kind not in ("Adam", "AdamW"):
+        log.warning("The model learnt with %s, and further training uses Adam. See `agent.optimizer`.", kind)
+        return found
+    found |= {"agent.adam_epsilon": given.pop("eps")} if "eps" in given else {}
+    found |= zip(("agent.adam_beta1", "agent.adam_beta2"), given.pop("betas", ()), strict=False)
+    if given:
+        log.warning("Further training uses Adam without the model's %s.", ", ".join(given))
+    return found
+
+
+def _replay(data: Mapping[str, Any]) -> dict[str, Any]:
+    module = str((data.get("replay_buffer_class") or {}).get("__module__", "stable_baselines3"))
+    if not module.startswith("stable_baselines3"):
+        log.warning("Further training uses fnrl's replay buffer, and not the model's own from `%s`.", module)
+    if not module.startswith("stable_baselines3.her"):
+        return {}
+    given = data.get("replay_buffer_kwargs") or {}
+    goals = given.get("n_sampled_goal", 4)
+    strategy = str(given.get("goal_selection_strategy", "future")).rpartition(".")[2].lower()
+    return {"replay.hindsight": strategy, "replay.hindsight_fraction": goals / (goals + 1)}
+
+
 def hyperparameters(data: Mapping[str, Any], family: str) -> dict[str, Any]:
     """Those that fnrl's `family` of agents has too."""
     rates = ("actor_lr", "critic_lr", "alpha_lr") if family == "sac" else ("actor_lr", "critic_lr")
@@ -90,7 +122,10 @@ def hyperparameters(data: Mapping[str, Any], family: str) -> dict[str, Any]:
             " and ".join(schedules),
         )
     found: dict[str, Any] = {key: given[name] for name, key in names if given.get(name) is not None}
+    found |= _optimizer(data.get("policy_kwargs", {}))
+    if family == "ppo" and "n_epochs" not in data:  # A2C, whose update is PPO's first gradient step
+        found |= {"agent.epochs": 1, "agent.minibatch_size": None}
     if family != "ppo":
-        found |= _update_timing(data)
+        found |= _update_timing(data) | _replay(data)
         found["train.warmup_actions"] = "policy"  # a trained model has no use for random ones
     return found | _exploration(data.get("action_noise")) if family == "td3" else found

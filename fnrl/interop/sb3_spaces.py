@@ -7,7 +7,8 @@ from gymnasium import spaces
 
 from fnrl.errors import ConfigError
 from fnrl.interop.pickles import Stub, as_array, as_dtype
-from fnrl.spaces.observations import categories, image_layout
+from fnrl.spaces.masks import WRAPPED
+from fnrl.spaces.observations import BESIDE, categories, image_layout, split_keys
 from fnrl.spaces.tasks import Solo
 
 
@@ -36,6 +37,32 @@ def parts_of(space: spaces.Space) -> dict[str | None, spaces.Space]:
     return dict(space.spaces.items() if isinstance(space, spaces.Dict) else [(None, space)])
 
 
+def seen_space(task: Solo) -> spaces.Space:
+    """The env's own observation space, without a mask that fnrl has put beside it."""
+    space = task.observations.space
+    if task.observations.mask_key != BESIDE:
+        return space
+    own = split_keys(space, [BESIDE])[0]
+    return own.spaces.get(WRAPPED, own)
+
+
+def _refuse_frame_stack(theirs: spaces.Space, task: Solo) -> None:
+    single = seen_space(task.unstacked)
+    if (
+        not (isinstance(theirs, spaces.Box) and isinstance(single, spaces.Box))
+        or theirs.shape == seen_space(task).shape
+    ):
+        return
+    frames, rest = divmod(theirs.low.size, single.low.size)
+    if frames > 1 and not rest and np.array_equal(theirs.high, np.repeat(single.high, frames, -1)):
+        raise ConfigError(
+            f"the model reads a stack of {frames} observations, as `VecFrameStack` makes. Its episodes start "
+            "with zeros, where `env.frame_stack` repeats the first frame. Give the env a wrapper that stacks "
+            "them in the same way, such as `FrameStackObservation` with `padding_type: zero` and then "
+            "`FlattenObservation`."
+        )
+
+
 def _check_same(what: str, theirs: spaces.Space, ours: spaces.Space) -> None:
     same = isinstance(ours, type(theirs)) and theirs.shape == ours.shape
     if not same or not np.array_equal(categories(theirs) or (), categories(ours) or ()):
@@ -53,11 +80,10 @@ def _is_their_picture(part: spaces.Space) -> bool:
 
 def check_spaces(observations: spaces.Space, actions: spaces.Space, task: Solo) -> None:
     theirs = parts_of(observations)
-    ours = parts_of(task.observations.space)
+    ours = parts_of(seen_space(task))
+    _refuse_frame_stack(observations, task)
     if theirs.keys() != ours.keys():
-        raise ConfigError(
-            f"the model's observation is {observations}, but the env's is {task.observations.space}"
-        )
+        raise ConfigError(f"the model's observation is {observations}, but the env's is {seen_space(task)}")
     for key, part in ours.items():
         if image_layout(part) or _is_their_picture(theirs[key]):
             raise ConfigError(
@@ -80,4 +106,4 @@ def input_order(observations: spaces.Space, task: Solo) -> np.ndarray:
     theirs = parts_of(observations)
     widths = [spaces.flatdim(part) for part in theirs.values()]
     inputs = dict(zip(theirs, np.split(np.arange(sum(widths)), np.cumsum(widths)[:-1]), strict=True))
-    return np.concatenate([inputs[key] for key in parts_of(task.observations.space)])
+    return np.concatenate([inputs[key] for key in parts_of(seen_space(task))])

@@ -22,7 +22,7 @@ from fnrl.core.types import Tree, float_dtype
 from fnrl.errors import ConfigError
 from fnrl.interop.torch_layers import LayerMap, Layout, links, params_of
 from fnrl.interop.torch_layouts import read_layout
-from fnrl.interop.vec_normalize import Statistics, find_beside, read_statistics
+from fnrl.interop.vec_normalize import Statistics, read_statistics, statistics_beside
 from fnrl.runs.api import Result
 from fnrl.runs.plan import Plan
 from fnrl.runs.writer import RunWriter
@@ -173,20 +173,11 @@ def _with_normalizer(state: AgentState, normalizer: Normalizer) -> AgentState:
 
 
 def _statistics(file: Path, layout: Layout, given: str | os.PathLike[str] | None) -> Statistics | None:
-    if given == "none" or (given is None and not layout.may_be_normalized):
-        return None
-    if layout.convert is None:
+    if given is None:
+        return layout.last_seen and statistics_beside(file, layout.last_seen)
+    if given != "none" and layout.convert is None:
         raise ConfigError("`--vec-normalize` needs a Stable-Baselines3 model, imported without `--layers`")
-    path = find_beside(file) if given is None else Path(given).expanduser()
-    if path is None:
-        log.warning(
-            "No VecNormalize file lies beside the model. If it was trained under one, it acts wrongly "
-            "without those statistics: name their file with `--vec-normalize`. If it was not, "
-            "`--vec-normalize none` says so."
-        )
-        return None
-    log.warning("Using the VecNormalize statistics in %s.", path)
-    return read_statistics(path)
+    return None if given == "none" else read_statistics(Path(given).expanduser())
 
 
 def _hyperparameters(
@@ -205,6 +196,47 @@ def _hyperparameters(
     ]:
         log.warning("Your settings differ from the model's: %s.", ", ".join(kept))
     return taken
+
+
+def _refuse_other_values(decided: Mapping[str, Any], overrides: Mapping[str, Any], given: Config) -> None:
+    values = given.flat()
+    for key in sorted(decided.keys() & given_keys({}, overrides)):
+        if values[key] != decided[key]:
+            raise ConfigError(f"the weights need `{key}` to be {decided[key]}, but you gave {values[key]}")
+
+
+def _planned(config: Config, layout: Layout) -> Plan:
+    """A system that never rescaled its actions gets an env whose actions are its own [-1, 1]."""
+    plan = Plan(config)
+    plan.close()
+    if layout.actor_is_unscaled and isinstance(plan.task, Solo) and _is_rescaled(plan.task.actions):
+        wrappers = [*map(dict, config.env.wrappers), "fnrl.envs.wrappers:unit_actions"]
+        plan = Plan(config.with_values({"env.wrappers": wrappers}))
+        plan.close()
+    if "agent.normalize_observations" in plan.envs.changes:
+        raise ConfigError(
+            "the env has `NormalizeObservation`, whose statistics the file does not hold. Without them the "
+            "model acts differently."
+        )
+    return plan
+
+
+def _check_fits(plan: Plan, layout: Layout, file: object) -> None:
+    task = plan.task
+    layout.check(task)
+    if layout.defaults["env.action_masks"] and plan.config.env.action_masks and not task.has_masks:
+        raise ConfigError(f"{file} is a MaskablePPO model, but this env gives no action masks")
+    if len(layout.agents) != (len(task.names) or 1):
+        raise ConfigError(
+            f"{file} holds {len(layout.agents)} agent(s), but the env has {len(task.names) or 1}"
+        )
+    holders = [task] if isinstance(task, Solo) else task.groups
+    if any(isinstance(holder.actions, ProductActions) for holder in holders) and not plan.config.on_policy:
+        raise ConfigError("only PPO's weights can be imported for an action that has several parts")
+    if any(isinstance(holder.actions, IntegerBoxActions) for holder in holders):
+        raise ConfigError(
+            "weights cannot be imported for a Box of integer actions: fnrl rounds them its own way"
+        )
 
 
 def import_torch(
@@ -233,10 +265,9 @@ def import_torch(
             f"{file} is {layout.name}, so `agent.name` should be {' or '.join(layout.algorithms)}"
         )
     decided = (
-        _sizes(layout)
-        | layout.settings
-        | {"agent.normalize_observations": False, "train.init_from": None, "env.action_masks": False}
+        _sizes(layout) | layout.settings | {"agent.normalize_observations": False, "train.init_from": None}
     )
+    layout.defaults.setdefault("env.action_masks", False)
     statistics = _statistics(Path(file).expanduser(), layout, vec_normalize)
     if statistics:
         decided["agent.normalize_observations"] = bool(statistics.observations)
@@ -246,32 +277,10 @@ def import_torch(
         log.warning("There is no critic to import, so further training starts with new ones.")
     elif not given.on_policy:
         decided["agent.critics"] = len(layout.agents[0]["critic"])
-    plan = Plan(
-        load_config(
-            config, {**_hyperparameters(layout, given, config, overrides), **(overrides or {}), **decided}
-        )
-    )
-    plan.close()
-    layout.check(plan.task)
-    if len(layout.agents) != (len(plan.task.names) or 1):
-        raise ConfigError(
-            f"{file} holds {len(layout.agents)} agent(s), but the env has {len(plan.task.names) or 1}"
-        )
-    holders = [plan.task] if isinstance(plan.task, Solo) else plan.task.groups
-    if any(isinstance(holder.actions, ProductActions) for holder in holders) and not given.on_policy:
-        raise ConfigError("only PPO's weights can be imported for an action that has several parts")
-    if any(isinstance(holder.actions, IntegerBoxActions) for holder in holders):
-        raise ConfigError(
-            "weights cannot be imported for a Box of integer actions: fnrl rounds them its own way"
-        )
-    if (
-        layout.actor_is_unscaled
-        and isinstance(plan.task, Solo)
-        and _is_rescaled(actions := plan.task.actions)
-    ):
-        log.warning(
-            "That system never rescaled its actions. fnrl maps the actor's [-1, 1] onto %s.", actions.space
-        )
+    _refuse_other_values(decided, overrides or {}, given)
+    taken = _hyperparameters(layout, given, config, overrides)
+    plan = _planned(load_config(config, {**taken, **(overrides or {}), **decided}), layout)
+    _check_fits(plan, layout, file)
     state = jax.device_get(jax.jit(plan.agent.init)(jax.random.key(given.seed)))
     if statistics and statistics.observations:
         assert isinstance(plan.task, Solo)
@@ -281,6 +290,7 @@ def import_torch(
     with contextlib.closing(RunWriter(path, plan.config)) as writer:
         if writer.checkpoint:
             raise ConfigError(f"{path} already holds a run. Choose another folder.")
+        writer.note_plan(plan)
         writer.begin()
         writer.progress.imported = True
         policies = [plan.agent.policy_state(take(states, index)) for index in range(given.seeds)]

@@ -9,6 +9,7 @@ import numpy as np
 
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError
+from fnrl.interop.vec_normalize import LastSeen
 from fnrl.spaces.tasks import Task
 
 # Several torch layers may make one of fnrl's, side by side: SAC's head is the mean, then the log std.
@@ -30,7 +31,7 @@ class Layout:
     defaults: dict[str, Any] = field(default_factory=dict)  # the file's own hyperparameters
     critic_sees_env_units: bool = False
     actor_is_unscaled: bool = False
-    may_be_normalized: bool = False  # by a VecNormalize, which is saved apart
+    last_seen: LastSeen | None = None  # of a model that may need a VecNormalize, which is saved apart
     check: Callable[[Task], None] = lambda task: None
     # (role, which critic, its mapped layers, task) -> fnrl's parameters, where a map alone does not give them
     convert: Callable[[str, int, Tree, Task], Tree] | None = None

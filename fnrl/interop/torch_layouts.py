@@ -125,7 +125,7 @@ def read_layout(path: Path, layers: Mapping[str, Any] | None) -> Layout:
             with zipfile.ZipFile(path) as archive:
                 if "policy.pth" in archive.namelist() and layers is not None:
                     return _from_map(read_tensors(archive.read("policy.pth"), str(path)), layers)
-                if "policy.pth" in archive.namelist():
+                if {"policy.pth", "_stable_baselines3_version"} & set(archive.namelist()):
                     return stable_baselines(archive, path)
                 if {"parameters", "parameter_list"} <= set(archive.namelist()):
                     raise ConfigError(

@@ -22,7 +22,7 @@ from fnrl.storage.policy_file import ACTING_CODE, TRAINING_CODE, Description
 from fnrl.storage.record import read_record
 
 log = logging.getLogger("fnrl")
-_HARMLESS = "fnrl.envs.wrappers:select_observation"
+_HARMLESS = ("fnrl.envs.wrappers:select_observation", "fnrl.envs.wrappers:unit_actions")
 
 
 class Code(NamedTuple):
@@ -39,7 +39,7 @@ class Code(NamedTuple):
 
 
 def _code(key: str, target: Any, arguments: object = None) -> Iterator[Code]:
-    if target and reference_name(target) != _HARMLESS:
+    if target and reference_name(target) not in _HARMLESS:
         yield Code(key, reference_name(target), arguments, callable(target))
 
 

@@ -1,4 +1,4 @@
-"""The envs of a run: a copy for the trial, which then serves evaluation and hindsight, and training's own."""
+"""The envs of a run: a copy for the trial, which then serves hindsight, evaluation's, and training's."""
 
 import contextlib
 import logging
@@ -72,6 +72,7 @@ class RunEnvs:
         self.has_one_copy = config.eval.on_training_env and config.env.on_host
         self._several_runs = several_runs
         self._trains_alone = False
+        self._second: HostEnv | None = None  # it was shown to be independent, and has hardly been played
         self._open = contextlib.ExitStack()
         self._findings = Findings()
         self._evaluation_findings = Findings()
@@ -91,8 +92,7 @@ class RunEnvs:
             if not self.has_one_copy:
                 self._findings = self._try(first, self.config.env)
                 self._examine_pair()
-            if self.evaluation not in (None, self.first):
-                assert self.evaluation is not None
+            if self.config.eval.env and self.evaluation is not None:
                 self._evaluation_findings = self._try(self.evaluation, self.config.eval_env)
         if self._findings.needs_seed_argument:
             self._change(
@@ -132,7 +132,7 @@ class RunEnvs:
         if not config.eval.episodes or config.evaluates_on_training_env:
             return None
         if not config.eval.env:
-            return self.first
+            return self._second or self.first
         env = self._make(config.eval_env)
         check_same_spaces(self.first.task, env.task, "`eval.env`")
         return env
@@ -269,15 +269,20 @@ class RunEnvs:
     def _conflict(self, first: HostEnv, settings: EnvConfig) -> tuple[str | None, bool]:
         """Why a second copy cannot live beside the first, and whether the factory gave the same one again."""
         try:
-            second = make_env(settings, self.config.needs_env_state)
+            second = make_env(settings, self.config.needs_env_state, self.config.log.info)
         except ConfigError as error:
             return f"{error}\nA first copy was made without an error.", False
         assert isinstance(second, HostEnv)
         without_videos(second.env)
         if list(layers_of(second.env))[-1] is list(layers_of(first.env))[-1]:
             return _SHARED, True
-        with contextlib.closing(second):
-            return _SHARED if share_a_simulator(first, second) else None, False
+        self._open.callback(self._close_copy, second, settings)
+        shares = share_a_simulator(first, second)
+        if shares or self.config.eval.env or not self.config.eval.episodes:
+            second.close()
+        else:
+            self._second = second
+        return _SHARED if shares else None, False
 
     def _change(self, key: str, why: str) -> None:
         if not self.config.flat()[key]:

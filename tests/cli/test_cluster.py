@@ -9,6 +9,7 @@ from unittest import mock
 
 import jax
 import pytest
+from jax._src.clusters import ClusterEnv, SlurmCluster
 
 from fnrl.cli import cluster
 from fnrl.cli.arguments import parse_arguments
@@ -25,6 +26,7 @@ def _on_a_machine_of_its_own(monkeypatch):
         if name.startswith(("SLURM_", "OMPI_", "CUDA_", "ROCR_", "JAX_COORDINATOR", "JAX_LOCAL")):
             monkeypatch.delenv(name)
     monkeypatch.setattr(cluster, "_DEVICE_FILES", Path())
+    monkeypatch.setattr(ClusterEnv, "_cluster_types", [SlurmCluster])  # which reads only variables
 
 
 def join(words, variables=None, resolves_to="192.0.2.1"):
@@ -71,7 +73,6 @@ def by_hand(host, index=0, processes=2):
         pytest.param(srun("1") | {"ROCR_VISIBLE_DEVICES": "0,1"}, [0, 1], id="AMD"),
         pytest.param(srun("1"), [], id="GPUs that Slurm does not manage"),
         pytest.param(srun("1") | FOUR_GPUS | {"JAX_LOCAL_DEVICE_IDS": "2"}, None, id="the user's choice"),
-        pytest.param(FOUR_GPUS, None, id="not Slurm"),
     ],
 )
 def test_a_slurm_task_takes_its_share_of_the_gpus(variables, gpus):
@@ -79,8 +80,6 @@ def test_a_slurm_task_takes_its_share_of_the_gpus(variables, gpus):
 
 
 def test_the_variables_that_mark_a_slurm_task_are_jaxs_own():
-    from jax._src.clusters.slurm_cluster import SlurmCluster
-
     with mock.patch.dict(os.environ, dict.fromkeys(cluster._SRUN_VARIABLES, "0")):
         assert SlurmCluster.is_env_present()
 
@@ -117,14 +116,28 @@ def test_processes_started_by_hand_on_one_machine_share_its_gpus(monkeypatch):
         ("localhost", None, "localhost:9000"),
         ("[::1]", None, "[::1]:9000"),
         ("node0", "192.0.2.1", "node0:9000"),
-        ("node0", "127.0.1.1", "[::]:9000"),
     ],
 )
-def test_the_coordinator_listens_where_the_others_can_reach_it(host, resolves_to, address, caplog):
+def test_the_coordinator_listens_where_the_others_can_reach_it(host, resolves_to, address):
     asked = join(by_hand(host), resolves_to=resolves_to)
     assert asked["coordinator_bind_address"] == address
     assert asked["cluster_detection_method"] == "deactivate"
-    assert ("listens on every interface" in caplog.text) == (resolves_to == "127.0.1.1")
+
+
+def test_a_slurm_jobs_coordinator_listens_only_on_its_first_node():
+    asked = join(["--cluster"], srun("1") | {"JAX_COORDINATOR_PORT": "9000"})
+    assert asked["coordinator_bind_address"] == "node0:9000"
+    assert join(["--cluster"], srun("1") | {"SLURM_PROCID": "1"})["coordinator_bind_address"] is None
+    with pytest.raises(ConfigError, match="found no Slurm job"):
+        join(["--cluster"])
+
+
+def test_a_name_that_stands_for_loopback_is_refused_unless_the_job_has_one_node():
+    for words, variables in ((by_hand("node0"), {}), (["--cluster"], srun("1"))):
+        with pytest.raises(ConfigError, match="no other machine can reach"):
+            join(words, variables, "127.0.1.1")
+    asked = join(["--cluster"], srun("2") | {"SLURM_STEP_NUM_NODES": "1"}, "127.0.1.1")
+    assert asked["coordinator_bind_address"].startswith("node0:")
 
 
 def test_the_users_bind_address_holds():
@@ -133,7 +146,7 @@ def test_the_users_bind_address_holds():
 
 
 def test_a_coordinator_that_has_no_address_is_named():
-    with pytest.raises(ConfigError, match="cannot find the --coordinator's host, nod0"):
+    with pytest.raises(ConfigError, match="cannot find the coordinator's host, nod0"):
         join(by_hand("nod0"), resolves_to=None)
 
 

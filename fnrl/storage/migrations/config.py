@@ -23,10 +23,8 @@ def without_idle_bound(agent: Mapping[str, Any]) -> Stored:
 
 
 def _to_2(config: Stored) -> Stored:
-    env, agent, evaluation = (_section(config, name) for name in ("env", "agent", "eval"))
+    agent, evaluation = _section(config, "agent"), _section(config, "eval")
     changed: Stored = {}
-    if env.get("factory") and env.get("id"):  # the factory won
-        changed["env"] = env | {"id": None}
     if evaluation.get("max_steps") == 10_000:  # the default, which now yields to the env's own limit
         changed["eval"] = evaluation | {"max_steps": None}
     if agent:

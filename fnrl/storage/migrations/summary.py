@@ -2,6 +2,11 @@
 
 from fnrl.storage.migrations import Chain, Stored
 
+_NORMALIZERS = {
+    f"gymnasium.wrappers{module}:NormalizeReward"
+    for module in ("", ".stateful_reward", ".vector", ".vector.stateful_reward")
+}
+
 
 def _to_2(summary: Stored) -> Stored:
     """A best policy's return came from the episodes that picked it."""
@@ -14,6 +19,12 @@ def _to_2(summary: Stored) -> Stored:
 
     runs = [upgraded_run(run) if isinstance(run, dict) else run for run in summary.get("runs") or ()]
     return {"returns_note": None} | summary | {"runs": runs, "record": None}
+
+
+def first_returns_note(wrappers: list[Stored]) -> str | None:
+    """Version 1 reported rewards from above the wrappers, and its first summaries did not say so."""
+    names = (wrapper["name"] for wrapper in wrappers if wrapper["name"] in _NORMALIZERS)
+    return next((f"Returns are normalised by {name}, and are not the env's own." for name in names), None)
 
 
 CHAIN: Chain = (_to_2,)
