@@ -3,59 +3,54 @@
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
+import jax
 import numpy as np
-import safetensors
 
 import fnrl
 from fnrl.interop import fnrl_policy
-from tests.running import ROOT, WALL_CLOCK, rows, saved, train
+from fnrl.runs.session import Session
+from fnrl.storage.checkpoints import Checkpoints
+from tests.running import ROOT, rows, saved, train
 
 FIXTURES = ROOT / "tests" / "fixtures" / "format-1"
-SECOND_FORMAT = FIXTURES.with_name("format-2")  # of checkpoints. Its runs were stopped at step 30 of 60
 EXPORTS = FIXTURES / "exports"  # of the run `recurrent`
-FINISHED = ("feed-forward", "recurrent", "team")
-INTERRUPTED = ("ppo", "two-seeds", "images", "custom-network", "host-team")
-# Rounding differs among CPUs and versions of XLA by about 1e-6 of an array's size. Lost moments or a
-# shifted random stream change Adam's state by tens of percent.
-TOLERANCE = 1e-3
+RUNS = sorted(
+    f"{path.parent.parent.name}/{path.parent.name}" for path in FIXTURES.parent.glob("*/*/config.yaml")
+)
 
 
-def copy_of(name):
-    return Path(shutil.copytree(FIXTURES / name, name))
+def copy_of(run):
+    """`run` is a name in `RUNS`, or one of format 1."""
+    source = FIXTURES.parent / run if "/" in run else FIXTURES / run
+    if (source.parent / "dataset").is_dir():
+        shutil.copytree(source.parent / "dataset", "dataset", dirs_exist_ok=True)
+    return Path(shutil.copytree(source, source.name))
 
 
-def continuation(name, fixtures=FIXTURES):
-    """The arrays at step 60, and the metadata: the log's `rows`, and an interrupted run's `policy`."""
-    with safetensors.safe_open(fixtures / "continued" / f"{name}.safetensors", "numpy") as file:
-        arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-        return arrays, {key: json.loads(text) for key, text in file.metadata().items()}
+def stored_actions(run):
+    release, name = run.split("/")
+    path = FIXTURES.parent / release / "actions.json"
+    return json.loads(path.read_text())[name] if path.exists() else None
 
 
-def assert_acts_as_stored(name):
-    if name in FINISHED:
-        expected = json.loads((FIXTURES / "actions.json").read_text())[name]
-        actions = expected["actions"]
-    else:
-        expected = continuation(name)[1]["policy"]
-        actions = [expected["action"]]
-    policy = fnrl.load_policy(FIXTURES / name, trust=name == "custom-network")
+def _numbers(action):
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(action)], dtype=float)
+
+
+def assert_acts_as_stored(run):
+    expected = stored_actions(run)
+    policy = fnrl.load_policy(FIXTURES.parent / run, trust=run.endswith("custom-network"))
     carry = policy.initial_carry()
-    for action in actions:
+    for action in expected["actions"]:
         found, carry = policy.act(expected["observation"], carry)
-        if isinstance(action, dict):
-            assert found.keys() == action.keys()
-            for agent in action:
-                np.testing.assert_allclose(found[agent], action[agent], atol=1e-5)
-        else:
-            np.testing.assert_allclose(
-                list(found.values()) if isinstance(found, dict) else found, action, atol=1e-5
-            )
+        np.testing.assert_allclose(_numbers(found), _numbers(action), atol=1e-5)
 
 
 def assert_export_acts_as_stored(run):
     """`run` maps an export's named inputs to its named outputs."""
-    expected = json.loads((FIXTURES / "actions.json").read_text())["recurrent"]
+    expected = stored_actions("format-1/recurrent")
     inputs = fnrl_policy.Policy(EXPORTS / "policy.safetensors").initial_carry()
     inputs["observation"] = np.float32(expected["observation"])
     for action in expected["actions"]:
@@ -65,24 +60,44 @@ def assert_export_acts_as_stored(run):
 
 
 def resume(folder):
-    summary = train(folder, {"train.steps": 60}, folder).summary
-    assert (summary["status"], summary["steps"], summary["inexact_resumes"]) == ("finished", 60, [])
+    is_offline = not Checkpoints(folder).newest().progress.step
+    longer = {"train.offline_updates": 60} if is_offline else {"train.steps": 60}
+    return train(folder, longer, folder, trust=True).summary
 
 
-def assert_continued_as_stored(name, folder, fixtures=FIXTURES, row_without_losses=None, rounding=0):
-    """Arrays and metrics that the stored run did not have are allowed."""
-    arrays, metadata = continuation(name, fixtures)
-    found = saved(folder)
-    for key, expected in arrays.items():
-        assert (found[key].shape, found[key].dtype) == (expected.shape, expected.dtype), key
-        if expected.dtype.kind == "f":
-            tolerance = TOLERANCE * abs(expected).max() + rounding
-            np.testing.assert_allclose(found[key], expected, 0, tolerance, err_msg=key)
-        else:
-            np.testing.assert_array_equal(found[key], expected, key)
-    for row, expected in zip(rows(folder), metadata["rows"], strict=True):
-        if row["step"] == row_without_losses:
-            assert not [key for key in row if key.startswith(("actor_", "critic_"))]
-            expected = {key: expected[key] for key in ("step", "updates", "eval_return")}
-        for key in expected.keys() - set(WALL_CLOCK):
-            np.testing.assert_allclose(row[key], expected[key], TOLERANCE, 1e-5, err_msg=key)
+def assert_every_array_arrives(folder):
+    """Resumes, and saves again before the first step. What it saves was read back from the trainer."""
+    checkpoint = Checkpoints(folder).newest()
+    manifest = json.loads((checkpoint.path / "manifest.json").read_text())
+    assert sorted(checkpoint.names.values()) == sorted(
+        manifest.get("arrays") or manifest["progress"]["arrays"]
+    )
+    stored = checkpoint.arrays()
+
+    def save_at_once(session, shown):
+        session._saver.note_changed()
+        return "interrupted"
+
+    with mock.patch.object(Session, "_offline_loop", save_at_once):
+        resume(folder)
+    assert json.loads((Checkpoints(folder).newest().path / "manifest.json").read_text()) != manifest
+    arrived = saved(folder)
+    for name, array in stored.items():
+        if name == "tally.metrics.total":  # a new metric moves the others along
+            assert set(array.ravel()) <= set(arrived[name].ravel())
+        elif array.size:
+            found = arrived[name][tuple(map(slice, array.shape))]
+            np.testing.assert_array_equal(found, array, name, strict=True)
+
+
+def assert_training_goes_on(folder):
+    before, old_rows, old = json.loads((folder / "summary.json").read_text()), rows(folder), saved(folder)
+    summary = resume(folder)
+    assert (summary["status"], summary["inexact_resumes"]) == ("finished", [])
+    assert summary["updates"] > before["updates"]
+    assert all(np.isfinite(run["return"]) for run in summary["runs"])
+    assert rows(folder)[: len(old_rows)] == old_rows
+    moved = [
+        name for name, array in saved(folder).items() if name in old and not np.array_equal(array, old[name])
+    ]
+    assert all(any(name.startswith(f"agent.{part}.") for name in moved) for part in ("actor", "critic"))

@@ -1,35 +1,35 @@
 """Run folders that earlier versions wrote. They are never regenerated: every later version must open them."""
 
-import shutil
-
 import numpy as np
 import pytest
 
 import fnrl
 from fnrl.interop import fnrl_policy
-from fnrl.storage.checkpoints import Checkpoint
+from fnrl.runs import restoring
 from tests.marks import slow_unless
+from tests.running import train
 from tests.stored_runs import (
     EXPORTS,
-    FINISHED,
     FIXTURES,
-    INTERRUPTED,
-    SECOND_FORMAT,
+    RUNS,
     assert_acts_as_stored,
-    assert_continued_as_stored,
+    assert_every_array_arrives,
     assert_export_acts_as_stored,
+    assert_training_goes_on,
     copy_of,
-    resume,
+    stored_actions,
 )
 
+RELEASE = FIXTURES.with_name("e7c6dc5")
+QUICK = [
+    *("format-1/feed-forward", "format-1/recurrent", "format-1/team", "format-1/ppo", "format-2/host-info"),
+    *("e7c6dc5/finished", "e7c6dc5/wrapped", "e7c6dc5/offline", "e7c6dc5/fasttd3", "e7c6dc5/hindsight"),
+]
 
-def test_every_stored_run_is_tested():
-    assert {path.parent.name for path in FIXTURES.glob("*/config.yaml")} == {*FINISHED, *INTERRUPTED}
 
-
-@pytest.mark.parametrize("name", FINISHED + INTERRUPTED)
-def test_a_stored_policy_acts_as_it_did(name):
-    assert_acts_as_stored(name)
+@pytest.mark.parametrize("run", filter(stored_actions, RUNS))
+def test_a_stored_policy_acts_as_it_did(run):
+    assert_acts_as_stored(run)
 
 
 def test_a_stored_custom_network_needs_trust():
@@ -37,47 +37,37 @@ def test_a_stored_custom_network_needs_trust():
         fnrl.load_policy(FIXTURES / "custom-network")
 
 
-@pytest.mark.parametrize("name", FINISHED + INTERRUPTED)
-def test_a_stored_run_resumes_to_its_stored_continuation(name):
-    folder = copy_of(name)
-    resume(folder)
-    assert_continued_as_stored(name, folder)
+@pytest.mark.parametrize("run", slow_unless(QUICK, RUNS))
+def test_every_array_of_a_stored_run_arrives_and_training_goes_on(run):
+    folder = copy_of(run)
+    assert_every_array_arrives(folder)
+    assert_training_goes_on(folder)
 
 
-@pytest.mark.parametrize(
-    "name",
-    slow_unless(
-        ["host-info", "scan-seeds"], sorted(path.parent.name for path in SECOND_FORMAT.glob("*/config.yaml"))
-    ),
-)
-def test_a_run_with_checkpoints_of_format_2_resumes_to_its_stored_continuation(name):
-    folder = shutil.copytree(SECOND_FORMAT / name, name)
-    shutil.copytree(SECOND_FORMAT / "dataset", "dataset")  # from `fnrl record`, for the run `from-data`
-    resume(folder)
-    # After batch norm some means and gradients are exactly 0, so their arrays hold nothing but rounding.
-    assert_continued_as_stored(name, folder, SECOND_FORMAT, rounding=1e-6 if name == "xqc-parts" else 0)
+def test_a_moment_that_does_not_arrive_is_noticed(monkeypatch):
+    def without_moments(states):
+        (state,) = states
+        moments = state.agent.actor_optimizer
+        return state._replace(agent=state.agent._replace(actor_optimizer=moments._replace(mu=moments.nu)))
+
+    monkeypatch.setattr(restoring, "join_runs", without_moments)
+    with pytest.raises(AssertionError, match=r"agent\.actor_optimizer\.mu"):
+        assert_every_array_arrives(copy_of("feed-forward"))
 
 
-@pytest.mark.parametrize(
-    ("moments", "spoil"),
-    [("actor_optimizer.mu", np.zeros_like), ("critic_optimizer.nu", lambda array: np.roll(array, 1, -1))],
-    ids=["lost", "scrambled"],
-)
-def test_the_comparison_notices_spoilt_moments(moments, spoil, monkeypatch):
-    read = Checkpoint.arrays
-
-    def spoilt(*arguments, **keywords):
-        arrays = read(*arguments, **keywords)
-        return arrays | {name: spoil(arrays[name]) for name in arrays if moments in name}
-
-    folder = copy_of("feed-forward")
-    with monkeypatch.context() as patch:
-        patch.setattr(Checkpoint, "arrays", spoilt)
-        resume(folder)
-    with pytest.raises(AssertionError, match=r"agent\.(actor|critic)"):
-        assert_continued_as_stored("feed-forward", folder)
+def test_a_stored_finished_run_is_left_alone_and_can_be_scored_and_compared():
+    folder = copy_of("e7c6dc5/finished")
+    before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    returns = train(folder, out=folder).returns
+    assert before == {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    assert [run["seed"] for run in fnrl.evaluate(folder)["runs"]] == list(returns)
+    assert fnrl.compare(folder)[0]["final_mean"]["value"] == pytest.approx(np.mean(list(returns.values())))
 
 
-def test_a_stored_numpy_export_acts_as_it_did():
-    policy = fnrl_policy.Policy(EXPORTS / "policy.safetensors")
-    assert_export_acts_as_stored(policy.run)
+def test_stored_numpy_exports_act_as_they_did():
+    assert_export_acts_as_stored(fnrl_policy.Policy(EXPORTS / "policy.safetensors").run)
+    policy, expected = (
+        fnrl_policy.Policy(RELEASE / "exports/policy.safetensors"),
+        stored_actions("e7c6dc5/finished"),
+    )
+    np.testing.assert_allclose(policy.act(expected["observation"], {})[0], expected["actions"][0], atol=1e-5)

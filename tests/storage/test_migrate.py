@@ -15,19 +15,17 @@ from fnrl.agents.config import AGENT_CONFIGS
 from fnrl.core.trees import named_leaves
 from fnrl.runs import plan
 from fnrl.settings.base import TRACED
-from fnrl.storage import migrate
 from fnrl.storage.checkpoints import Checkpoint, Checkpoints
+from fnrl.storage.migrations import absent
 from fnrl.training import iteration
 from tests.marks import slow_unless
 from tests.running import rows, saved, tiny, train
 from tests.stored_runs import (
-    FINISHED,
     FIXTURES,
-    INTERRUPTED,
     assert_acts_as_stored,
-    assert_continued_as_stored,
+    assert_every_array_arrives,
+    assert_training_goes_on,
     copy_of,
-    resume,
 )
 
 
@@ -59,17 +57,19 @@ def add_everything(patch):
     patch.setattr(iteration, "PURPOSES", iteration.PURPOSES + 1)
 
 
-@pytest.mark.parametrize("name", slow_unless(["two-seeds", "ppo", "team"], FINISHED + INTERRUPTED))
+@pytest.mark.parametrize(
+    "name",
+    slow_unless(["two-seeds", "ppo", "team"], ["two-seeds", "ppo", "team", "recurrent", "custom-network"]),
+)
 def test_a_new_setting_metric_and_random_purpose_leave_a_stored_run_as_it_was(name, monkeypatch):
     add_everything(monkeypatch)
-    assert_acts_as_stored(name)
+    assert_acts_as_stored(f"format-1/{name}")
     assert fnrl.load_agent(FIXTURES / name, trust=True)[1].hyper["added"] == 0.25
 
     folder = copy_of(name)
-    resume(folder)
-    # Format 1 did not name its sums. Beside a user's own metric a new one makes them ambiguous, so the one
-    # row that spans the resume has no means of them, rather than wrong ones.
-    assert_continued_as_stored(name, folder, row_without_losses=40 if name == "custom-network" else None)
+    if name != "custom-network":  # beside a user's own metric, a new one makes format 1's sums ambiguous
+        assert_every_array_arrives(folder)
+    assert_training_goes_on(folder)
     state = saved(folder)
     assert (state["agent.hyper.added"] == 0.25).all()
     seeds = iteration.seed_words([run.seed for run in Checkpoints(folder).newest().progress.runs])
@@ -96,7 +96,11 @@ def test_a_checkpoint_of_today_gains_a_metric_without_a_wrong_mean(monkeypatch):
 def test_init_from_takes_a_stored_run_after_additions(monkeypatch):
     add_everything(monkeypatch)
     source = FIXTURES / "feed-forward"
-    train(source / "config.yaml", {"train.init_from": str(source), "train.steps": 1, "eval.episodes": 0})
+    train(
+        source / "config.yaml",
+        {"train.init_from": str(source), "train.steps": 1, "eval.episodes": 0},
+        trust=True,
+    )
     name = "agent.critic.head.kernel"
     np.testing.assert_array_equal(saved("run")[name], saved(source)[name])
 
@@ -108,7 +112,7 @@ class LaterState(NamedTuple):
 
 
 def test_a_new_field_takes_its_initial_value_even_in_a_wrapper_and_a_lost_one_is_an_error(monkeypatch):
-    monkeypatch.setattr(migrate, "AgentState", LaterState)
+    monkeypatch.setattr(absent, "AgentState", LaterState)
 
     def initial():
         return {
@@ -117,7 +121,7 @@ def test_a_new_field_takes_its_initial_value_even_in_a_wrapper_and_a_lost_one_is
         }
 
     stored = {"inner.actor": np.float32([5, 6]), "mine": np.float32([7])}
-    state = migrate.agent_state(jax.eval_shape(initial), stored, initial, "the file")
+    state = absent.agent_state(jax.eval_shape(initial), stored, initial, "the file")
     assert {name: leaf.tolist() for name, leaf in named_leaves(state).items()} == {
         "inner.actor": [5, 6],
         "inner.hyper.added": 3,
@@ -127,7 +131,7 @@ def test_a_new_field_takes_its_initial_value_even_in_a_wrapper_and_a_lost_one_is
     for lost in stored:
         rest = {name: array for name, array in stored.items() if name != lost}
         with pytest.raises(fnrl.ConfigError, match=f"no array `{lost}`"):
-            migrate.agent_state(jax.eval_shape(initial), rest, initial, "the file")
+            absent.agent_state(jax.eval_shape(initial), rest, initial, "the file")
 
 
 def test_a_new_field_of_the_runs_state_starts_at_zero_and_a_lost_one_is_an_error():
@@ -137,8 +141,8 @@ def test_a_new_field_of_the_runs_state_starts_at_zero_and_a_lost_one_is_an_error
         keys=arrays["keys"], env={"present": arrays["env.present"], "added": np.ones((2, 3))}
     )
     logged = SimpleNamespace(metric_names=[], info_keys=[])
-    state = migrate.run_state(later, arrays, checkpoint.progress, logged, "the file")
+    state = absent.run_state(later, arrays, checkpoint.progress, logged, "the file")
     assert state.env["added"].tolist() == [[0, 0, 0]] * 2
     del arrays["env.present"]
     with pytest.raises(fnrl.ConfigError, match=r"no array `env\.present`"):
-        migrate.run_state(later, arrays, checkpoint.progress, logged, "the file")
+        absent.run_state(later, arrays, checkpoint.progress, logged, "the file")
