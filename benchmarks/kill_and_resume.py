@@ -93,7 +93,8 @@ def _outcome(folder: Path) -> dict[str, object]:
         **{name: np.asarray(array).tobytes() for name, array in checkpoint.arrays().items()},
         **policies,
         "metrics.jsonl": [_untimed(row) for row in rows(folder)],
-        "summary.json": _untimed(json.loads((folder / "summary.json").read_text())),
+        "summary.json": _untimed(json.loads((folder / "summary.json").read_text()))
+        | {"record": None},  # its id
     }
 
 

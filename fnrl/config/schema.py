@@ -74,6 +74,10 @@ class Config(Settings):
     _source: Mapping[str, Any] = PrivateAttr()  # the sections that it was parsed from
     _given: frozenset[str] = PrivateAttr()
 
+    def __eq__(self, other: object) -> bool:
+        """By its values, however they were given."""
+        return isinstance(other, Config) and dict(self) == dict(other)
+
     @property
     def given(self) -> frozenset[str]:
         """The dotted keys that the user set. The others have a default, or a value that fnrl has found."""

@@ -135,11 +135,11 @@ def _overridden(data: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str,
 
 
 def _without_replaced_env(data: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """An override that names an env, by its id or by its factory, replaces the config's either way."""
+    """An override that names an env replaces the config's, though a factory would win over its id."""
     for path in (["env"], ["eval", "env"]):
         old, new = (functools.reduce(_inner, path, each) for each in (data, changes))
         if old and (new.get("id") or new.get("factory")):
-            gone = {"id", "factory", *["suite"] * (old.get("suite") == "dataset")}
+            gone = {"id", "suite"} if old.get("suite") == "dataset" else {"factory"}
             data = _with(data, path, {key: value for key, value in old.items() if key not in gone}, "")
     return data
 

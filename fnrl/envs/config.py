@@ -77,11 +77,6 @@ class EnvConfig(Settings):
             wrappers = [wrappers] if wrappers else []
         return [each if isinstance(each, dict | WrapperConfig) else {"name": each} for each in wrappers]
 
-    @model_validator(mode="before")
-    @classmethod
-    def _factory_wins(cls, keys: Any) -> Any:
-        return {**keys, "id": None} if isinstance(keys, dict) and keys.get("factory") else keys
-
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         if not self.id and not self.factory:

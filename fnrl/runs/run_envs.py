@@ -229,23 +229,19 @@ class RunEnvs:
             return
         copies = config.seeds * config.env.count
         several_train = copies > max(config.env.workers, 1)
-        has_other_use = config.eval.episodes > 0 or config.replay.hindsight != "none"
-        one_beside = has_other_use and not config.env.workers
+        if config.eval.env and not config.env.workers and isinstance(other := self.evaluation, HostEnv):
+            with self.beside_training(config.eval_env):
+                if not isinstance(other, GymnasiumVector) and share_a_simulator(first, other):
+                    raise ConfigError(f"{_SHARED}\n{_WAYS_OUT}")
+        evaluates_on_it = config.eval.episodes > 0 and not config.eval.env
+        one_beside = (evaluates_on_it or config.replay.hindsight != "none") and not config.env.workers
         if not (several_train or one_beside or self._several_runs):
             return
         with self.beside_training():
             conflict, is_same_object = self._conflict(first, config.env)
-        if not conflict and config.eval.env and one_beside and isinstance(self.evaluation, HostEnv):
-            with self.beside_training(config.eval_env):
-                conflict = (
-                    _SHARED
-                    if not isinstance(self.evaluation, GymnasiumVector)
-                    and share_a_simulator(first, self.evaluation)
-                    else None
-                )
         if conflict is None:
             return
-        if several_train or (one_beside and config.eval.env):
+        if several_train:
             raise ConfigError(f"{conflict}\n{_WAYS_OUT}")
         if config.env.workers:  # a sweep's other points would join these copies in their workers
             self._trains_alone = True
@@ -256,7 +252,7 @@ class RunEnvs:
             self._close_copy(first)
         del self.first  # its files have lost their names, so training gets a new copy
         self.has_one_copy = True
-        if config.eval.episodes:
+        if evaluates_on_it:
             self._change(
                 "eval.on_training_env", "The env can have only one live copy, so evaluation borrows it"
             )

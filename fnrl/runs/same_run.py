@@ -63,6 +63,12 @@ def settled(config: Config, folder: Path | None) -> Config:
 
 def check_same_settings(config: Config, folder: Path, trained: Trained, progress: RunProgress | None) -> None:
     changes = differences(essential(trained.settings), essential(config.shareable()))
+    if "agent.name" not in changes:  # a key that a later fnrl has added starts at its default
+        changes = {
+            key: pair for key, pair in changes.items() if key in trained.settings or key in config.given
+        }
+    if "env.factory" not in changes and config.env.factory:  # which wins
+        changes.pop("env.id", None)
     steps = changes.pop("train.steps", (0, 0))
     is_extended = steps[1] > steps[0]
     if (

@@ -158,7 +158,9 @@ def sweep(
         with contextlib.closing(_plan(configs[together[0]], len(together) > 1)) as plan:
             for path in together:
                 with contextlib.ExitStack() as stack:
-                    if not (writer := _opened(path, configs[path], plan, stack)).finished:
+                    if not path.exists():
+                        groups.setdefault(None, []).append(path)
+                    elif not (writer := _opened(path, configs[path], plan, stack)).finished:
                         groups.setdefault(writer.position, []).append(path)
             batches += [batch for group in groups.values() for batch in _batches(group, configs, plan)]
     for batch in batches:

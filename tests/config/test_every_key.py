@@ -18,6 +18,7 @@ from fnrl.storage.checkpoints import Checkpoints
 from fnrl.storage.policy_file import read_description
 from fnrl.tuning.compiling import compile_together
 from tests import own_code
+from tests.edge_envs import reach
 from tests.running import rows, tiny, train
 
 MEMORY = {"network.memory": "gru"}
@@ -163,6 +164,10 @@ READERS = [
 OUTER = {
     "env.workers": (1, {"env.kwargs": {"pay_process_id": True}}),
     "env.action_repeat": (2, {}),
+    "env.score": ("wrapped", {"env.wrappers": ["gymnasium.wrappers:NormalizeReward"]}),
+    "env.seed_argument": (True, {"env.factory": lambda seed=None: reach(2 if seed is None else 3)}),
+    "env.trial": (False, {"env.wrappers": ["gymnasium.wrappers:NormalizeObservation"]}),
+    "train.checkpoint_minutes": (1e-9, {"log.every": 5}),
     "replay.save": (False, {}),
     "replay.data": ("data", {}),
     "replay.data_fraction": (0.25, {"replay.data": "data"}),

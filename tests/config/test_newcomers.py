@@ -1,6 +1,7 @@
 """What someone who comes from another library types."""
 
 import re
+from pathlib import Path
 
 import gymnasium
 import pytest
@@ -58,12 +59,13 @@ def test_an_env_instance_is_told_what_to_pass():
             train(config)
 
 
-def test_a_schedule_without_a_length_follows_the_first_train_steps():
+def test_a_schedule_without_a_length_follows_train_steps():
     config = tiny(agent={"name": "ddpg", "lr_schedule": "linear", "lr_final_fraction": 0.5, "actor_lr": 1e-3})
     train(config)
     train(config, {"train.steps": 100})
-    assert load_config("run").agent.lr_schedule_updates == 70
+    assert load_config("run").agent.lr_schedule_updates == 90
     assert [row["actor_lr"] for row in rows("run")[2:]] == pytest.approx([1e-3 * (1 - 25 / 70), 5e-4, 5e-4])
+    assert "schedule went from 70 updates to 90" in Path("run/summary.json").read_text()
     assert (
         load_config(
             "ppo-cartpole",

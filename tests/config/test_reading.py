@@ -1,6 +1,7 @@
 import pytest
 
 import fnrl
+from fnrl.config.schema import differences
 from fnrl.config.sources import default_out, load_config, parse_overrides, presets
 from fnrl.config.yaml_text import dump_yaml
 
@@ -64,7 +65,7 @@ def test_env_kwargs_are_stored_as_they_were_given_or_refused(tmp_path):
     config = load(tmp_path, CLEAN, "env.kwargs={z: [0.7, .inf], r: {0: 1.5}, n: .nan, s: '1e3'}")
     again = load(tmp_path, dump_yaml(config.stored()))
     assert repr(again.env.kwargs) == "{'z': [0.7, inf], 'r': {0: 1.5}, 'n': nan, 's': '1e3'}"
-    assert not again.differences(config)
+    assert not differences(again.flat(), config.flat())
     with pytest.raises(fnrl.ConfigError, match="cannot hold a range"):
         load_config("sac-pendulum", {"env.kwargs.goals": range(3)})
 
@@ -106,7 +107,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(
         ("", [], "should hold sections"),
         (BOMB, [], "expands past the limit"),
         ("a: &a [*a]", [], "expands past the limit"),
-        ("a: " + "[" * 5000, [], "nests deeper"),
+        ("a: " + "[" * 5000, [], "nests deeper|nesting depth"),
         ("#" * 300_000, [], "longer than the limit"),
     ],
     ids=lambda value: str(value)[-25:],

@@ -14,7 +14,7 @@ ONE = np.float32([1])
 def test_truncation_drops_the_pools_largest_and_not_each_critics():
     quantiles = np.float32([[[3, 1, 2]], [[30, 10, 20]]])
     target = quantile_head(3, 1).target(quantiles, ONE, 0.5 * ONE, -2 * ONE)
-    assert_allclose(target.probabilities, [[0.5, 1, 1.5, 5]])  # 1 + (z - 2) / 2, for z in 1, 2, 3 and 10
+    assert_allclose(target, [[0.5, 1, 1.5, 5]])  # 1 + (z - 2) / 2, for z in 1, 2, 3 and 10
 
 
 def test_the_actor_of_tqc_sees_every_quantile():

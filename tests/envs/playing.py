@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 
+from fnrl.envs.checks.trial import try_jax_env
 from fnrl.envs.config import EnvConfig
 from fnrl.envs.make import make_env
 from fnrl.envs.random_actions import random_action
@@ -34,3 +35,7 @@ def first_episode(rewards, over):
     assert np.any(over), "the episode did not end"
     length = int(np.argmax(over)) + 1
     return np.sum(np.asarray(rewards, float)[:length], 0), length
+
+
+def try_one_step(env):
+    try_jax_env(env, EnvConfig(suite="jax", id="any"))

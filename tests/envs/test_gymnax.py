@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 import fnrl
-from fnrl.envs.checks.inspection import try_one_step
-from tests.envs.playing import first_episode, play_through_fnrl, random_actions, suite_env
+from tests.envs.playing import first_episode, play_through_fnrl, random_actions, suite_env, try_one_step
 
 pytestmark = pytest.mark.slow
 

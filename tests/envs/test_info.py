@@ -9,14 +9,15 @@ import pytest
 import fnrl
 from fnrl.core.trees import take
 from fnrl.envs.base import example_outcome
-from fnrl.envs.checks.inspection import random_action, try_one_step
 from fnrl.envs.config import EnvConfig
 from fnrl.envs.host.adapters import HostEnv
 from fnrl.envs.host.episodes import Episodes
 from fnrl.envs.host.pool import make_pool
 from fnrl.envs.jax.adapter import SteppedJaxEnv
 from fnrl.envs.make import make_env
+from fnrl.envs.random_actions import random_action
 from tests.envs import odd_envs
+from tests.envs.playing import try_one_step
 from tests.toy_envs import Counting
 
 NAN = np.nan

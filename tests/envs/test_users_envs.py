@@ -196,5 +196,5 @@ def test_subprocess_envs_learn_the_same_as_local_ones():
 )
 def test_a_workers_error_or_death_is_reported_and_what_was_learnt_is_saved(trouble, message):
     with pytest.raises(fnrl.TrainingError, match=message):
-        train(tiny(), {"env.count": 3, "env.workers": 1, "env.kwargs": {"trouble": trouble, "at": 6}})
-    assert replay("run")["reward"].shape == (3, 5)
+        train(tiny(), {"env.count": 3, "env.workers": 1, "env.kwargs": {"trouble": trouble, "at": 16}})
+    assert replay("run")["reward"].shape == (3, 15)

@@ -13,6 +13,7 @@ from gymnasium.wrappers.vector import DictInfoToList
 import fnrl
 from fnrl.cli import main
 from fnrl.envs.host.vector import GymnasiumVector
+from fnrl.envs.info import MISSING
 from tests.running import assert_same_state, replay, rows, tiny, train
 
 MODES = [mode.value for mode in AutoresetMode]
@@ -136,7 +137,7 @@ def test_info_as_a_list_is_read_too(mode):
     env = GymnasiumVector(DictInfoToList(ladders(mode)), None, ["rung"])
     env.reset_all([0])
     outcomes = [env.step_all(np.zeros((2, 1))) for _ in range(4)]
-    np.testing.assert_array_equal(outcomes[1].info[0], [1, np.nan])
+    np.testing.assert_array_equal(outcomes[1].info[0], [1, MISSING])
     np.testing.assert_array_equal(outcomes[3].info[1], [0, 4])
 
 

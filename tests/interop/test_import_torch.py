@@ -168,7 +168,7 @@ def test_system_5s_file_loads_and_its_pickled_objects_never_run(zipped):
         x = actor.ln2(actor.linear2(actor.ln1(actor.linear1(torch.tensor(observation))).relu()))
         hidden = actor.rnn(x, hidden)
         action, carry = policy.act(observation, carry)
-        assert_allclose(action, 2 * actor.mu(hidden).tanh().detach(), atol=1e-5)
+        assert_allclose(action, actor.mu(hidden).tanh().detach(), atol=1e-5)
 
 
 def test_any_state_dict_with_a_map_of_layer_names(capsys):

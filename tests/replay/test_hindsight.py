@@ -17,9 +17,9 @@ CRASH, SUCCESS = 7, 10  # the first episode is truncated, and the last still goe
 OLDEST = 2  # the ring has overwritten the rows before it
 
 
-def judge(achieved, desired):
+def judge(achieved, desired, info):
     reached = (achieved == desired)[..., 0]
-    return reached - jnp.float32(1), reached
+    return reached - jnp.float32(1), reached, jnp.ones_like(reached)
 
 
 def sampled(strategy, window=None, fraction=1.0):

@@ -32,7 +32,7 @@ def test_load_agent_gives_the_checkpoints_whole_state(name, seed):
     }
     assert isinstance(state, fnrl.AgentState)
     chex.assert_trees_all_equal(
-        {key: leaf for key, leaf in named_leaves({"agent": state}).items() if leaf.size}, stored
+        {key: leaf for key, leaf in named_leaves({"agent": state}).items() if key in stored}, stored
     )
 
 
@@ -58,9 +58,9 @@ def test_load_agent_names_what_is_wrong():
 
 def test_code_that_only_training_needs_takes_trust_for_the_agent_and_not_for_the_policy():
     train(tiny(network={"critic": "tests.own_code:linen"}), {"train.steps": 1})
-    fnrl.load_policy("run")
+    fnrl.load_policy("run", trust=False)
     with pytest.raises(fnrl.ConfigError, match=r"tests\.own_code:linen"):
-        fnrl.load_agent("run")
+        fnrl.load_agent("run", trust=False)
     assert fnrl.load_agent("run", trust=True)[1].updates == 0
 
 

@@ -1,57 +1,34 @@
-"""Runs that train, but would mislead if fnrl said nothing; and code that a folder names."""
+"""Runs that would waste time if fnrl said nothing, and the code that a config names."""
 
-import shutil
 import sys
 from pathlib import Path
 
 import jax.numpy as jnp
+import numpy as np
 import pytest
+from gymnasium.spaces import Box, Dict, Discrete
 
 import fnrl
-from fnrl.cli import main
-from fnrl.config.sources import load_config
-from fnrl.runs.cautions import cautions
-from fnrl.runs.plan import Plan
+from fnrl.runs.cautions import space_warnings
 from fnrl.settings.user_code import resolve
-from tests.running import ROOT, replay, rows, tiny, train
+from fnrl.spaces.tasks import Solo, Team
+from tests.running import replay, rows, tiny, train
 
 
 def test_a_run_that_ends_in_its_warm_up_says_so(caplog):
     train(tiny(), {"train.steps": 5})
-    assert "nothing will be learnt" in caplog.text
-
-
-def test_starting_from_critics_of_another_reward_scale_says_so(caplog):
-    brief = tiny(train={"steps": 1}, eval={"episodes": 0})
-    train(brief, {"agent.reward_scale": 0.25}, "source")
-    train(brief, {"agent.reward_scale": 0.25, "train.init_from": "source"}, "same")
-    assert "reward_scale" not in caplog.text
-    train(brief, {"train.init_from": "source"}, "other")
-    assert "learnt with agent.reward_scale=0.25" in caplog.text
+    assert "nothing is learnt" in caplog.text
 
 
 def test_a_run_that_outlasts_its_schedule_says_so_and_logs_its_rates(caplog):
     schedule = {"agent.lr_schedule": "linear", "agent.lr_schedule_updates": 30, "agent.actor_lr": 0.3}
     train(tiny(), schedule | {"train.steps": 40})
     assert "learning rates" not in caplog.text
-    train(tiny(), schedule)
+    with pytest.raises(fnrl.ConfigError, match="would learn nothing"):
+        train(tiny(), schedule)
+    train(tiny(), schedule, "longer")
     assert "The learning rates reach 0 after 30 of this run's 70 updates" in caplog.text
-    assert [row["actor_lr"] for row in rows("run")] == pytest.approx([0.2, 0, 0, 0])
-
-
-@pytest.mark.parametrize(
-    ("agent", "caution"),
-    [
-        ({"name": "xqc"}, None),
-        ({"name": "fasttd3"}, None),
-        ({"name": "tqc", "critic_head": "scalar"}, "switches off that method's `agent.critic_head`"),
-        ({"name": "sac", "critic_head": "categorical", "reward_scale": 0.2}, "clip every return to [-5, 5]"),
-        ({"name": "fasttd3", "normalize_rewards": True, "return_bound": 5}, "is never used"),
-    ],
-)
-def test_a_method_without_its_parts_or_with_a_range_that_does_not_fit_says_so(agent, caution):
-    found = cautions(Plan(load_config(tiny(agent=agent))))
-    assert [caution in text for text in found] == [True] * (caution is not None)
+    assert [row["actor_lr"] for row in rows("longer")] == pytest.approx([0.2, 0, 0, 0])
 
 
 def too_bold(observations, actions):
@@ -100,26 +77,6 @@ def test_the_standard_library_is_never_called(name):
     assert "this" not in sys.modules
 
 
-def test_a_downloaded_folder_says_what_it_calls_and_calls_nothing_without_trust(capsys):
-    shutil.copytree(ROOT / "tests/fixtures/format-1/recurrent", "run")
-    Path("stranger.py").write_text("open('called', 'w').close()\n\ndef wrap(env):\n    return env\n")
-    config = Path("run/config.yaml")
-    config.write_text(config.read_text().replace("wrappers: []", "wrappers: ['stranger:wrap']"))
-    path = list(sys.path)
-
-    for command in ("eval", "check"):
-        assert main([command, "run", "--no-trust"]) == 2
-        assert "`stranger:wrap` (env.wrappers)" in capsys.readouterr().err
-    with pytest.raises(fnrl.ConfigError, match="trust=False"):
-        fnrl.evaluate("run", trust=False)
-    assert not Path("called").exists()
-
-    assert main(["eval", "run"]) == 0
-    assert "Calling the code that run names" in capsys.readouterr().err
-    assert Path("called").exists()
-    assert sys.path == path
-
-
 def test_a_module_in_the_working_directory_may_import_its_neighbour_late():
     Path("late_neighbour.py").write_text("from tests.toy_envs import Walk\n")
     Path("late_user.py").write_text(
@@ -128,3 +85,21 @@ def test_a_module_in_the_working_directory_may_import_its_neighbour_late():
     path = list(sys.path)
     assert train(tiny({"factory": "late_user:make"})).summary["status"] == "finished"
     assert sys.path == path
+
+
+@pytest.mark.parametrize(
+    ("space", "warned"),
+    [
+        (Box(0, 1, (32, 32, 3)), True),
+        (Box(0, 1, (4, 84, 84), np.float64), True),
+        (Box(0, 255, (64, 64), np.int64), True),
+        (Dict(camera=Box(0, 1, (3, 16, 16)), speed=Box(0, 1, (2,))), True),
+        (Box(0, 255, (32, 32, 3), np.uint8), False),
+        (Box(0, 1, (15, 8)), False),
+        (Box(0, 1, (3072,)), False),
+    ],
+)
+def test_an_image_that_misses_the_cnn_is_told_how_to_get_it(space, warned):
+    team = Team(dict.fromkeys("ab", space), {"a": Discrete(2), "b": Discrete(3)})
+    for task in (Solo(space, Discrete(2)), team):
+        assert ["CNN" in text and "uint8" in text for text in space_warnings(task)] == [True] * warned

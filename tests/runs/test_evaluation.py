@@ -5,12 +5,12 @@ import logging
 import shutil
 from pathlib import Path
 
-import gymnasium
 import numpy as np
 import pytest
 
 import fnrl
 from fnrl.cli import main
+from fnrl.config.sources import load_config
 from fnrl.config.yaml_text import dump_yaml
 from fnrl.envs.base import EVALUATION, episode_seed
 from fnrl.storage.policy_file import read_description
@@ -37,19 +37,21 @@ def robot():
     return edge("OnlyOne")
 
 
-def test_without_evaluation_the_env_is_built_once_and_takes_only_trainings_steps(robot, monkeypatch):
+def test_without_evaluation_a_robot_is_built_once_and_takes_only_trainings_steps(robot, monkeypatch):
     monkeypatch.setattr("fnrl.tuning.cpu_threads.may_choose_threads", lambda: True)
     monkeypatch.setattr("fnrl.tuning.cpu_threads.use_one_thread", lambda: None)
-    assert main(["train", as_file(robot), "eval.episodes=0", "--out", "run"]) == 0
+    assert (
+        main(["train", as_file(robot), "eval.episodes=0", "eval.on_training_env=true", "--out", "run"]) == 0
+    )
     assert [OnlyOne.calls.count(call) for call in ("open", "step")] == [1, 80]
     assert not OnlyOne.live
 
 
-def test_a_second_copy_that_cannot_open_is_named_with_the_way_out(robot, capsys):
-    with pytest.raises(fnrl.ConfigError, match=r"(?s)robot is in use.*eval\.on_training_env"):
-        train(robot)
-    assert main(["check", as_file(robot)]) == 2
-    assert "eval.on_training_env" in capsys.readouterr().err
+def test_an_env_that_allows_one_copy_lends_it_to_evaluation_and_refuses_several_seeds(robot):
+    assert train(robot).returns == {0: 7}
+    assert load_config("run").eval.on_training_env
+    with pytest.raises(fnrl.ConfigError, match=r"(?s)robot is in use.*env\.workers"):
+        train(robot, {"seeds": 2}, "two")
     assert not OnlyOne.live
 
 
@@ -106,24 +108,15 @@ def test_eval_env_changes_only_evaluation_and_the_eval_command_follows_it():
     assert fnrl.evaluate("run", {"env.kwargs.pay": 5})["return"] == 35
 
 
-def test_normalised_rewards_are_named_at_the_start_in_the_summary_and_by_compare(caplog):
-    config = edge("Reach") | {"env.wrappers": [gymnasium.wrappers.NormalizeReward]}
-    assert "NormalizeReward" in train(config).summary["returns_note"]
-    assert "NormalizeReward" in caplog.text
-    true = train(config, {"eval.env.wrappers": []}, out="true")
-    assert (true.returns[0], true.summary["returns_note"]) == (7, None)
-    marks = [bool(row.get("returns_note")) for row in fnrl.compare("run", "true")]
-    assert marks == [True, False]
-
-
-def test_a_shared_simulator_is_found_by_check_and_by_train(caplog, capsys):
-    train(edge("SharedWorld"))
-    assert "drive one simulator" in caplog.text
-    assert main(["check", as_file(edge("SharedWorld"))]) == 0
-    assert "# warning: Copies of this env drive one simulator" in capsys.readouterr().out
-    caplog.clear()
-    train(edge("SharedWorld"), ON_TRAINING_ENV, out="alone")
+def test_a_shared_simulator_gives_true_transitions(caplog):
+    train(edge("SharedWorld"), {"eval.every": 10})
+    stored = replay("run")
+    np.testing.assert_array_equal(
+        stored["next_observation"][stored["observation"] >= 1] - 1,
+        stored["observation"][stored["observation"] >= 1],
+    )
     train(edge("Reach"), out="independent")
+    assert [load_config(out).eval.on_training_env for out in ("run", "independent")] == [True, False]
     assert [record for record in caplog.records if record.levelno >= logging.WARNING] == []
 
 
@@ -177,6 +170,7 @@ def test_the_sums_of_info_cross_a_checkpoint_by_name():
     train(config, {"log.info": ["above", "time"], "train.keep_checkpoints": 9})
     for later in sorted(Path("run/checkpoints").iterdir(), key=lambda path: int(path.name))[1:]:
         shutil.rmtree(later)
+    Path("run/summary.json").unlink()
     train(config, {"log.info": ["time", "drift", "above"]})
     resumed = rows("run")[0]
     assert resumed.pop("episode_info/drift") is not None
@@ -211,7 +205,7 @@ def test_a_score_under_other_settings_is_not_compared_and_the_earlier_best_is_ke
 def test_a_stored_runs_best_score_is_not_compared_with_an_unlike_one():
     shutil.copytree(ROOT / "tests/fixtures/format-1/recurrent", "run")
     summary = train("run", {"train.steps": 32, "eval.max_steps": 1}).summary
-    assert summary["runs"][0]["best_return"] == summary["runs"][0]["return"]
+    assert summary["runs"][0]["picked_return"] == summary["runs"][0]["return"]
     assert len(list(Path("run/policies").glob("earlier-best-*"))) == 1
 
 
@@ -235,11 +229,10 @@ def test_a_sweep_point_whose_env_raises_fails_alone(capsys):
     assert "the arm hit its stop" in printed.err
 
 
-def test_a_point_that_fails_at_its_first_reset_is_still_a_run_that_compare_reads():
-    config = edge("RefusesToStart") | {"eval": {"episodes": 0}}
-    results = fnrl.sweep(config, {"env.kwargs.refuses": [False, True]}, out="grid", progress=False)
-    assert [result.summary["status"] for result in results] == ["finished", "failed"]
-    assert sum(row["seeds"] for row in fnrl.compare("grid")) == 2
+def test_a_point_whose_env_cannot_start_is_named_before_any_point_trains():
+    with pytest.raises(fnrl.ConfigError, match="the arm is not homed"):
+        fnrl.sweep(edge("RefusesToStart"), {"env.kwargs.refuses": [False, True]}, out="grid", progress=False)
+    assert not Path("grid").exists()
 
 
 def test_a_sweep_on_an_env_that_allows_one_copy_trains_its_points_in_turn(robot):
@@ -260,22 +253,8 @@ def test_a_sweep_on_an_env_that_allows_one_copy_trains_its_points_in_turn(robot)
     ],
 )
 def test_check_tries_the_copies_that_would_share_a_process(overrides, shared, capsys):
-    assert main(["check", as_file(edge("SharedWorld")), *overrides]) == 0
-    assert ("drive one simulator" in capsys.readouterr().out) == shared
-
-
-def test_train_finds_a_shared_simulator_though_evaluation_has_another_env(caplog):
-    train(edge("SharedWorld"), {"eval.env.factory": "tests.edge_envs:Reach", "env.count": 2})
-    assert "drive one simulator" in caplog.text
-
-
-def test_eval_env_silences_a_wrappers_warning_only_if_it_changes_the_wrappers(capsys):
-    path = as_file(edge("Reach") | {"env.wrappers": ["gymnasium.wrappers:NormalizeObservation"]})
-    printed = []
-    for overrides in ([], ["eval.env.kwargs.pay=2"]):
-        assert main(["check", path, *overrides]) == 0
-        printed.append([line for line in capsys.readouterr().out.splitlines() if "# warning" in line])
-    assert printed[0] == printed[1] != []
+    assert main(["check", as_file(edge("SharedWorld")), *overrides]) == 2 * shared
+    assert ("drive one simulator" in capsys.readouterr().err) == shared
 
 
 def test_without_trust_code_that_the_user_typed_is_called_though_the_folder_names_it_too():

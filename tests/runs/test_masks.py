@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
-from gymnasium.spaces import Dict, MultiBinary, MultiDiscrete
+from gymnasium.spaces import MultiBinary
 from gymnasium.wrappers import TransformAction
 from pettingzoo.classic.tictactoe import tictactoe
 from pettingzoo.utils.conversions import turn_based_aec_to_parallel
@@ -15,7 +15,6 @@ import fnrl
 from fnrl.cli import main
 from fnrl.config.sources import load_config
 from fnrl.config.yaml_text import dump_yaml
-from fnrl.envs.checks.detection import space_warnings, wrapper_warnings
 from fnrl.envs.config import EnvConfig
 from fnrl.envs.make import make_env
 from fnrl.interop.fnrl_policy import Policy
@@ -135,16 +134,14 @@ def test_in_a_game_of_turns_only_the_mover_needs_a_move():
     assert policy.act(observations, policy.initial_carry())[0]["player_1"] == 7
 
 
-def test_set_ups_that_would_play_barred_actions_are_refused_or_noted():
+def test_set_ups_that_would_play_illegal_actions_are_refused():
     with pytest.raises(fnrl.ConfigError, match=r"action_repeat.*barred"):
         train(strict("info", "sac"), {"env.action_repeat": 2})
     with pytest.raises(fnrl.ConfigError, match="names the action mask"):
         train(strict("observation", "sac"), {"env.critic_only": ["action_mask"]})
     reversed_actions = TransformAction(Strict(), lambda action: 5 - action, Strict.action_space)
-    (note,) = wrapper_warnings(make_env(EnvConfig(factory=lambda: reversed_actions)))
-    assert "`TransformAction` changes actions" in note
-    square = Solo(Dict(action_mask=MultiBinary((2, 3))), MultiDiscrete([3, 3]), masks=True)
-    assert "not one flat array of 6" in space_warnings(square)[0]
+    with pytest.raises(fnrl.ConfigError, match="`TransformAction`"):
+        make_env(EnvConfig(factory=lambda: reversed_actions))
 
 
 @pytest.mark.slow

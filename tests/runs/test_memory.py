@@ -38,7 +38,7 @@ def test_an_absurd_size_is_refused_before_an_env_is_built(command, override, mon
 
 def test_evaluate_refuses_an_absurd_number_of_episodes():
     with pytest.raises(fnrl.ConfigError, match="at most 1,000,000"):
-        fnrl.evaluate(FIXTURES / "ppo", episodes=10**9)
+        fnrl.evaluate(FIXTURES / "ppo", episodes=10**9, trust=True)
 
 
 def test_a_batch_that_cannot_fit_is_refused_and_one_that_may_not_is_warned_of(monkeypatch, caplog):

@@ -78,8 +78,8 @@ def test_a_policy_imports_its_actors_module_only_when_trusted_and_no_other(monke
     agent = {"name": "ddpg", "critic_loss": lambda terms: terms.loss}
     train(tiny(PENDULUM, agent, network={"actor": own_code.linen}), {"train.steps": 5})
     monkeypatch.delitem(sys.modules, "tests.own_code")
-    with pytest.raises(fnrl.ConfigError, match=r"needs `tests\.own_code:linen`.*trust"):
-        fnrl.load_policy("run")
+    with pytest.raises(fnrl.ConfigError, match=r"names `tests\.own_code:linen`.*trust"):
+        fnrl.load_policy("run", trust=False)
     assert "tests.own_code" not in sys.modules
     assert "Dense_2" in fnrl.load_policy("run", trust=True).params.actor["custom"]
     assert len(fnrl.export("run", "numpy", "policy", trust=True)) == 2
@@ -218,7 +218,7 @@ def test_each_callback_sees_the_row_that_stops_a_run():
     summary = train(tiny(PENDULUM), {"eval.every": 40}, callbacks=callbacks).summary
     assert (summary["status"], summary["steps"]) == ("stopped", 40)
     logged = reports[-1].metrics
-    assert (logged["step"], logged["eval_return"]) == (40, summary["runs"][0]["return"])
+    assert (logged["step"], logged["eval_return"]) == (40, summary["runs"][0]["picked_return"])
 
 
 @pytest.mark.slow

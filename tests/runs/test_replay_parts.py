@@ -7,8 +7,8 @@ import pytest
 
 import fnrl
 from fnrl.config.sources import load_config
+from fnrl.envs.checks.goals import goal_judge
 from fnrl.envs.config import EnvConfig
-from fnrl.envs.goals import goal_judge
 from fnrl.envs.make import make_env
 from fnrl.runs.plan import Plan
 from tests.marks import slow_unless
@@ -68,7 +68,9 @@ def test_a_resume_is_exact_and_the_saved_policy_scores_the_same(name):
 def test_an_envs_numpy_functions_judge_each_row_under_vmap(env, success_reward):
     judge = goal_judge(make_env(EnvConfig(factory=f"tests.goal_envs:{env}")), success_reward)
     achieved = np.random.default_rng(0).uniform(0, 0.5, (2, 3, 2, 2)).astype(np.float32)
-    reward, terminated = jax.jit(jax.vmap(judge, (0, None)))(achieved, np.zeros((3, 2, 2), np.float32))
+    reward, terminated, _ = jax.jit(jax.vmap(judge, (0, None, None)))(
+        achieved, np.zeros((3, 2, 2), np.float32), None
+    )
     np.testing.assert_array_equal(terminated, np.linalg.norm(achieved, axis=-1) < 0.3)
     np.testing.assert_array_equal(reward, terminated - 1)
     assert 0 < terminated.sum() < terminated.size
@@ -124,5 +126,5 @@ def test_highway_envs_parking_keeps_its_rewards_when_the_goal_stays():
     env.reset(0)
     outcome = env.step(np.float32([0.5, 0.1]))
     goals = (outcome.next_observation[key][None] for key in ("achieved_goal", "desired_goal"))
-    reward, terminated = goal_judge(env, -0.12)(*goals)
+    reward, terminated, _ = goal_judge(env, -0.12)(*goals, None)
     assert (reward[0], terminated[0]) == (pytest.approx(outcome.reward, rel=1e-5), outcome.terminated)

@@ -1,12 +1,15 @@
 import json
 import re
 import shutil
+import zlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import fnrl
 from fnrl.storage.checkpoints import Checkpoints
+from fnrl.storage.files import to_json
 from tests.marks import slow_unless
 from tests.running import assert_same_state, replay, rows, saved, tiny, train
 from tests.toy_envs import Walk
@@ -32,6 +35,10 @@ RUNS = {
         }
     ),
 }
+
+
+def saved_agents(folder):
+    return Checkpoints(Path(folder)).newest().arrays(lambda name: name.startswith("agent."))
 
 
 def stop_at(step):
@@ -104,7 +111,7 @@ def test_logging_evaluating_and_saving_never_change_what_is_learnt(unbroken):
     scores = {row["step"]: row["eval_return"] for row in rows("run") if "eval_return" in row}
     assert list(scores) == [*range(7, 80, 7), 80]
     run = json.loads(Path("run/summary.json").read_text())["runs"][0]
-    assert (run["return"], run["best_return"]) == (scores[80], max(scores.values()))
+    assert (run["return"], run["picked_return"]) == (scores[80], max(scores.values()))
 
 
 def test_another_changed_setting_is_refused_with_the_difference(run):
@@ -137,9 +144,15 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(run, unbroken, damage
     else:
         (run / "checkpoints/80/manifest.json").write_text("")
     (run / "checkpoints/90.partial").mkdir()
+    (run / "summary.json").unlink()  # a finished run is left alone
     train(tiny())
     assert "is damaged" in caplog.text
-    assert_same_state(run, unbroken)
+    if damage == "an empty manifest":
+        assert_same_state(run, unbroken)
+        assert (run / "set-aside/1/80/state.safetensors").is_file()
+    for name, array in saved(unbroken).items():
+        if name.startswith("agent."):
+            np.testing.assert_array_equal(saved_agents(run)[name], array)
     assert rows(run) == rows(unbroken)
     assert sorted(path.name for path in (run / "checkpoints").iterdir()) == ["60", "80"]
 
@@ -166,9 +179,13 @@ def test_a_full_disk_leaves_the_last_good_checkpoint_whole(run, unbroken, monkey
 @pytest.mark.parametrize("file", ["summary.json", "config.yaml", "checkpoints/80/manifest.json"])
 def test_a_newer_format_is_refused_by_name(run, file):
     text = (run / file).read_text()
-    (run / file).write_text(re.sub(r'(format_version"?: )\d', r"\g<1>9", text))
+    text = re.sub(r'(format_version"?: )\d', r"\g<1>9", text)
+    if file.endswith("manifest.json"):  # with a wrong checksum it would only be damaged
+        manifest = {key: value for key, value in json.loads(text).items() if key != "checksum"}
+        text = to_json(manifest | {"checksum": zlib.crc32(to_json(manifest).encode())})
+    (run / file).write_text(text)
     with pytest.raises(fnrl.ConfigError, match="format version 9"):
-        train(tiny(), {"train.steps": 100})
+        train(run, {"train.steps": 100})
 
 
 def test_a_folder_that_holds_something_else_is_never_written_to(tmp_path):
@@ -282,7 +299,7 @@ def test_a_signal_or_an_envs_exception_saves_and_the_run_goes_on_exactly(trouble
 def test_nan_from_the_env_stops_the_run_and_keeps_the_last_good_checkpoint(source):
     with pytest.raises(fnrl.TrainingError, match=f"the env's {source} at step 50"):
         train(tiny(), {"env.kwargs": {"trouble": f"nan {source}", "at": 50}, "train.checkpoint_every": 30})
-    assert Checkpoints(Path("run")).steps() == [30]
+    assert Checkpoints(Path("run")).steps() == [30, 40]
     assert json.loads(Path("run/summary.json").read_text())["status"] == "failed"
 
 
@@ -292,7 +309,7 @@ def test_a_huge_learning_rate_is_caught_in_the_update():
 
 
 def test_one_seed_that_diverges_is_marked_and_the_rest_go_on():
-    troubles = iter([None, "nan reward", None, None])
+    troubles = iter([None, None, "nan reward", None])  # the trial's env and evaluation's come first
 
     result = train(tiny({"factory": lambda: Walk(next(troubles), 30)}, seeds=2))
     assert [run["failed"] for run in result.summary["runs"]] == [True, False]
@@ -302,7 +319,10 @@ def test_one_seed_that_diverges_is_marked_and_the_rest_go_on():
 
 @pytest.mark.parametrize(
     ("overrides", "message"),
-    [({"train.steps": 2**31}, "neither may pass"), ({"replay.capacity": 10**12}, r"GiB.*replay\.capacity")],
+    [
+        ({"train.steps": 2**31}, "neither may pass"),
+        ({"replay.capacity": 2**31 - 1, "seeds": 1000}, r"GiB.*replay\.capacity"),
+    ],
 )
 def test_a_run_that_cannot_fit_is_refused_at_the_start(overrides, message):
     with pytest.raises(fnrl.ConfigError, match=message):

@@ -32,7 +32,7 @@ def test_it_learns_its_own_network_resumes_and_starts_another_run():
     assert agent.q(source, np.zeros(3), np.zeros(1)).shape == (2,)
     assert not any(leaf.any() for leaf in jax.tree.leaves(started.model_optimizer))
     with pytest.raises(fnrl.ConfigError, match="trust"):
-        fnrl.load_agent("run")
+        fnrl.load_agent("run", trust=False)
 
 
 def test_it_starts_from_a_run_of_the_agent_that_it_wraps(caplog):

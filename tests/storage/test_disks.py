@@ -24,7 +24,7 @@ from fnrl.config.yaml_text import dump_yaml
 from fnrl.storage.checkpoints import Checkpoints
 from fnrl.storage.metrics_log import MetricsLog
 from tests.running import assert_same_state, rows, tiny, train
-from tests.stored_runs import assert_continued_as_stored, copy_of, resume
+from tests.stored_runs import copy_of, resume
 
 CONFIG = tiny(
     seeds=2,
@@ -150,15 +150,16 @@ def test_a_row_that_was_cut_before_the_checkpoint_is_named_and_the_rest_go_on(ru
     assert rows(run)[:-2] == rows(unbroken)[:-1]
     assert [row["step"] for row in rows(run)[-2:]] == [100, 100]
     assert "Dropped 1 line(s) of run/metrics.jsonl" in caplog.text
-    assert (run / "metrics.jsonl.damaged").read_bytes() == damaged
+    assert (run / "set-aside/1/metrics.jsonl").read_bytes() == damaged
 
 
 def test_a_stored_run_whose_log_has_crlf_and_a_bom_resumes():
     folder = copy_of("ppo")
+    before = rows(folder)
     log = folder / "metrics.jsonl"
     log.write_bytes(CHANGES["a BOM"](CHANGES["CRLF"](log.read_bytes())))
     resume(folder)
-    assert_continued_as_stored("ppo", folder)
+    assert rows(folder)[: len(before)] == before != rows(folder)
 
 
 def damage(path, how):

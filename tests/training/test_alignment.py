@@ -17,7 +17,7 @@ from tests.toy_envs import Counting
 
 
 def test_copies_of_lengths_2_and_3_store_their_true_last_observations():
-    lengths = cycle([5, 2, 3])  # the first is evaluation's
+    lengths = cycle([5, 5, 2, 3])  # the trial's env and evaluation's come first
     config = tiny({"factory": lambda: Counting(next(lengths), width=5000), "count": 2}, train={"steps": 12})
     result, stored = train(config), replay("run")
     assert_array_equal(stored["observation"][..., -1], [[0, 1, 0, 1, 0, 1], [0, 1, 2, 0, 1, 2]])
@@ -77,7 +77,7 @@ def test_agents_that_leave_and_join():
 
 @pytest.mark.usefixtures("true_float32")
 def test_carries_and_noise_last_across_chunks_and_reset_at_their_own_copys_end():
-    lengths = cycle([5, 2, 3])
+    lengths = cycle([5, 5, 2, 3])
     env = {"factory": lambda: Counting(next(lengths)), "count": 2}
     agent = {"name": "ddpg", "noise": "ou", "ou_theta": 0, "actor_lr": 0}
     train(

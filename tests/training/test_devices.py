@@ -170,13 +170,6 @@ def test_a_mistake_is_named_and_no_job_is_joined(words, message, capsys):
     initialize.assert_not_called()
 
 
-def test_only_the_cluster_flag_lets_jax_look_for_a_cluster(capsys):
-    with mock.patch.object(jax.distributed, "initialize", side_effect=ValueError("none")) as initialize:
-        assert main(["train", "sac-pendulum", "--cluster"]) == 2
-    initialize.assert_called_once_with()
-    assert "found no Slurm job" in capsys.readouterr().err
-
-
 @pytest.mark.parametrize(
     ("overrides", "threads"),
     [

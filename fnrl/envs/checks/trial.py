@@ -100,7 +100,13 @@ def try_host_env(env: HostEnv, config: EnvConfig, new_copy: NewCopy) -> Findings
         return Findings()
     if isinstance(innermost := list(layers_of(env.env))[-1], gymnasium.vector.AsyncVectorEnv):
         _check_inner_wrappers(innermost, config)
-    first, second = _play(env, 0), _play(env, 0)
+    first = _play(env, 0)
+    with contextlib.suppress(EnvError):  # see `_until_it_breaks`
+        return _findings(env, first, _play(env, 0), config, new_copy)
+    return Findings()
+
+
+def _findings(env: HostEnv, first: _Play, second: _Play, config: EnvConfig, new_copy: NewCopy) -> Findings:
     if _same(first.observations, second.observations):
         return Findings(first.trace if _same(first.rewards, second.rewards) else None)
     if data_equivalence(first.beneath, second.beneath, exact=True):
