@@ -35,7 +35,7 @@ SEEDS = (2, 3, 5, 10)
 
 
 class Misses(NamedTuple):
-    """Shares of the trials. `width` is the mean's interval over Student's with pooled degrees of freedom."""
+    """Shares of the trials. `width` is the mean's interval over Student's with Welch's degrees of freedom."""
 
     mean: float
     iqm: float
@@ -65,8 +65,9 @@ def simulate(shape: str, suite: str, seeds: int, trials: int) -> Misses:
         ]
         truth = np.mean(population > shift + spread * draw(rng, population.shape))
         improvement = max(improvement, _missed(found, float(truth)))
-    errors = np.sqrt(samples.var(-1, ddof=1).sum(-1) / seeds) / len(centres)
-    students = 2 * stats.t.ppf(0.975, len(centres) * (seeds - 1)) * errors
+    variances = samples.var(-1, ddof=1) / seeds
+    freedom = (seeds - 1) * variances.sum(-1) ** 2 / (variances**2).sum(-1)
+    students = 2 * stats.t.ppf(0.975, freedom) * np.sqrt(variances.sum(-1)) / len(centres)
     return Misses(
         _missed(means, centres.mean()),
         _missed(iqms, stats.trim_mean(centres + spreads * population, 0.25, None)),

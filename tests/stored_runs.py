@@ -82,6 +82,10 @@ def assert_every_array_arrives(folder):
         resume(folder)
     assert json.loads((Checkpoints(folder).newest().path / "manifest.json").read_text()) != manifest
     arrived = saved(folder)
+    if folder.name == "wrapped":  # its wrapper's statistics were never stored, so a new episode starts
+        stored = {
+            name: array for name, array in stored.items() if name.startswith(("agent.", "replay.rows.obs"))
+        }
     for name, array in stored.items():
         if name == "tally.metrics.total":  # a new metric moves the others along
             assert set(array.ravel()) <= set(arrived[name].ravel())
@@ -93,7 +97,8 @@ def assert_every_array_arrives(folder):
 def assert_training_goes_on(folder):
     before, old_rows, old = json.loads((folder / "summary.json").read_text()), rows(folder), saved(folder)
     summary = resume(folder)
-    assert (summary["status"], summary["inexact_resumes"]) == ("finished", [])
+    assert summary["status"] == "finished"
+    assert bool(summary["inexact_resumes"]) == (folder.name in ("finished", "wrapped"))
     assert summary["updates"] > before["updates"]
     assert all(np.isfinite(run["return"]) for run in summary["runs"])
     assert rows(folder)[: len(old_rows)] == old_rows

@@ -54,7 +54,7 @@ def interquartile_mean(sample: Sample) -> Estimate:
     ranks = np.append(0, weights[order].cumsum())
 
     def trimmed_mean(share: float) -> float:
-        kept = np.diff(ranks.clip(share, 1 - share)).round(12)
+        kept = np.diff(ranks.clip(share, 1 - share))
         return float(np.average(scores[order], weights=kept))
 
     value = trimmed_mean(len(scores) // 4 / len(scores))  # whole runs are trimmed, as in rliable

@@ -131,7 +131,8 @@ def has_ended_as_asked(config: Config, folder: Path, trained: Trained | None) ->
     summary = summary_if_any(folder)
     if trained is None or summary.get("status") != "finished" or summary["steps"] != last_step_of(config):
         return False
-    if summary["updates"] < config.train.offline_updates:
+    offline = config.train.offline_updates
+    if summary["updates"] < offline or (not summary["steps"] and summary["updates"] > offline):
         return False
     if config.eval.episodes and ranking_of(trained.settings) != ranking_of(config.shareable()):
         return False

@@ -23,18 +23,32 @@ def write_run(
         {"seed": seed, "return": final, "best_return": (final or 0) + 10, "failed": final is None}
         for seed, final in seeds.items()
     ]
-    summary = {"format": "fnrl-run", "format_version": 1, "status": status, "steps": steps, "runs": runs}
+    summary = {"format": "fnrl-run", "format_version": 2, "status": status, "steps": steps, "runs": runs}
+    summary |= {"returns_note": None, "record": None}
     rows = [
         {"step": steps * number // 2, "seed": seed, "seconds": number, "steps_per_second": next(_CLOCK)}
         | {"eval_return": number * (final or 0) / 2}
         | (logged(number, final) if logged else {})
         for number in (1, 2)
         for seed, final in seeds.items()
+        if final is not None or number == 1
     ]
     Path(path).mkdir(parents=True)
     Path(path, "config.yaml").write_text(dump_yaml(config.stored()))
     Path(path, "summary.json").write_text(json.dumps(summary | facts))
     Path(path, "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def write_scores(path, curves):
+    """A plain CSV file. `curves` maps (method, task) to each seed's values by step."""
+    lines = [
+        f"{method},{task},{seed},{step},{value}"
+        for (method, task), seeds in curves.items()
+        for seed, curve in enumerate(seeds)
+        for step, value in (curve if isinstance(curve, dict) else {100: curve}).items()
+    ]
+    write_file(path, "\n".join(["method,task,seed,step,value", *lines, ""]))
+    return path
 
 
 def write_file(path, content):

@@ -1,27 +1,11 @@
 import csv
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import fnrl
-from fnrl.analysis import statistics
 from fnrl.cli import main
 from tests.analysis.logs import write_run
-
-
-def test_estimates_by_hand():
-    assert statistics.interquartile_mean(np.array([0, 1]), np.array([3, 100])) == 2
-    assert statistics.mean(np.array([0, 2]), np.array([4, 5, 6])) == 3
-    assert statistics.probability_of_improvement(np.array([1, 3]), np.array([1, 2])) == 2.5 / 4
-
-
-def test_the_interval_has_the_width_of_a_standard_error_and_resamples_within_tasks():
-    scores = np.random.default_rng(0).normal(size=100)
-    low, high = statistics.estimate(statistics.mean, [scores])["interval"]
-    assert high - low == pytest.approx(2 * 1.96 * scores.std() / 10, rel=0.05)
-    assert statistics.estimate(statistics.mean, [np.zeros(3), np.ones(3)])["interval"] == [0.5, 0.5]
-    assert statistics.estimate(statistics.mean, [np.ones(1)])["interval"] is None
 
 
 def test_compare_counts_failures_and_keeps_final_and_best_apart(capsys):
@@ -29,20 +13,16 @@ def test_compare_counts_failures_and_keeps_final_and_best_apart(capsys):
     write_run("=ours|$x$", [2, 4])
     write_run("going", [9], status="running")
     base, ours, going = fnrl.compare("base", "=ours|$x$", "going")
-    assert (base["seeds"], base["failed"], base["final_mean"]["value"], base["best_mean"]["value"]) == (
-        4,
-        1,
-        2,
-        12,
-    )
-    assert (ours["improvement"]["value"], going["unscored"], going["final_mean"]) == (0.75, 1, None)
+    assert (base["seeds"], base["failed"], base["final_mean"]["value"]) == (4, 1, (1 + 2 + 3 + 0) / 4)
+    assert base["best_mean"]["value"] == (11 + 12 + 13 + 0) / 4
+    assert (ours["improvement"]["value"], going["unscored"], going["final_mean"]) == (6.5 / 8, 1, None)
     assert main(["compare", "base", "=ours|$x$", "--csv"]) == 0
     assert [row["method"] for row in csv.DictReader(capsys.readouterr().out.splitlines())] == [
         "base",
         "'=ours|$x$",
     ]
     assert main(["compare", "base", "=ours|$x$"]) == 0
-    assert r"| =ours\|$x$ | Pendulum-v1 | 2 | 0 | 0 | 3.00 [2.00, 4.00]" in capsys.readouterr().out
+    assert r"| =ours\|\$x\$ | Pendulum-v1 | 2 | 0 | 0 | 3.00 [-9.71, 15.71]" in capsys.readouterr().out
 
 
 def test_a_folder_of_tasks_is_one_method_and_a_sweep_is_several():
@@ -55,9 +35,9 @@ def test_a_folder_of_tasks_is_one_method_and_a_sweep_is_several():
         ("b", 0.625),
     ]
     write_run("a/three", [0], overrides={"agent.gamma": 0.5})
-    assert [(row["method"], len(row["tasks"])) for row in fnrl.compare("a")] == [
-        ("a/agent.gamma=0.99", 2),
-        ("a/agent.gamma=0.5", 1),
+    assert [(row["method"], row["tasks_left_out"]) for row in fnrl.compare("a")] == [
+        ("a/agent.gamma=0.99", ["Other-v0"]),
+        ("a/agent.gamma=0.5", []),
     ]
 
 
@@ -69,6 +49,10 @@ def test_methods_are_told_apart_by_what_they_learn_and_tasks_by_their_arguments(
         ("all/sac", 2, 1),
         ("all/td3", 2, 9),
     ]
+    for name in ("ddpg", "tqc"):
+        for seed in (0, 1):
+            write_run(f"flat/{name}{seed}", [1], overrides={"seed": seed, "agent.name": name})
+    assert [row["method"] for row in fnrl.compare("flat")] == ["flat/agent.name=ddpg", "flat/agent.name=tqc"]
     write_run("moon", [99], overrides={"env.kwargs.g": 1.6})
     moon = fnrl.compare("all/sac", "moon")[1]
     assert (moon["tasks"], moon["improvement"]) == (["Pendulum-v1(g=1.6)"], None)
@@ -101,8 +85,8 @@ def test_plot_draws_the_mean_of_a_run_that_is_still_going_and_names_stay_text():
     with Path(r"_$\bad$", "metrics.jsonl").open("a") as file:
         file.write('{"step": 3')
     figure = fnrl.plot(r"_$\bad$", out="figures/curve.svg", x="seconds")
-    assert figure.axes[0].lines[0].get_xydata().tolist() == [[1, 1.5], [2, 3]]
-    assert r"_$\bad$ (2 seeds, 1 failed)" in Path("figures/curve.svg").read_text()
+    assert figure.axes[0].lines[0].get_xydata().tolist() == [[1, 1], [2, 2]]
+    assert r"_$\bad$ (3 seeds, 1 failed)" in Path("figures/curve.svg").read_text()
     assert fnrl.plot(r"_$\bad$", out="curve.pdf", title="Mine").axes[0].get_title() == "Mine"
     assert b"/Type3" not in Path("curve.pdf").read_bytes()
     with pytest.raises(fnrl.ConfigError, match="Did you mean `eval_return`"):

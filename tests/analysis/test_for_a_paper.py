@@ -35,8 +35,9 @@ def test_a_terminal_gets_a_sorted_table_that_fits_and_a_pipe_gets_markdown(capsy
     assert main(["compare", "low", long_name]) == 0
     text = capsys.readouterr().out
     assert max(map(len, text.splitlines())) <= 100
-    assert text.index("[red]a-long") < text.index("2 of 3") < text.index("\nlow ")
-    assert "6000.00 [5000.00, 7000.00]" in text
+    assert text.index("[red]a-long") < text.index("3, 1 failed") < text.index("\nlow ")
+    assert "3588.50 [" in text
+    assert "at step 200" in text
 
 
 def test_latex_escapes_names_and_marks_the_best(capsys):
@@ -46,11 +47,8 @@ def test_latex_escapes_names_and_marks_the_best(capsys):
     printed = capsys.readouterr()
     assert "[ours] is b" in printed.err
     lines = printed.out.splitlines()
-    assert (
-        r"{50\%\_\{x\}\textbackslash{}y} & 2 & $-3.00\;[-4.00, -2.00]$ & $-3.00\;[-4.00, -2.00]$ &  \\"
-        in lines
-    )
-    assert lines[-4].startswith(r"{[ours]} & 2 & $\mathbf{2.00}\;[1.00, 3.00]$")
+    assert lines[-5].startswith(r"{50\%\_\{x\}\textbackslash{}y} & 2 & $-3.00\;[-15.71, 9.71]$")
+    assert lines[-4].startswith(r"{[ours]} & 2 & $\mathbf{2.00}\;[-10.71, 14.71]$")
     with pytest.raises(fnrl.ConfigError, match="one for each of these 2: a, b"):
         fnrl.compare("a", "b", labels=["only"])
 

@@ -47,11 +47,11 @@ def test_of_a_run_and_its_earlier_backup_the_one_that_got_further_is_scored():
     assert final_means("mine") == [5]
 
 
-def test_a_seed_that_was_trained_twice_is_counted_twice_with_a_note(caplog):
+def test_a_seed_that_was_trained_twice_is_counted_once_with_a_note(caplog):
     write_run("mine/first", [1])
     write_run("mine/again", [1])
-    assert seeds("mine") == [2]
-    assert "not independent" in caplog.text
+    assert seeds("mine") == [1]
+    assert "repeats a seed" in caplog.text
 
 
 @pytest.mark.parametrize("content", ['{"accuracy": 1}', "[1]", '{"format": 3}', "{", "", b"\xff\xfe\x01"])
@@ -131,8 +131,9 @@ def test_a_cut_row_is_named_and_the_whole_ones_are_read(layout, line, caplog):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('{"step": 1, "seed": 0}\nnotes\n', r"metrics\.jsonl, line 2: it is not a whole JSON row"),
-        ("[1, 2]\n", r"metrics\.jsonl, line 1: a row should be a JSON object"),
+        ('{"step": 1, "seed": 0}\nnotes\n', r"metrics\.jsonl, line 2: a row should be a whole JSON object"),
+        ("[1, 2]\n", r"metrics\.jsonl, line 1: a row should be a whole JSON object"),
+        pytest.param("[" * 100_000 + "\n", "line 1: a row should be", id="deep"),
         ('{"step": 1, "seed": 0}\n'.encode("utf-16"), r"metrics\.jsonl: it is not UTF-8"),
         ('{"step": 1, "seed": 0, "eval_return": "high"}\n', "at step 1, .* should be numbers"),
     ],

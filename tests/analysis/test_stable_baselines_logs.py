@@ -71,10 +71,10 @@ def test_a_monitor_file_that_cannot_be_read_is_named_with_the_cause(content, mes
 def test_a_cut_last_row_is_named_and_never_read_as_a_shorter_number(caplog):
     write_file("monitor/monitor.csv", MONITOR + "7,1")
     assert len(fnrl.load_runs("monitor")) == 3
-    assert "monitor.csv, line 6: the last row is cut short" in caplog.text
+    assert "monitor.csv, line 6: a row that is cut short" in caplog.text
     write_file("progress/progress.csv", PROGRESS + "300,12")
     assert column("progress", "episode_return") == [(100, 1)]
-    assert "progress.csv, line 5: the last row is cut short" in caplog.text
+    assert "progress.csv, line 5: a row that is cut short" in caplog.text
 
 
 def test_a_resumed_runs_files_follow_each_other_and_parallel_envs_interleave():
@@ -94,7 +94,7 @@ def test_a_resumed_run_that_appends_to_its_file_stays_in_order():
 def test_evaluations_of_each_shape_are_read(results):
     write_evaluations("sb3", results, successes=[[False, False], [True, False]])
     (row,) = fnrl.compare("sb3")
-    assert (row["final_mean"]["value"], row["best_mean"]["value"]) == (5, 8)
+    assert (row["final_mean"]["value"], row["best_mean"]) == (5, None)
     assert final_means("sb3", metric="eval_success") == [0.5]
 
 
@@ -124,7 +124,7 @@ def test_evaluations_are_timed_by_the_episodes_around_them():
 def test_a_progress_file_alone_is_a_run(content):
     write_file("sb3/progress.csv", content)
     (row,) = fnrl.compare("sb3")
-    assert (row["final_mean"]["value"], row["best_mean"]["value"]) == (7.25, 9)
+    assert (row["final_mean"]["value"], row["best_mean"]) == (7.25, None)
     assert column("sb3", "episode_return") == [(100, 1)]
 
 
@@ -172,3 +172,41 @@ def test_what_stable_baselines_own_logger_writes_is_read():
     assert final_means("sb3") == [0.2]
     assert column("sb3", "episode_return") == [(100, 0.1)]
     assert column("sb3", "eval_success") == [(300, 0.3)]
+
+
+def test_training_episodes_are_averaged_over_the_last_tenth_of_the_steps():
+    write_file("sb3/monitor.csv", monitor_text([(n + 30 * (-1) ** n, 10, n) for n in range(1, 201)]))
+    assert final_means("sb3", metric="episode_return") == [np.mean(range(181, 201))]
+
+
+TRAINING = [(1, 20, second) for second in range(1, 41)]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "0.monitor.csv": monitor_text(TRAINING),
+            "1.monitor.csv": monitor_text([(9, 20, 30 + n / 99) for n in range(5)]),
+        },
+        {"monitor.csv": monitor_text(TRAINING), "test.monitor.csv": monitor_text(TRAINING, 9000)},
+        {"sac.monitor.csv": monitor_text(TRAINING), "td3.monitor.csv": monitor_text(TRAINING, 9000)},
+        {"a/monitor.csv": monitor_text(TRAINING), "b/monitor.csv": monitor_text(TRAINING, 1000.502)},
+        {"monitor.csv": monitor_text(TRAINING), "eval/monitor.csv": monitor_text([(9, 20, 30)], 1001)},
+    ],
+    ids=["bursts", "a final test", "two models", "a folder for each env", "a folder for evaluation"],
+)
+def test_monitors_that_are_neither_one_run_nor_seeds_are_refused(files):
+    for name, text in files.items():
+        write_file(f"sb3/{name}", text)
+    with pytest.raises(fnrl.ConfigError, match="one run"):
+        fnrl.compare("sb3", metric="episode_return")
+
+
+def test_seeds_that_ran_side_by_side_are_seeds():
+    for seed, pace in enumerate((1, 1.02)):
+        write_file(
+            f"sb3/{seed}/monitor.csv",
+            monitor_text([(seed, 20, pace * n) for n in range(1, 41)], 1000 + seed / 99),
+        )
+    assert fnrl.compare("sb3", metric="episode_return")[0]["seeds"] == 2

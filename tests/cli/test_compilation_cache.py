@@ -1,7 +1,9 @@
 import os
 import subprocess
 import sys
+from unittest import mock
 
+import jax
 import pytest
 
 from fnrl.cli import compilation_cache
@@ -51,3 +53,11 @@ def test_the_entries_read_longest_ago_go_first(tmp_path):
         os.utime(tmp_path / name, (read_at, 9))
     compilation_cache._trim(tmp_path, 250)
     assert {path.name for path in tmp_path.iterdir()} == {"a-cache", "c-cache", "notes"}
+
+
+def test_a_bucket_reaches_jax_as_it_is():
+    with (
+        mock.patch.object(jax.config, "update") as update,
+        compilation_cache.keeping_compilations("s3://team/cache", False),
+    ):
+        update.assert_any_call("jax_compilation_cache_dir", "s3://team/cache")

@@ -8,11 +8,11 @@ import pytest
 
 import fnrl
 from fnrl.core.trees import take
-from fnrl.envs.base import example_outcome
 from fnrl.envs.config import EnvConfig
 from fnrl.envs.host.adapters import HostEnv
 from fnrl.envs.host.episodes import Episodes
 from fnrl.envs.host.pool import make_pool
+from fnrl.envs.info import MISSING
 from fnrl.envs.jax.adapter import SteppedJaxEnv
 from fnrl.envs.make import make_env
 from fnrl.envs.random_actions import random_action
@@ -20,9 +20,8 @@ from tests.envs import odd_envs
 from tests.envs.playing import try_one_step
 from tests.toy_envs import Counting
 
-NAN = np.nan
 TEAM_KEYS = ("distance", "collisions", "absent")
-TEAM_INFO = [0.5, (2 + 5 + 6) / 3, 7, NAN]
+TEAM_INFO = [0.5, (2 + 5 + 6) / 3, 7, MISSING]
 
 
 def some_action(task):
@@ -30,13 +29,13 @@ def some_action(task):
 
 
 def last_outcome(config, keys):
-    """It also checks every step against `example_outcome`, from which a driver makes its buffers."""
+    """It also checks every step against `env.example`, from which a driver makes its buffers."""
     env = make_env(config, info_keys=keys)
     env = env if isinstance(env, HostEnv) else SteppedJaxEnv(env)
     env.reset(0)
     while True:
         outcome = env.step(some_action(env.task))
-        assert jax.tree.map(np.shape, outcome) == jax.tree.map(np.shape, example_outcome(env.task, len(keys)))
+        assert jax.tree.map(np.shape, outcome) == jax.tree.map(np.shape, env.example)
         assert not outcome.diverged
         if outcome.over:
             return outcome
@@ -52,14 +51,14 @@ def reporting(info, **more):
         ({"is_success": True}, 1),
         ({"success": np.float32(0)}, 0),
         ({"is_success": np.array([True]), "success": 0}, 1),
-        ({"success": "the door is open"}, NAN),
-        ({"success": None}, NAN),
-        ({}, NAN),
+        ({"success": "the door is open"}, MISSING),
+        ({"success": None}, MISSING),
+        ({}, MISSING),
     ],
 )
 def test_success_comes_first_and_then_each_key(info, success):
     outcome = last_outcome(reporting(info), ["absent", "distance"])
-    np.testing.assert_array_equal(outcome.info, [success, NAN, 3])
+    np.testing.assert_array_equal(outcome.info, [success, MISSING, 3])
 
 
 @pytest.mark.parametrize("value", ["far", [1, 2], {"x": 1}])
@@ -76,10 +75,10 @@ def test_a_team_gives_the_mean_of_what_each_agent_reported_at_its_own_end():
 @pytest.mark.parametrize(
     ("factory", "keys", "expected"),
     [
-        (odd_envs.JaxReporting, ("absent", "distance"), [1, NAN, 3]),
+        (odd_envs.JaxReporting, ("absent", "distance"), [1, MISSING, 3]),
         (odd_envs.JaxReporting, (), [1]),
-        (odd_envs.JaxReportingTeam, TEAM_KEYS, [0.5, (1 + 3) / 2, 7, NAN]),
-        ("fnrl.envs.builtin.cue:Cue", ("distance",), [NAN, NAN]),
+        (odd_envs.JaxReportingTeam, TEAM_KEYS, [0.5, (1 + 3) / 2, 7, MISSING]),
+        ("fnrl.envs.builtin.cue:Cue", ("distance",), [MISSING, MISSING]),
     ],
 )
 def test_a_jax_env_may_return_info(factory, keys, expected):
@@ -111,7 +110,9 @@ def test_a_jax_teams_stored_state_does_not_depend_on_the_keys():
 def test_a_pools_episode_keeps_its_info_across_the_reset(workers):
     config = reporting({"is_success": True}, workers=workers)
     task = make_env(config).task
-    episodes = Episodes(make_pool(config, False, 3, ["distance"]), task, [0], 3)
+    episodes = Episodes(
+        make_pool(config, False, 3, ["distance"]), make_env(config, info_keys=["distance"]), [0], 3
+    )
     try:
         episodes.start()
         batch = [episodes.step(np.stack([some_action(task)] * 3)) for _ in range(3)][-1]
@@ -126,7 +127,8 @@ def test_a_resume_keeps_the_report_of_an_agent_that_had_left(factory):
     config = EnvConfig(factory=factory)
     task = make_env(config).task
     first, second = (
-        Episodes(make_pool(config, False, 1, keys), task, [0], 1) for keys in (["distance"], TEAM_KEYS)
+        Episodes(make_pool(config, False, 1, keys), make_env(config, info_keys=keys), [0], 1)
+        for keys in (["distance"], TEAM_KEYS)
     )
     first.start()
     for _ in range(4):

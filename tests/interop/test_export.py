@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import gymnasium
+import jax
 import numpy as np
 import onnxruntime
 import pytest
@@ -121,3 +122,30 @@ def test_an_export_with_a_batch_axis_acts_on_each_row():
         expected, carry = policy.act_batch(seen, carry, reward=np.arange(3))
         action, exported_carry = exported.act(seen, exported_carry, reward=np.arange(3))
         np.testing.assert_allclose(action, expected, atol=1e-5)
+
+
+def saved_policy(observations, **settings):
+    agent = fnrl.td3(observations, Box(-1, 1, (1,)), hidden=[4], **settings)
+    fnrl.save_policy(agent, agent.init(jax.random.key(0)), "saved")
+    return "saved"
+
+
+def test_a_numpy_export_refuses_an_image_in_another_layout_or_scale():
+    path = fnrl.export(saved_policy(Box(0, 255, (8, 10, 3), np.uint8), conv_channels=[2]), "numpy", "p")[0]
+    image = np.full((8, 10, 3), 128, np.uint8)
+    assert (
+        fnrl_policy.Policy(path).act(image.astype(float), {})[0] == fnrl_policy.Policy(path).act(image, {})[0]
+    )
+    for wrong, message in ((image.swapaxes(0, 1), "shape"), (image.ravel(), "shape"), (image / 255, "hold")):
+        with pytest.raises(ValueError, match=message):
+            fnrl_policy.Policy(path).act(wrong, {})
+
+
+def test_the_widest_bounds_and_64_bit_mode_give_an_ordinary_export():
+    widest = np.finfo(np.float64).max
+    with jax.enable_x64(True):
+        folder = saved_policy(Box(-widest, widest, (2,), np.float64), layer_norm=True)
+        exported = fnrl_policy.Policy(fnrl.export(folder, "numpy", "p")[0])
+    assert exported.description["inputs"]["observation"]["dtype"] == "float32"
+    with pytest.raises(fnrl.ConfigError, match="at most 65,536"):
+        fnrl.export(folder, "numpy", "p", batch=10**7)

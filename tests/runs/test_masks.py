@@ -13,7 +13,6 @@ from pettingzoo.utils.conversions import turn_based_aec_to_parallel
 
 import fnrl
 from fnrl.cli import main
-from fnrl.config.sources import load_config
 from fnrl.config.yaml_text import dump_yaml
 from fnrl.envs.config import EnvConfig
 from fnrl.envs.make import make_env
@@ -102,8 +101,8 @@ def test_a_policy_takes_the_mask_beside_the_observation():
     seen = np.float32([0])
     for own in (policy, exported):
         assert [own.act(seen, {}, mask=mask)[0] for mask in np.eye(4)] == [1, 2, 3, 4]
-    with pytest.warns(UserWarning, match="trained with action masks"):
-        assert policy.act(seen, {})[0] == policy.act(seen, {}, mask=[1, 1, 1, 1])[0]
+    with pytest.raises(fnrl.ConfigError, match="trained with action masks"):
+        policy.act(seen, {})
     with pytest.raises(ValueError, match="needs `mask`"):
         exported.act(seen, {})
     assert policy.act_batch(np.zeros((4, 1)), {}, mask=np.eye(4))[0].tolist() == [1, 2, 3, 4]
@@ -158,15 +157,11 @@ def test_a_jax_env_a_vector_env_stacks_and_a_recording_obey_their_masks():
     assert train(stacked, {"env.frame_stack": 2, "replay.data": "data"}, "from data").summary["updates"]
 
 
-def test_a_run_from_before_masks_goes_on_as_it_was_trained():
+def test_a_run_without_masks_resumes_as_it_was_trained():
     config = tiny({"id": "Taxi-v4"}, eval={"episodes": 0})
     train(config, {"env.action_masks": False}, "whole")
     train(config, {"env.action_masks": False, "train.steps": 40})
-    stored = Path("run/config.yaml")
-    stored.write_text(stored.read_text().replace("  action_masks: false\n", ""))
-    assert "action_masks" not in stored.read_text()
-    assert (load_config("run").env.action_masks, load_config(config).env.action_masks) == (False, True)
-    train(config)
+    train("run", {"train.steps": 80})
     assert rows("run") == rows("whole")
     with pytest.raises(fnrl.ConfigError, match=r"env\.action_masks: False -> True"):
         train(config, {"env.action_masks": True})

@@ -90,9 +90,7 @@ REFUSED = {
     "`achieved_goal` and `desired_goal` are missing": tiny(replay=HER),
     r"a method `compute_reward\(": tiny({"factory": "tests.goal_envs:NoReward"}, replay=HER),
     "`compute_reward.*KeyError: 'effort'": tiny({"factory": "tests.goal_envs:NeedsInfo"}, replay=HER),
-    "`NormalizeReward` changes rewards": tiny(
-        POINT | {"wrappers": [gymnasium.wrappers.NormalizeReward]}, replay=HER
-    ),
+    "needs them to agree": tiny(POINT | {"wrappers": [gymnasium.wrappers.NormalizeReward]}, replay=HER),
     "`TransformReward` changes rewards": tiny(POINT | {"wrappers": [doubled]}, replay=HER),
     "hindsight` does not combine with `env.frame_stack": tiny(POINT | {"frame_stack": 2}, replay=HER),
     "hindsight` needs an env with one agent": tiny(SPREAD, "maddpg", replay=HER),

@@ -27,7 +27,7 @@ QUICK = [
 ]
 
 
-@pytest.mark.parametrize("run", filter(stored_actions, RUNS))
+@pytest.mark.parametrize("run", list(filter(stored_actions, RUNS)))
 def test_a_stored_policy_acts_as_it_did(run):
     assert_acts_as_stored(run)
 

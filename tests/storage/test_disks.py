@@ -45,7 +45,7 @@ def run(unbroken):
 
 
 def side_files(folder):
-    summary = json.loads((folder / "summary.json").read_text()) | {"git_commit": None}
+    summary = json.loads((folder / "summary.json").read_text()) | {"git_commit": None, "earlier_code": None}
     return {"summary": summary} | {path.name: path.read_bytes() for path in (folder / "policies").iterdir()}
 
 

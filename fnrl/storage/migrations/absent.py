@@ -120,15 +120,17 @@ def _metric_sums(arrays: Arrays, progress: RunProgress, names: Sequence[str]) ->
     updates = arrays["tally.updates"]
     stored = arrays.get("tally.metrics.total", np.zeros((len(updates), 0)))
     stored_names = progress.metric_names or _first_metric_names(names, stored.shape[1])
-    by_name = dict(zip(stored_names, stored.T, strict=False))
-    by_name.setdefault("actor_updated", updates)  # an agent that did not count them had one in each update
-    sums = np.zeros((len(updates), len(names)))
+    parts = np.stack([stored, arrays.get("tally.metrics.lost", 0 * stored)])
+    by_name = dict(zip(stored_names, np.moveaxis(parts, -1, 0), strict=False))
+    # An agent that did not count them had one in each update.
+    by_name.setdefault("actor_updated", np.stack([updates, 0 * updates]))
+    sums = np.zeros((2, len(updates), len(names)))
     for column, name in enumerate(names):
         if name in by_name:
-            sums[:, column] = by_name[name]
+            sums[..., column] = by_name[name]
         elif updates.any():
             progress.incomplete_metrics.append(name)
-    return {"tally.metrics.total": sums, "tally.metrics.lost": 0 * sums}
+    return {"tally.metrics.total": sums[0], "tally.metrics.lost": sums[1]}
 
 
 def _info_sums(arrays: Arrays, progress: RunProgress, keys: Sequence[str]) -> Arrays:
