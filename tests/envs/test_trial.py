@@ -73,7 +73,7 @@ def test_a_wrapper_with_statistics_of_its_own_is_refused_by_what_it_does():
     "wrapper",
     [
         wrappers.RecordEpisodeStatistics,
-        wrappers.TimeAwareObservation,
+        lambda env: wrappers.FrameStackObservation(env, 2),
         lambda env: wrappers.TransformObservation(env, lambda seen: seen + np.random.normal(), None),
     ],
 )
@@ -141,7 +141,7 @@ class Parts(gymnasium.Env):
     ids=["by part", "as a matrix", "from a vector env"],
 )
 def test_masks_are_obeyed_in_every_form(factory, count):
-    assert train(on(factory, "sac", count=count)).returns[0] == rows("run")[-1]["episode_return"] == 8
+    assert train(on(factory, "sac", count=count)).returns[0] == rows("run")[0]["episode_return"] == 8
 
 
 class Logging(gymnasium.Wrapper):
