@@ -7,8 +7,8 @@ from gymnasium import spaces
 
 from fnrl.errors import ConfigError
 from fnrl.interop.pickles import Stub, as_array, as_dtype
-from fnrl.spaces.masks import WRAPPED
-from fnrl.spaces.observations import BESIDE, categories, image_layout, split_keys
+from fnrl.spaces.masks import envs_own_space
+from fnrl.spaces.observations import categories, image_layout
 from fnrl.spaces.tasks import Solo
 
 
@@ -37,20 +37,11 @@ def parts_of(space: spaces.Space) -> dict[str | None, spaces.Space]:
     return dict(space.spaces.items() if isinstance(space, spaces.Dict) else [(None, space)])
 
 
-def seen_space(task: Solo) -> spaces.Space:
-    """The env's own observation space, without a mask that fnrl has put beside it."""
-    space = task.observations.space
-    if task.observations.mask_key != BESIDE:
-        return space
-    own = split_keys(space, [BESIDE])[0]
-    return own.spaces.get(WRAPPED, own)
-
-
 def _refuse_frame_stack(theirs: spaces.Space, task: Solo) -> None:
-    single = seen_space(task.unstacked)
+    single = envs_own_space(task.unstacked.observations)
     if (
         not (isinstance(theirs, spaces.Box) and isinstance(single, spaces.Box))
-        or theirs.shape == seen_space(task).shape
+        or theirs.shape == envs_own_space(task.observations).shape
     ):
         return
     frames, rest = divmod(theirs.low.size, single.low.size)
@@ -80,10 +71,12 @@ def _is_their_picture(part: spaces.Space) -> bool:
 
 def check_spaces(observations: spaces.Space, actions: spaces.Space, task: Solo) -> None:
     theirs = parts_of(observations)
-    ours = parts_of(seen_space(task))
+    ours = parts_of(envs_own_space(task.observations))
     _refuse_frame_stack(observations, task)
     if theirs.keys() != ours.keys():
-        raise ConfigError(f"the model's observation is {observations}, but the env's is {seen_space(task)}")
+        raise ConfigError(
+            f"the model's observation is {observations}, but the env's is {envs_own_space(task.observations)}"
+        )
     for key, part in ours.items():
         if image_layout(part) or _is_their_picture(theirs[key]):
             raise ConfigError(
@@ -106,4 +99,4 @@ def input_order(observations: spaces.Space, task: Solo) -> np.ndarray:
     theirs = parts_of(observations)
     widths = [spaces.flatdim(part) for part in theirs.values()]
     inputs = dict(zip(theirs, np.split(np.arange(sum(widths)), np.cumsum(widths)[:-1]), strict=True))
-    return np.concatenate([inputs[key] for key in parts_of(seen_space(task))])
+    return np.concatenate([inputs[key] for key in parts_of(envs_own_space(task.observations))])

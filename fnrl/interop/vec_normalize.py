@@ -13,7 +13,8 @@ from gymnasium import spaces
 from fnrl.core.normalizer import CLIP, EPSILON, Normalizer
 from fnrl.errors import ConfigError
 from fnrl.interop.pickles import as_array, read_pickle
-from fnrl.interop.sb3_spaces import parts_of, seen_space
+from fnrl.interop.sb3_spaces import parts_of
+from fnrl.spaces.masks import envs_own_space
 from fnrl.spaces.tasks import Solo
 
 _NAME = re.compile(r"vec_?norm(alize)?", re.IGNORECASE)
@@ -79,7 +80,7 @@ class Statistics(NamedTuple):
     def normalizer(self, task: Solo) -> Normalizer:
         """It goes on from these statistics if the run trains further."""
         columns = []
-        for key, part in parts_of(seen_space(task)).items():
+        for key, part in parts_of(envs_own_space(task.observations)).items():
             width = spaces.flatdim(part)
             count, mean, variance = self.observations.get(key, Moments(2, np.zeros(width), np.ones(width)))
             if isinstance(part, spaces.Box) and key not in self.observations:

@@ -14,7 +14,7 @@ from gymnasium import spaces
 from fnrl.core.types import Array, Tree, float_dtype
 from fnrl.errors import ConfigError
 from fnrl.spaces.actions import DiscreteActions
-from fnrl.spaces.observations import BESIDE, map_parts
+from fnrl.spaces.observations import BESIDE, Observations, map_parts, split_keys
 from fnrl.spaces.products import Actions, Layout, actions_of, blocks_of, factors_of
 
 INSIDE = "action_mask"  # the key under which envs themselves put it, in an observation or in `info`
@@ -50,6 +50,14 @@ def _in_order(mask: spaces.Space, actions: spaces.Space) -> bool:
 def space_with_mask(space: spaces.Space, actions: Actions) -> spaces.Dict:
     parts = space.spaces if isinstance(space, spaces.Dict) else {WRAPPED: space}
     return spaces.Dict([*parts.items(), (BESIDE, spaces.MultiBinary(sum(choice_counts(actions))))])
+
+
+def envs_own_space(observations: Observations) -> spaces.Space:
+    """Without a mask that the env gives outside its observations."""
+    if observations.mask_key != BESIDE:
+        return observations.space
+    own, _ = split_keys(observations.space, [BESIDE])
+    return own.spaces.get(WRAPPED, own)
 
 
 def with_mask(space: spaces.Dict, observation: Tree, mask: Tree) -> dict[str, Tree]:

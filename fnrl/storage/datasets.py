@@ -17,8 +17,8 @@ from fnrl.envs.identity import EnvIdentity
 from fnrl.envs.minari import MODULES, open_dataset, reading
 from fnrl.errors import ConfigError, require_extra
 from fnrl.spaces.actions import DiscreteActions, unbounded_from
-from fnrl.spaces.masks import INSIDE, WRAPPED, with_mask
-from fnrl.spaces.observations import BESIDE, categories, map_parts, split_keys
+from fnrl.spaces.masks import INSIDE, WRAPPED, envs_own_space, with_mask
+from fnrl.spaces.observations import BESIDE, categories, map_parts
 from fnrl.spaces.products import Factor, map_factors
 from fnrl.spaces.tasks import Solo
 from fnrl.storage.outputs import writing_output
@@ -59,14 +59,6 @@ def _escaped_space(space: spaces.Space) -> spaces.Space:
     if isinstance(space, spaces.Dict):
         return spaces.Dict([(_escaped(key), _escaped_space(part)) for key, part in space.spaces.items()])
     return spaces.Tuple(map(_escaped_space, space.spaces)) if isinstance(space, spaces.Tuple) else space
-
-
-def _envs_own_space(task: Solo) -> spaces.Space:
-    """Without a mask that the env gives outside its observations."""
-    if task.observations.mask_key != BESIDE:
-        return task.observations.space
-    own, _ = split_keys(task.observations.space, [BESIDE])
-    return own.spaces.get(WRAPPED, own)
 
 
 def _differences(what: str, theirs: spaces.Space, ours: spaces.Space, bounds: bool) -> Iterator[str]:
@@ -163,7 +155,7 @@ class Dataset:
         has_masks_inside = (
             isinstance(dataset.observation_space, spaces.Dict) and BESIDE in dataset.observation_space.spaces
         )
-        self._space = task.observations.space if has_masks_inside else _envs_own_space(task)
+        self._space = task.observations.space if has_masks_inside else envs_own_space(task.observations)
         with reading(source):
             differences = [
                 *_differences("the observation", dataset.observation_space, self._space, bounds=False),
@@ -245,7 +237,7 @@ def write_dataset(
 
     if folder.is_file():
         raise ConfigError(f"{folder} already exists. Choose another folder for the dataset.")
-    space = _envs_own_space(task)
+    space = envs_own_space(task.observations)
     name = re.sub(r"[^\w-]", "-", folder.resolve().name)
     metadata = {
         "dataset_id": name if re.search(r"-v\d+$", name) else f"{name}-v0",
