@@ -283,7 +283,8 @@ _CRITIC_INPUT = (
     "agent's, or those and the mean of an embedding of each other agent's. PPO's sees no action."
 )
 _SHARE = "Agents with equal spaces use the same networks."
-_MINIBATCH = "Transitions in a gradient step, or `null` for the whole rollout. The last may have fewer."
+_MINIBATCH = "Transitions in a gradient step. The last may have fewer. With `null`, see `minibatches`."
+_MINIBATCHES = "If `minibatch_size` is `null`: the gradient steps in each pass over a rollout."
 _ENTROPY_WEIGHT = "Weight of the entropy bonus."
 _VALUE_CLIP = "If set, the critic gains nothing from moving a prediction further than this in one update."
 _PPO_GRAD_NORM = "Clip the actor's gradient, and the critic's, to this norm."
@@ -314,6 +315,7 @@ class PPOConfig(AgentConfig):
     rollout_length: SmallCount = setting(256, "Steps of each env copy between updates.")
     epochs: Annotated[Count, Field(le=10_000)] = setting(10, "Passes over a rollout.")
     minibatch_size: SmallCount | None = setting(64, _MINIBATCH)
+    minibatches: SmallCount = setting(1, _MINIBATCHES)
     gae_lambda: Annotated[Fraction, TRACED] = setting(0.95, "Lambda of generalised advantage estimation.")
     clip_range: Annotated[Positive | None, TRACED] = setting(
         0.2, "How far the probability ratio may leave 1. `null` switches clipping off."
@@ -333,9 +335,10 @@ class PPOConfig(AgentConfig):
 
 
 class MAPPOConfig(TeamConfig, PPOConfig):
-    """With the defaults of its authors' code."""
+    """With its authors' defaults, and the most minibatches that they use."""
 
     minibatch_size: SmallCount | None = setting(None, _MINIBATCH)
+    minibatches: SmallCount = setting(4, _MINIBATCHES)
     entropy_weight: Annotated[NonNegative, TRACED] = setting(0.01, _ENTROPY_WEIGHT)
     value_clip: Annotated[Positive | None, TRACED] = setting(0.2, _VALUE_CLIP)
     max_grad_norm: Annotated[Positive | None, TRACED] = setting(10.0, _PPO_GRAD_NORM)

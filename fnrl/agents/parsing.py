@@ -57,6 +57,9 @@ def parse_settings(
         # Until its memory has formed, an actor follows the critic's noise, and can saturate for good.
         defaults["pre_tanh_penalty"] = 1e-3
     config = kind.parse({**defaults, **agent, "name": name}, "agent.")
+    if "minibatches" in agent and "minibatch_size" not in agent:
+        defaults["minibatch_size"] = None
+        config = kind.parse({**defaults, **agent, "name": name}, "agent.")
     if (
         isinstance(config, OffPolicyConfig)
         and config.critic_head == "categorical"

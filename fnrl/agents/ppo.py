@@ -155,7 +155,7 @@ def update(
     rollout, memory = with_memories(parts, state, rollout)
     state, estimates = estimate(parts, state, rollout)
     length = _sequence_length(parts, len(rollout.reward))
-    size = parts.config.minibatch_size or rollout.reward.size
+    size = parts.config.minibatch_size or -(-rollout.reward.size // parts.config.minibatches)
     if length is None:
         rows = jax.tree.map(lambda x: x.reshape(rollout.reward.size, *x.shape[2:]), (rollout, estimates))
     else:

@@ -88,6 +88,7 @@ STATIC = {
     "agent.rollout_length": (100, PPO),
     "agent.epochs": (2, PPO),
     "agent.minibatch_size": (8, PPO),
+    "agent.minibatches": (2, PPO),
     "agent.normalize_advantages": (False, PPO),
     "agent.optimizer": ("optax:sgd", {}),
     "agent.critic_loss": (lambda terms: 2 * terms.loss, {}),
