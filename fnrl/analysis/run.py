@@ -49,7 +49,7 @@ class Run:
     best: Mapping[str, float | None] = field(default_factory=dict)  # the best policy's held-out metrics
     steps: int | None = None  # where its final evaluation belongs, in the env's own steps
     action_repeat: int = 1  # the env's own steps for each one in the log
-    evaluated_since: int = 0  # the log's earlier evaluations played another task
+    evaluated_since: int = 0  # the log's evaluations up to this step played another task
     finished: bool = True
     failed: bool = False
     returns_note: str | None = None  # why its returns are not the env's own
@@ -124,8 +124,10 @@ def read_curves(runs: Sequence[Run], metric: str, x: str, required: bool = True)
         position = row.get(x)
         if position is None or metric not in row:
             continue
-        if run.evaluated_since and is_evaluation(metric) and (row["step"] or 0) < run.evaluated_since:
-            continue
+        if run.evaluated_since and is_evaluation(metric) and (row["step"] or 0) <= run.evaluated_since:
+            if (row["step"] or 0) * run.action_repeat != run.steps:
+                continue
+            columns[run] = (array("d"), array("d"), array("d"))  # it was scored again, and the last row holds
         value = row[metric]
         positions, values, episodes = columns[run]
         try:

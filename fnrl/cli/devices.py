@@ -16,7 +16,10 @@ def _multiplications(config: Config, inputs: int, agents: int) -> int:
     """Roughly, in one network's pass over a batch."""
     batch = config.replay.batch_size
     if isinstance(config.agent, PPOConfig):
-        batch = config.agent.minibatch_size or config.agent.rollout_length * config.env.count
+        batch = (
+            config.agent.minibatch_size
+            or config.agent.rollout_length * config.env.count // config.agent.minibatches
+        )
     layers = max(config.network.hidden, config.network.for_critic().hidden, key=sum)
     return agents * max(batch, config.env.count) * sum(a * b for a, b in pairwise((inputs, *layers)))
 

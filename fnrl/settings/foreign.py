@@ -52,7 +52,7 @@ FOREIGN_KEYS = {name: f"Did you mean `{key}`?" for name, key in _RENAMED.items()
     "learning_rate": _RATES,
     "lr": _RATES,
     "batch_size": _BATCH,
-    "num_minibatches": "Set `agent.minibatch_size`, which counts rows.",
+    "num_minibatches": "It is `agent.minibatches`.",
     "n_steps": "It is `agent.rollout_length` for PPO, and `agent.n_step` for n-step returns.",
     "ent_coef": "It is `agent.alpha` with `agent.tune_alpha` for SAC, and `agent.entropy_weight` for PPO.",
     "vf_coef": "PPO's critic has an optimiser of its own here, so set `agent.critic_lr`.",

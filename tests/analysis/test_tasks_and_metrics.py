@@ -212,3 +212,11 @@ def test_a_name_stays_text_in_markdown(label, capsys):
         .render(printed(capsys, "compare", "a", "--labels", label))
     )
     assert f"<td>{html.escape(label)}</td>" in page
+
+
+def test_a_curve_leaves_out_evaluations_of_an_earlier_task():
+    config = tiny({"factory": "tests.edge_envs:Reach"}, train={"steps": 20}, eval={"every": 10})
+    train(config)
+    for steps, pay, curve in ((20, 2, [[20, 14]]), (40, 3, [[30, 21], [40, 21]])):
+        train(config, {"train.steps": steps, "eval.env.kwargs.pay": pay})
+        assert fnrl.plot("run").axes[0].lines[0].get_xydata().tolist() == curve

@@ -206,9 +206,13 @@ class PackedJaxEnv:
 
     def _column(self, values: Tree, present: Array) -> Array:
         """One number for each agent, and zero for the absent ones."""
-        if isinstance(self.task, Team):
-            values = jnp.stack([jnp.reshape(values[name], ()) for name in self.task.names])
-        return jnp.where(present, jnp.reshape(values, self.task.reward_shape), 0)
+        numbers = [values[name] for name in self.task.names] or [values]
+        if shapes := [jnp.shape(number) for number in numbers if jnp.size(number) != 1]:
+            raise ConfigError(
+                f"a JAX env's reward and flags should each be one number, not shape {shapes[0]}"
+            )
+        column = jnp.stack([jnp.reshape(number, ()) for number in numbers])
+        return jnp.where(present, column.reshape(self.task.reward_shape), 0)
 
     def _by_agent(self, info: object) -> list[Mapping[object, object]]:
         return [as_mapping(as_mapping(info).get(name)) for name in self.task.names]
