@@ -124,6 +124,7 @@ ENTRIES = {
         name: held_out(name, 3, 500, evaluate=MPE2)
         for name in ("matd3-categorical-spread", "mappo-spread", "quick-spread")
     },
+    **{name: held_out(name, 5) for name in ("dqn-cartpole", "dqn-acrobot")},
     "her-reach": held_out("her-reach"),
     "no-her-reach": held_out("her-reach", train=("replay.hindsight=none",)),
     "her-parking": Entry("her-parking", 2, first_seed=102),  # 100 and 101 have scored other settings

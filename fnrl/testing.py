@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from fnrl.agents.base import AgentState
-from fnrl.agents.parts.optimizer import bundle
+from fnrl.algorithms.common.optimizer import bundle
+from fnrl.algorithms.common.state import AgentState
 from fnrl.core.trees import named_leaves, take
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError
@@ -103,9 +103,6 @@ def adam_moments(state: AgentState, network: str) -> tuple[Tree, Tree]:
     def moments(params: Tree, optimizer: Any) -> Any:
         if isinstance(params, tuple):  # a team's groups
             return tuple(zip(*map(moments, params, optimizer), strict=True))
-        if isinstance(optimizer, dict):  # it also holds a shared encoder's
-            optimizer = optimizer["critic"]
-        params = {name: part for name, part in params.items() if name != "shared_encoder"}
         if np.ndim(optimizer.count):  # a group's agents
             return jax.vmap(moments)(params, optimizer)
         unbundle = bundle(weights_of(params))[1]

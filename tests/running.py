@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fnrl
-from fnrl.agents import methods
+from fnrl.algorithms import methods
 from fnrl.storage.checkpoints import Checkpoints
 
 ROOT = Path(__file__).parents[1]

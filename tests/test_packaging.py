@@ -36,7 +36,7 @@ def test_the_wheel_holds_all_that_training_needs(tmp_path):
     installed = tmp_path / "installed"
     shutil.unpack_archive(next((tmp_path / "dist").glob("*.whl")), installed, "zip")
     assert (installed / "fnrl/py.typed").exists()
-    assert (installed / "fnrl/agents/constructors.pyi").exists()
+    assert (installed / "fnrl/__init__.pyi").exists()
     # Started in that folder, Python finds the wheel's package before the checkout's.
     script = "import fnrl; print(fnrl.__file__); fnrl.train('sac-pendulum', {'train.steps': 1010}, 'run')"
     done = subprocess.run(

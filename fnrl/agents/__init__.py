@@ -1,1 +1,1 @@
-"""`init`, `act` and `update` for each family of algorithms."""
+"""From an algorithm to an `Agent`, which speaks in the env's own units."""

@@ -2,97 +2,78 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import jax
 
-from fnrl.agents import discrete_sac, ppo, sac, td3
-from fnrl.agents.algorithm import Algorithm
-from fnrl.agents.base import Agent, AgentState, RolloutLength
-from fnrl.agents.config import (
-    AgentConfig,
-    AgentSettings,
-    CustomConfig,
-    OffPolicyConfig,
-    PPOConfig,
-    SACConfig,
-    TD3Config,
-    TeamConfig,
-)
+from fnrl.agents.agent import Agent, RolloutLength
+from fnrl.agents.multi_agent.by_name import by_name
+from fnrl.agents.multi_agent.own_team import packed
+from fnrl.agents.multi_agent.team import team_agent
 from fnrl.agents.origin import Origin
 from fnrl.agents.own_loop import with_statistics_from_batches, with_whole_actions
-from fnrl.agents.parts.assembly import InputShapes
-from fnrl.agents.parts.augmentation import check_has_pictures
-from fnrl.agents.parts.shared_encoder import shared_encoder
-from fnrl.agents.reward_scaling import with_reward_scaling
 from fnrl.agents.solo import solo_agent
-from fnrl.agents.teams.by_name import by_name
-from fnrl.agents.teams.own_team import packed
-from fnrl.agents.teams.team import team_agent
+from fnrl.agents.transforms.augmentation import check_has_pictures
+from fnrl.agents.transforms.reward_scaling import with_reward_scaling
+from fnrl.agents.transforms.shared_encoder import shared_encoder
+from fnrl.algorithms.common.config import AgentConfig, AgentSettings, CustomConfig, MultiAgentConfig
+from fnrl.algorithms.common.state import AgentState
+from fnrl.algorithms.registry import REGISTRY, is_on_policy
 from fnrl.core.types import Key, Metrics, Transition, Tree
 from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
 from fnrl.settings.user_code import resolve
-from fnrl.spaces.actions import DiscreteActions
-from fnrl.spaces.products import Actions
 from fnrl.spaces.tasks import Solo, Task, Team, spaces_of
-
-
-def make_algorithm(
-    config: AgentSettings, network: NetworkConfig, actions: Actions, shapes: InputShapes
-) -> Algorithm:
-    """The algorithm of one agent, alone or in a team."""
-    if isinstance(config, PPOConfig):
-        return ppo.algorithm(config, network, actions, shapes)
-    if isinstance(config, TD3Config):
-        return td3.algorithm(config, network, actions, shapes)
-    assert isinstance(config, SACConfig)
-    if isinstance(actions, DiscreteActions):
-        return discrete_sac.algorithm(config, network, actions, shapes)
-    return sac.algorithm(config, network, actions, shapes)
 
 
 def build_agent(task: Task, config: AgentSettings, network: NetworkConfig) -> Agent:
     """As the trainer takes it: a team's functions work on packed arrays."""
-    agent = _build(task, config, network)
-    if isinstance(task, Team) and isinstance(config, CustomConfig):
-        agent = packed(task, agent)
+    if config.is_custom:
+        agent = _custom_agent(task, cast(CustomConfig, config))
+        agent = packed(task, agent) if isinstance(task, Team) else agent
+    else:
+        agent = _built_in_agent(task, cast(AgentConfig, config), network)
     return replace(agent, _origin=Origin(task, config, network, agent.act))
 
 
 def build_public_agent(task: Task, config: AgentSettings, network: NetworkConfig) -> Agent:
     """As a user's own loop takes it: a team's functions work on dicts by agent name."""
-    agent = _build(task, config, network)
-    if isinstance(config, AgentConfig):
-        observations = config.normalize_observations and not isinstance(config, PPOConfig)
-        agent = with_statistics_from_batches(agent, observations, config.scales_rewards)
-        agent = with_whole_actions(task, agent)
-    if isinstance(task, Team) and isinstance(config, TeamConfig):
-        agent = by_name(task, agent, reads_state=config.critic_input == "state")
+    if config.is_custom:
+        agent = _custom_agent(task, cast(CustomConfig, config))
+    else:
+        config = cast(AgentConfig, config)
+        observations = config.normalize_observations and not is_on_policy(config)
+        agent = _built_in_agent(task, config, network)
+        agent = with_whole_actions(
+            task, with_statistics_from_batches(agent, observations, config.scales_rewards)
+        )
+        if isinstance(task, Team):
+            agent = by_name(task, agent, reads_state=dict(config)["critic_input"] == "state")
     return replace(agent, _origin=Origin(task, config, network, agent.act))
 
 
-def _build(task: Task, config: AgentSettings, network: NetworkConfig) -> Agent:
-    if isinstance(config, CustomConfig):
-        return _custom_agent(task, config)
-    assert isinstance(config, AgentConfig)
+def _built_in_agent(task: Task, config: AgentConfig, network: NetworkConfig) -> Agent:
+    entry = REGISTRY[config.name]
+    assert entry.build is not None
     if network.shared_encoder:
         check_has_pictures(task, "network.shared_encoder")
-    if isinstance(config, OffPolicyConfig) and config.random_shift:
+    if dict(config).get("random_shift"):
         check_has_pictures(task, "agent.random_shift")
-    algorithm = partial(make_algorithm, config, network)
+    algorithm = partial(entry.build, config, network)
     if isinstance(task, Team):
-        if not isinstance(config, TeamConfig):
+        if not entry.each_agent:
+            *names, last = (name for name, other in REGISTRY.items() if other.each_agent)
             raise ConfigError(
-                f"{config.name} trains one agent, but this env has a team: "
-                "use maddpg, matd3, masac, mappo or ippo"
+                f"{config.name} trains one agent, but this env has a team: use {', '.join(names)} or {last}"
             )
-        agent = team_agent(task, config, algorithm)
+        agent = team_agent(task, cast(MultiAgentConfig, config), algorithm)
     else:
-        if isinstance(config, TeamConfig):
+        if entry.each_agent:
             raise ConfigError(f"{config.name} trains a team, but this env has one agent: check `env.suite`")
         agent = solo_agent(task, algorithm, shared_encoder(task, config, network))
-    if isinstance(config, PPOConfig):
-        agent = replace(_observing_after_updates(agent), window=RolloutLength(config.rollout_length))
+    if entry.reads == "rollouts":
+        assert agent.window is not None
+        agent = replace(_observing_after_updates(agent), window=RolloutLength(agent.window))
     return with_reward_scaling(agent, config.normalize_rewards) if config.scales_rewards else agent
 
 

@@ -1,22 +1,29 @@
-"""`fnrl.sac` and its kin: an `Agent` from spaces and keywords. Editors read them from constructors.pyi."""
+"""`fnrl.sac` and its kin: an `Agent` from spaces and keywords."""
 
+import inspect
+import textwrap
 from collections.abc import Mapping
+from typing import Any, Protocol, Unpack
 
 from gymnasium import Space
 
-from fnrl.agents.base import Agent
+from fnrl.agents import keywords
+from fnrl.agents.agent import Agent
 from fnrl.agents.build import build_public_agent
-from fnrl.agents.config import AGENT_CONFIGS
-from fnrl.agents.parsing import parse_settings
-from fnrl.agents.signatures import with_settings
+from fnrl.algorithms.registry import FAMILIES, REGISTRY
+from fnrl.algorithms.settings import parse_settings
 from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
 from fnrl.settings.base import key_suggestion
 from fnrl.spaces.tasks import Solo, Task, Team
 
+_MULTI_AGENT = "Observations, actions and each field of a batch are dicts by agent name."
+_ON_POLICY = "Its `update` takes a `[time, env]` rollout of the current parameters."
+
 
 def _from_keywords(name: str, task: Task, settings: dict[str, object]) -> Agent:
-    known = {key for kind in (*AGENT_CONFIGS.values(), NetworkConfig) for key in kind.model_fields} - {"name"}
+    known = {key for family in FAMILIES.values() for key in family.config.model_fields} - {"name"}
+    known |= NetworkConfig.model_fields.keys()
     for key in settings:
         if key not in known:
             raise ConfigError(f"`{key}` is not a setting of {name}.{key_suggestion(key, known)}")
@@ -25,147 +32,113 @@ def _from_keywords(name: str, task: Task, settings: dict[str, object]) -> Agent:
     return build_public_agent(task, *parse_settings({**of_agent, "name": name}, of_network))
 
 
-@with_settings
-def ddpg(observation_space: Space, action_space: Space, **settings: object) -> Agent:
-    """DDPG (Lillicrap et al., 2016)."""
-    return _from_keywords("ddpg", Solo(observation_space, action_space, masks=True), settings)
+def _constructor(name: str) -> Any:
+    """The function for one name of the registry, with every setting spelled out for `help`."""
+
+    def single_agent(observation_space: Space, action_space: Space, **settings: object) -> Agent:
+        return _from_keywords(name, Solo(observation_space, action_space, masks=True), settings)
+
+    def multi_agent(
+        observation_spaces: Mapping[str, Space],
+        action_spaces: Mapping[str, Space],
+        *,
+        state_space: Space | None = None,
+        **settings: object,
+    ) -> Agent:
+        return _from_keywords(
+            name, Team(observation_spaces, action_spaces, state_space, masks=True), settings
+        )
+
+    entry = REGISTRY[name]
+    constructor: Any = multi_agent if entry.each_agent else single_agent
+    signature = inspect.signature(constructor)
+    *parameters, _ = signature.parameters.values()
+    lines = [
+        entry.title,
+        *[_MULTI_AGENT] * bool(entry.each_agent),
+        *[_ON_POLICY] * (entry.reads == "rollouts"),
+    ]
+    lines += ["", "Keywords, which are the keys of a config's `agent` and `network`:", ""]
+    for section in parse_settings({"name": name}, {}):
+        for key, default in section:
+            if key != "name":
+                parameters.append(inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=default))
+                description = type(section).model_fields[key].description
+                lines += textwrap.wrap(f"{key}={default!r}: {description}", 100, subsequent_indent="    ")
+    constructor.__name__ = constructor.__qualname__ = name
+    constructor.__signature__ = signature.replace(parameters=parameters)
+    constructor.__doc__ = "\n".join(lines)
+    return constructor
 
 
-@with_settings
-def td3(observation_space: Space, action_space: Space, **settings: object) -> Agent:
-    """TD3 (Fujimoto et al., 2018)."""
-    return _from_keywords("td3", Solo(observation_space, action_space, masks=True), settings)
+class _SAC(Protocol):
+    def __call__(
+        self, observation_space: Space, action_space: Space, **settings: Unpack[keywords.SAC]
+    ) -> Agent: ...
 
 
-@with_settings
-def sac(observation_space: Space, action_space: Space, **settings: object) -> Agent:
-    """Soft actor-critic (Haarnoja et al., 2018)."""
-    return _from_keywords("sac", Solo(observation_space, action_space, masks=True), settings)
+class _TD3(Protocol):
+    def __call__(
+        self, observation_space: Space, action_space: Space, **settings: Unpack[keywords.TD3]
+    ) -> Agent: ...
 
 
-@with_settings
-def ppo(observation_space: Space, action_space: Space, **settings: object) -> Agent:
-    """PPO (Schulman et al., 2017). Its `update` takes a `[time, env]` rollout of the current parameters."""
-    return _from_keywords("ppo", Solo(observation_space, action_space, masks=True), settings)
+class _PPO(Protocol):
+    def __call__(
+        self, observation_space: Space, action_space: Space, **settings: Unpack[keywords.PPO]
+    ) -> Agent: ...
 
 
-@with_settings
-def maddpg(
-    observation_spaces: Mapping[str, Space],
-    action_spaces: Mapping[str, Space],
-    *,
-    state_space: Space | None = None,
-    **settings: object,
-) -> Agent:
-    """MADDPG (Lowe et al., 2017). Observations, actions and each field of a batch are dicts by agent name."""
-    return _from_keywords(
-        "maddpg", Team(observation_spaces, action_spaces, state_space, masks=True), settings
-    )
+class _DQN(Protocol):
+    def __call__(
+        self, observation_space: Space, action_space: Space, **settings: Unpack[keywords.DQN]
+    ) -> Agent: ...
 
 
-@with_settings
-def matd3(
-    observation_spaces: Mapping[str, Space],
-    action_spaces: Mapping[str, Space],
-    *,
-    state_space: Space | None = None,
-    **settings: object,
-) -> Agent:
-    """TD3 for a team; see `maddpg`."""
-    return _from_keywords("matd3", Team(observation_spaces, action_spaces, state_space, masks=True), settings)
+class _MASAC(Protocol):
+    def __call__(
+        self,
+        observation_spaces: Mapping[str, Space],
+        action_spaces: Mapping[str, Space],
+        **settings: Unpack[keywords.MASAC],
+    ) -> Agent: ...
 
 
-@with_settings
-def masac(
-    observation_spaces: Mapping[str, Space],
-    action_spaces: Mapping[str, Space],
-    *,
-    state_space: Space | None = None,
-    **settings: object,
-) -> Agent:
-    """SAC for a team, in which each agent counts only its own entropy; see `maddpg`."""
-    return _from_keywords("masac", Team(observation_spaces, action_spaces, state_space, masks=True), settings)
+class _MATD3(Protocol):
+    def __call__(
+        self,
+        observation_spaces: Mapping[str, Space],
+        action_spaces: Mapping[str, Space],
+        **settings: Unpack[keywords.MATD3],
+    ) -> Agent: ...
 
 
-@with_settings
-def tqc(observation_space: Space, action_space: Space, **settings: object) -> Agent:
-    """TQC (Kuznetsov et al., 2020): SAC with truncated quantile critics."""
-    return _from_keywords("tqc", Solo(observation_space, action_space, masks=True), settings)
+class _MAPPO(Protocol):
+    def __call__(
+        self,
+        observation_spaces: Mapping[str, Space],
+        action_spaces: Mapping[str, Space],
+        **settings: Unpack[keywords.MAPPO],
+    ) -> Agent: ...
 
 
-@with_settings
-def crossq(observation_space: Space, action_space: Space, **settings: object) -> Agent:
-    """CrossQ (Bhatt et al., 2024): SAC with batch renormalisation, and no target networks."""
-    return _from_keywords("crossq", Solo(observation_space, action_space, masks=True), settings)
-
-
-@with_settings
-def droq(observation_space: Space, action_space: Space, **settings: object) -> Agent:
-    """DroQ (Hiraoka et al., 2022): SAC with dropout in its critics, for 20 updates at each env step."""
-    return _from_keywords("droq", Solo(observation_space, action_space, masks=True), settings)
-
-
-@with_settings
-def simba(observation_space: Space, action_space: Space, **settings: object) -> Agent:
-    """Simba (Lee et al., 2024): SAC with residual networks. Feed `observe` while collecting."""
-    return _from_keywords("simba", Solo(observation_space, action_space, masks=True), settings)
-
-
-@with_settings
-def simbav2(observation_space: Space, action_space: Space, **settings: object) -> Agent:
-    """SimbaV2 (Lee et al., 2025): SAC on a hypersphere. Feed `observe` and `observe_rewards`."""
-    return _from_keywords("simbav2", Solo(observation_space, action_space, masks=True), settings)
-
-
-@with_settings
-def xqc(observation_space: Space, action_space: Space, **settings: object) -> Agent:
-    """XQC (Palenicek et al., 2025): SAC with batch norm and categorical critics. Feed `observe_rewards`."""
-    return _from_keywords("xqc", Solo(observation_space, action_space, masks=True), settings)
-
-
-@with_settings
-def flashsac(observation_space: Space, action_space: Space, **settings: object) -> Agent:
-    """FlashSAC (Kim et al., 2026): SAC with residual, categorical critics. Feed `observe_rewards`."""
-    return _from_keywords("flashsac", Solo(observation_space, action_space, masks=True), settings)
-
-
-@with_settings
-def fasttd3(observation_space: Space, action_space: Space, **settings: object) -> Agent:
-    """FastTD3 (Seo et al., 2025): TD3 with categorical critics, for many env copies. Feed `observe`."""
-    return _from_keywords("fasttd3", Solo(observation_space, action_space, masks=True), settings)
-
-
-@with_settings
-def td3bc(observation_space: Space, action_space: Space, **settings: object) -> Agent:
-    """TD3+BC (Fujimoto and Gu, 2021): TD3 that stays near its data's actions. Feed `observe` the data."""
-    return _from_keywords("td3bc", Solo(observation_space, action_space, masks=True), settings)
-
-
-@with_settings
-def drqv2(observation_space: Space, action_space: Space, **settings: object) -> Agent:
-    """DrQ-v2 (Yarats et al., 2021): TD3 from pictures, with random shifts and a shared encoder."""
-    return _from_keywords("drqv2", Solo(observation_space, action_space, masks=True), settings)
-
-
-@with_settings
-def mappo(
-    observation_spaces: Mapping[str, Space],
-    action_spaces: Mapping[str, Space],
-    *,
-    state_space: Space | None = None,
-    **settings: object,
-) -> Agent:
-    """MAPPO (Yu et al., 2022): PPO for a team, with a central value function; see `maddpg` and `ppo`."""
-    return _from_keywords("mappo", Team(observation_spaces, action_spaces, state_space, masks=True), settings)
-
-
-@with_settings
-def ippo(
-    observation_spaces: Mapping[str, Space],
-    action_spaces: Mapping[str, Space],
-    *,
-    state_space: Space | None = None,
-    **settings: object,
-) -> Agent:
-    """IPPO (de Witt et al., 2020): `mappo` whose critics see only their own agent's observation."""
-    return _from_keywords("ippo", Team(observation_spaces, action_spaces, state_space, masks=True), settings)
+sac: _SAC = _constructor("sac")
+crossq: _SAC = _constructor("crossq")
+droq: _SAC = _constructor("droq")
+flashsac: _SAC = _constructor("flashsac")
+simba: _SAC = _constructor("simba")
+simbav2: _SAC = _constructor("simbav2")
+tqc: _SAC = _constructor("tqc")
+xqc: _SAC = _constructor("xqc")
+td3: _TD3 = _constructor("td3")
+ddpg: _TD3 = _constructor("ddpg")
+drqv2: _TD3 = _constructor("drqv2")
+fasttd3: _TD3 = _constructor("fasttd3")
+td3bc: _TD3 = _constructor("td3bc")
+ppo: _PPO = _constructor("ppo")
+dqn: _DQN = _constructor("dqn")
+masac: _MASAC = _constructor("masac")
+matd3: _MATD3 = _constructor("matd3")
+maddpg: _MATD3 = _constructor("maddpg")
+mappo: _MAPPO = _constructor("mappo")
+ippo: _MAPPO = _constructor("ippo")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fnrl.agents.config import AgentSettings
+from fnrl.algorithms.common.config import AgentSettings
 from fnrl.networks.config import NetworkConfig
 from fnrl.spaces.tasks import Task
 

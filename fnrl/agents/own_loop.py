@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from gymnasium import spaces
 from jax.typing import ArrayLike
 
-from fnrl.agents.base import Agent, AgentState
+from fnrl.agents.agent import Agent
+from fnrl.algorithms.common.state import AgentState
 from fnrl.core.normalizer import Normalizer
 from fnrl.core.types import Array, Key, Metrics, Transition, Tree, float_dtype
 from fnrl.spaces.observations import map_parts
@@ -53,7 +54,7 @@ def _has_seen_nothing(normalizers: Tree) -> Array:
 def _flagged(state: AgentState, name: str, value: ArrayLike) -> AgentState:
     if not state.auxiliary or name not in state.auxiliary:  # a policy's state
         return state
-    return state._replace(auxiliary=state.auxiliary | {name: jnp.asarray(value, bool)})
+    return state.with_auxiliary({name: jnp.asarray(value, bool)})
 
 
 def with_statistics_from_batches(agent: Agent, observations: bool, rewards: bool) -> Agent:
@@ -64,7 +65,7 @@ def with_statistics_from_batches(agent: Agent, observations: bool, rewards: bool
     flags = [_OBSERVATIONS] * observations + [_REWARDS] * rewards
 
     def init(key: Key, **numbers: ArrayLike) -> AgentState:
-        return agent.init(key, **numbers)._replace(auxiliary={name: jnp.zeros((), bool) for name in flags})
+        return agent.init(key, **numbers).with_auxiliary({name: jnp.zeros((), bool) for name in flags})
 
     def observe(state: AgentState, observation: Tree) -> AgentState:
         return _flagged(agent.observe(state, observation), _OBSERVATIONS, False)

@@ -7,19 +7,18 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from fnrl.agents.algorithm import MakeAlgorithm
-from fnrl.agents.base import Agent, AgentState, Carry, acting_part, init_hyper
-from fnrl.agents.parts import acting
-from fnrl.agents.parts.assembly import InputShapes
-from fnrl.agents.parts.augmentation import augment
-from fnrl.agents.parts.batch import make_batch, network_inputs
-from fnrl.agents.parts.noise import drawn_noise, target_noise_at, with_network_key
-from fnrl.agents.parts.observations import SoloPreprocessor
-from fnrl.agents.parts.rollout_memory import MEMORY
-from fnrl.agents.parts.shared_encoder import SharedEncoder
-from fnrl.agents.parts.steps import TD_ERROR
-from fnrl.agents.parts.value_scale import as_return
-from fnrl.agents.parts.windows import Prepared, prepare
+from fnrl.agents import acting
+from fnrl.agents.agent import MEMORY, TD_ERROR, Agent, acting_part, init_hyper
+from fnrl.agents.transforms.augmentation import augment
+from fnrl.agents.transforms.observations import SoloPreprocessor
+from fnrl.agents.transforms.shared_encoder import SharedEncoder
+from fnrl.algorithms.common.batch import make_batch, network_inputs
+from fnrl.algorithms.common.noise import drawn_noise, noise_and_key, target_noise_at
+from fnrl.algorithms.common.parts import InputShapes, MakeAlgorithm
+from fnrl.algorithms.common.state import AgentState, Carry, Info
+from fnrl.algorithms.common.value_scale import as_return
+from fnrl.algorithms.common.windows import Prepared, prepare
+from fnrl.algorithms.registry import REGISTRY
 from fnrl.core.trees import take
 from fnrl.core.types import Array, Features, Key, Metrics, Transition, Tree
 from fnrl.errors import ConfigError
@@ -51,15 +50,17 @@ def solo_agent(task: Solo, make_algorithm: MakeAlgorithm, encoder: SharedEncoder
 
     def init(key: Key, **numbers: ArrayLike) -> AgentState:
         hyper = init_hyper(parts.config, numbers)
-        state = algorithm.init(parts, key, hyper)
-        if encoder is not None:
-            state = encoder.added_to(state, key)
+        if encoder is None:
+            state = algorithm.init(parts, key, hyper)
+        else:
+            networks_key, encoder_key = jax.random.split(key)
+            state = encoder.added_to(algorithm.init(parts, networks_key, hyper), encoder_key)
         return state._replace(normalizer=preprocessor.init(), hyper=hyper, updates=jnp.zeros((), jnp.int32))
 
     def initial_carry(*batch: int, critics: bool = False) -> Carry:
         carry = acting.initial_carry(parts, batch)
         if critics and parts.network.recurrent:
-            members = (parts.config.critics,) if algorithm.reads_actions else ()
+            members = (parts.critic_count,) if algorithm.has_q else ()
             carry[acting.CRITIC_MEMORY] = initial_memory(parts.network, (*batch, *members))
         return carry
 
@@ -75,18 +76,18 @@ def solo_agent(task: Solo, make_algorithm: MakeAlgorithm, encoder: SharedEncoder
         features = actor_features(state, observation)
         drawn = acting.draw(parts, key, features.vector.shape[:-1])
         of_critics = critic_features(state, observation) if acting.CRITIC_MEMORY in carry else None
-        return acting.act(parts, state, features, carry, drawn, reward, random, of_critics)
+        return acting.act(algorithm, state, features, carry, drawn, reward, random, of_critics)
 
     def observe(state: AgentState, observation: Tree) -> AgentState:
         return state._replace(normalizer=preprocessor.observe(state.normalizer, observation))
 
     def draw_noise(key: Key, batch: Transition) -> Tree:
-        noise = algorithm.draw_noise(parts, key, windows.check(batch, ()))
-        return with_network_key(noise, key) if parts.needs_key else noise
+        rows = windows.check(batch, ())
+        return noise_and_key(lambda key: algorithm.draw_noise(parts, key, rows), key, parts.needs_key)
 
     def learn(
-        state: AgentState, prepared: Prepared, noise: Tree, key: Key | None, memory: Tree
-    ) -> tuple[AgentState, Metrics]:
+        state: AgentState, prepared: Prepared, noise: Tree, key: Key, memory: Tree
+    ) -> tuple[AgentState, Info]:
         window, returns, bootstrap_row, next_action = prepared
         next_observation = windows.at_bootstrap(window.next_observation, bootstrap_row)
         next_features = actor_features(state, next_observation)
@@ -102,7 +103,7 @@ def solo_agent(task: Solo, make_algorithm: MakeAlgorithm, encoder: SharedEncoder
             bootstrap_row=bootstrap_row,
         )
 
-        def update_on(state: AgentState, features: Features) -> tuple[AgentState, Metrics]:
+        def update_on(state: AgentState, features: Features) -> tuple[AgentState, Info]:
             actor_inputs = inputs_of(features=features, next_features=next_features)
             batch = make_batch(windows, actor_inputs, window.action, returns)._replace(
                 next_action=next_action, start=take(memory, None)
@@ -128,15 +129,16 @@ def solo_agent(task: Solo, make_algorithm: MakeAlgorithm, encoder: SharedEncoder
         memory: Tree = None,
     ) -> tuple[AgentState, Metrics]:
         windows.check(batch, ())
-        noise, network_key = drawn_noise(draw_noise, batch, key, noise, parts.needs_key)
-        prepared = augment(task, windows, prepare(windows, batch, state.hyper, weight), network_key)
-        noise = target_noise_at(noise, prepared.bootstrap_row)
-        state, metrics = learn(state, prepared, noise, network_key, memory)
-        if MEMORY in metrics:
-            metrics[MEMORY] = take(metrics[MEMORY], 0)
-        td_error = metrics.pop(TD_ERROR, None)
-        if weight is not None and td_error is not None:
-            metrics[TD_ERROR] = td_error.max(0) if windows.sequence_length else td_error
+        noise, shift_key, update_key = drawn_noise(draw_noise, batch, key, noise, parts.needs_key)
+        prepared = augment(task, windows, prepare(windows, batch, state.hyper, weight), shift_key)
+        state, info = learn(
+            state, prepared, target_noise_at(noise, prepared.bootstrap_row), update_key, memory
+        )
+        metrics = dict(info.metrics)
+        if info.carry is not None:
+            metrics[MEMORY] = take(info.carry, 0)
+        if weight is not None and info.td_error is not None:
+            metrics[TD_ERROR] = info.td_error.max(0) if windows.sequence_length else info.td_error
         return state._replace(updates=state.updates + 1), metrics
 
     def carry_with_critics(carry: Carry | None) -> Carry:
@@ -184,7 +186,7 @@ def solo_agent(task: Solo, make_algorithm: MakeAlgorithm, encoder: SharedEncoder
         reset_carry=acting.reset_carry,
         observe=observe,
         draw_noise=draw_noise,
-        policy_state=acting_part,
+        policy_state=partial(acting_part, REGISTRY[parts.config.name].acts_with),
         window=windows.size,
     )
-    return replace(agent, q=q) if algorithm.reads_actions else replace(agent, value=value)
+    return replace(agent, q=q) if algorithm.has_q else replace(agent, value=value)

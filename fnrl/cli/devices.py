@@ -6,7 +6,6 @@ from itertools import pairwise
 
 import jax
 
-from fnrl.agents.config import CustomConfig, PPOConfig
 from fnrl.config.schema import Config
 from fnrl.runs.run_envs import RunEnvs
 from fnrl.tuning import cpu_threads
@@ -15,18 +14,16 @@ from fnrl.tuning import cpu_threads
 def _multiplications(config: Config, inputs: int, agents: int) -> int:
     """Roughly, in one network's pass over a batch."""
     batch = config.replay.batch_size
-    if isinstance(config.agent, PPOConfig):
-        batch = (
-            config.agent.minibatch_size
-            or config.agent.rollout_length * config.env.count // config.agent.minibatches
-        )
+    agent = dict(config.agent)
+    if config.on_policy:
+        batch = agent["minibatch_size"] or agent["rollout_length"] * config.env.count // agent["minibatches"]
     layers = max(config.network.hidden, config.network.for_critic().hidden, key=sum)
     return agents * max(batch, config.env.count) * sum(a * b for a, b in pairwise((inputs, *layers)))
 
 
 def _is_small(config: Config, envs: RunEnvs | None) -> bool:
     network = config.network
-    unknown = isinstance(config.agent, CustomConfig) or network.actor or network.critic
+    unknown = config.agent.is_custom or network.actor or network.critic
     in_a_jax_suite = not config.env.on_host and config.env.suite != "builtin"
     heavy = network.recurrent or in_a_jax_suite or config.train.data_parallel > 1
     if unknown or heavy or _multiplications(config, 0, 1) > cpu_threads.SMALL_UPDATE:

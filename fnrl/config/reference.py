@@ -3,7 +3,7 @@
 import json
 from typing import Literal, get_args, get_origin
 
-from fnrl.agents.config import AGENT_CONFIGS, ALGORITHM_CONFIGS
+from fnrl.algorithms.registry import FAMILIES, REGISTRY
 from fnrl.config.schema import SECTIONS, Config
 from fnrl.config.yaml_text import MOST_BYTES, MOST_DEPTH, MOST_VALUES
 from fnrl.settings.base import TRACED, Settings
@@ -61,13 +61,14 @@ def reference_page() -> str:
         if section != "agent":
             page += "".join(_row(f"{section}.{name}", {"": kind}) for name in kind.model_fields)
             continue
-        page += f"| `agent.name` | | One of {', '.join(map(_shown, AGENT_CONFIGS))}. |\n"
-        names = dict.fromkeys(name for own in ALGORITHM_CONFIGS.values() for name in own.model_fields)
+        page += f"| `agent.name` | | One of {', '.join(map(_shown, REGISTRY))}. |\n"
+        configs = {name: entry.config for name, entry in FAMILIES.items()}
+        names = dict.fromkeys(name for own in configs.values() for name in own.model_fields)
         for name in list(names)[1:]:
             users: dict[str, type[Settings]] = {
-                user: own for user, own in ALGORITHM_CONFIGS.items() if name in own.model_fields
+                user: own for user, own in configs.items() if name in own.model_fields
             }
-            note = "" if len(users) == len(ALGORITHM_CONFIGS) else f"For {', '.join(users)}."
+            note = "" if len(users) == len(configs) else f"For {', '.join(users)}."
             page += _row(f"agent.{name}", users, note)
     return page + f"\n## Seeds\n\n{header}" + "".join(_row(name, {"": Config}) for name in ("seed", "seeds"))
 

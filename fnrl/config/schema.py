@@ -5,16 +5,9 @@ from typing import Any
 
 from pydantic import PrivateAttr, SerializeAsAny
 
-from fnrl.agents.config import (
-    AGENT_CONFIGS,
-    AgentSettings,
-    CustomConfig,
-    OffPolicyConfig,
-    PPOConfig,
-    TeamConfig,
-)
-from fnrl.agents.methods import METHODS
-from fnrl.agents.parsing import parse_settings
+from fnrl.algorithms.common.config import AgentSettings
+from fnrl.algorithms.registry import REGISTRY, is_on_policy
+from fnrl.algorithms.settings import parse_settings
 from fnrl.envs.config import EnvConfig
 from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
@@ -99,11 +92,11 @@ class Config(Settings):
 
     @property
     def on_policy(self) -> bool:
-        return _is_on_policy(self.agent)
+        return is_on_policy(self.agent)
 
     @property
     def needs_env_state(self) -> bool:
-        return isinstance(self.agent, TeamConfig) and self.agent.critic_input == "state"
+        return dict(self.agent).get("critic_input") == "state"
 
     @property
     def eval_env(self) -> EnvConfig:
@@ -143,8 +136,8 @@ class Config(Settings):
         plain = self.plain()
         plain["env"] |= self.env.verbatim()
         plain["eval"]["env"] = self._stored_eval_env()
-        if isinstance(self.agent, CustomConfig):
-            plain["agent"]["kwargs"] = self.agent.kwargs
+        plain["agent"] |= self.agent.verbatim()
+        if self.agent.is_custom:
             plain["network"] = {}
         keys = {
             f"{section}.{key}": value for section in SECTIONS for key, value in plain.pop(section).items()
@@ -180,12 +173,8 @@ def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str
     }
 
 
-def _is_on_policy(agent: AgentSettings) -> bool:
-    return agent.on_policy if isinstance(agent, CustomConfig) else isinstance(agent, PPOConfig)
-
-
 def _keys_of(section: str) -> set[str]:
-    kinds = AGENT_CONFIGS.values() if section == "agent" else [SECTIONS[section]]
+    kinds = [entry.config for entry in REGISTRY.values()] if section == "agent" else [SECTIONS[section]]
     return {name for kind in kinds for name in kind.model_fields}
 
 
@@ -201,8 +190,8 @@ def _home_of(name: str) -> str:
 def _following_the_run(config: Config) -> Config:
     """Gives the rates' schedule the length of this run."""
     train = config.train
-    if isinstance(config.agent, PPOConfig):
-        updates = -(-train.steps // config.env.count) // config.agent.rollout_length
+    if config.on_policy:
+        updates = -(-train.steps // config.env.count) // dict(config.agent)["rollout_length"]
     else:
         updates = train.offline_updates + round(max(train.steps - train.warmup, 0) * train.updates_per_step)
     agent = config.agent.model_copy(update={"lr_schedule_updates": max(updates, 1)})
@@ -217,13 +206,14 @@ def dotted_keys(data: Mapping[str, Any]) -> set[str]:
 def keys_of_other_agents(data: Mapping[str, Any]) -> list[str]:
     """The dotted keys in `data` that some agent has, but not the one that it names."""
     agent = data.get("agent")
-    kind = AGENT_CONFIGS.get(str(agent.get("name")).strip().lower()) if isinstance(agent, Mapping) else None
-    if kind is None:
+    agent_name = str(agent.get("name")).strip().lower() if isinstance(agent, Mapping) else ""
+    if agent_name not in REGISTRY:
         return []
-    foreign = [f"agent.{name}" for name in _keys_of("agent") - kind.model_fields.keys()]
-    if issubclass(kind, PPOConfig):
+    entry = REGISTRY[agent_name]
+    foreign = [f"agent.{name}" for name in _keys_of("agent") - entry.config.model_fields.keys()]
+    if entry.reads == "rollouts":
         foreign += [*_OFF_POLICY_ONLY, "agent.other_actions"]  # a team of PPO has that key, but no use for it
-    if kind is CustomConfig:
+    if agent_name == "custom":
         foreign += [f"network.{name}" for name in _keys_of("network")]
     return sorted(dotted_keys(data) & set(foreign))
 
@@ -247,8 +237,8 @@ def parse_config(data: Mapping[str, Any]) -> Config:
                 raise ConfigError(f"`{name}.{key}` is not a setting.{hint}")
     for key in ("id", "factory"):
         refuse_env_instance(sections["env"].get(key))
-    method = METHODS.get(str(sections["agent"].get("name")).strip().lower())
-    schedule = {**(method.agent if method else {}), **sections["agent"]}
+    entry = REGISTRY.get(str(sections["agent"].get("name")).strip().lower())
+    schedule = {**(entry.agent if entry else {}), **sections["agent"]}
     has_length = schedule.get("lr_schedule_updates") is not None
     follows_the_run = schedule.get("lr_schedule", "constant") != "constant" and not has_length
     if follows_the_run:
@@ -256,12 +246,12 @@ def parse_config(data: Mapping[str, Any]) -> Config:
 
     agent, network = parse_settings(sections["agent"], sections["network"])
     uses_lap = str(sections["replay"].get("priority")).strip().lower() == "lap"
-    if uses_lap and isinstance(agent, OffPolicyConfig) and agent.critic_head == "scalar":
+    if uses_lap and dict(agent).get("critic_head") == "scalar":
         agent, _ = parse_settings({"huber_loss": True, **sections["agent"]}, sections["network"])
     del sections["agent"], sections["network"]
-    if isinstance(agent, TeamConfig):
+    if REGISTRY[agent.name].each_agent:
         sections["env"].setdefault("suite", "pettingzoo")
-    if isinstance(agent, CustomConfig):  # it gets the env's own spaces
+    if agent.is_custom:  # it gets the env's own spaces
         sections["env"].setdefault("action_masks", False)
     has_env = sections["env"].get("id") or sections["env"].get("factory")
     if sections["replay"].get("data") and (not has_env or sections["env"].get("suite") == "dataset"):
@@ -269,16 +259,15 @@ def parse_config(data: Mapping[str, Any]) -> Config:
         sections["train"].setdefault("steps", 0)
         if not sections["eval"].get("env"):
             sections["eval"].setdefault("episodes", 0)
-    if network.recurrent and not _is_on_policy(agent):
+    if network.recurrent and not is_on_policy(agent):
         sections["replay"].setdefault("batch_size", 32)
-    if agent.name in METHODS:
-        copies = EnvConfig.parse(sections["env"], "env.").count
-        for key, default in METHODS[agent.name].loop(copies).items():
-            section, _, name = key.partition(".")
-            sections[section].setdefault(name, default)
-    if sections["train"].get("init_from") and not _is_on_policy(agent):
+    copies = EnvConfig.parse(sections["env"], "env.").count
+    for key, default in REGISTRY[agent.name].loop(copies).items():
+        section, _, name = key.partition(".")
+        sections[section].setdefault(name, default)
+    if sections["train"].get("init_from") and not is_on_policy(agent):
         sections["train"].setdefault("warmup_actions", "policy")
-    if _is_on_policy(agent):
+    if is_on_policy(agent):
         for key in _OFF_POLICY_ONLY:
             if key.partition(".")[2] in sections[key.partition(".")[0]]:
                 raise ConfigError(

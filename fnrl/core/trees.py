@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from fnrl.core.types import Array, Tree
+from fnrl.core.types import Array, Key, Tree
 from fnrl.errors import ConfigError
 
 
@@ -77,4 +77,12 @@ def one_at_a_time(initializer: Callable[..., Tree]) -> Callable[..., Tree]:
     Orthogonal weights come from a QR factorisation. On a CPU, a batch of those waits for XLA's threads from
     inside one of them, so as many such batches as there are cores block each other for ever.
     """
-    return jax.custom_batching.sequential_vmap(initializer)
+
+    def looped(key: Key, *others: Tree) -> Tree:
+        # As plain numbers, since `jax.debug_key_reuse` takes the keys of a nested loop for reused ones.
+        def from_numbers(data: Array, *others: Tree) -> Tree:
+            return initializer(jax.random.wrap_key_data(data, impl=jax.random.key_impl(key)), *others)
+
+        return jax.custom_batching.sequential_vmap(from_numbers)(jax.random.key_data(key), *others)
+
+    return looped

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fnrl.agents.base import Agent
+from fnrl.agents.agent import Agent
 from fnrl.core.sums import Sum
 from fnrl.core.trees import all_finite, take
 from fnrl.core.types import Array, Tree, float_dtype

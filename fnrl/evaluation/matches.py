@@ -5,7 +5,7 @@ from dataclasses import replace
 import jax.numpy as jnp
 import numpy as np
 
-from fnrl.agents.base import Agent
+from fnrl.agents.agent import Agent
 from fnrl.core.trees import select
 from fnrl.core.types import Key, Tree
 from fnrl.errors import ConfigError

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fnrl.agents.base import Agent
+from fnrl.agents.agent import Agent
 from fnrl.config.schema import Config
 from fnrl.core.types import Tree
 from fnrl.envs.host.adapters import HostEnv

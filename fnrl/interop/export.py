@@ -16,8 +16,9 @@ from gymnasium import spaces
 from numpy.typing import DTypeLike
 
 from fnrl.agents.build import build_agent
-from fnrl.agents.config import TeamConfig
-from fnrl.agents.parsing import parse_settings
+from fnrl.algorithms.common.config import MultiAgentConfig
+from fnrl.algorithms.registry import REGISTRY
+from fnrl.algorithms.settings import parse_settings
 from fnrl.core.trees import byte_size, named_leaves, take
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError, TrainingError, missing_extra
@@ -37,7 +38,6 @@ from fnrl.storage.policy_file import acting_settings, find_policy, read_descript
 log = logging.getLogger("fnrl")
 Arrays = dict[str, Any]
 Runner = Callable[[Arrays], Arrays]
-_ONE_OF_THE_TEAM = {"maddpg": "ddpg", "matd3": "td3", "masac": "sac", "mappo": "ppo", "ippo": "ppo"}
 _LARGEST_BATCH = 2**16
 _LARGEST_INPUT = 2**30  # bytes
 _NO_REAL_BOUND = 1e6  # an env that gives more, such as the largest float, means that it has none
@@ -103,12 +103,12 @@ def _actors(
     if isinstance(policy._task, Solo):
         yield _SOLO, policy
         return
-    if agent["name"] not in _ONE_OF_THE_TEAM:
+    if not (name_of_one := REGISTRY[agent["name"]].each_agent):
         raise ConfigError(
             "a custom team cannot be exported: fnrl cannot tell which part of it is each agent's"
         )
-    of_one = {key: value for key, value in agent.items() if key not in TeamConfig.model_fields}
-    of_one["name"] = _ONE_OF_THE_TEAM[agent["name"]]
+    of_one = {key: value for key, value in agent.items() if key not in MultiAgentConfig.model_fields}
+    of_one["name"] = name_of_one
     configs = parse_settings(of_one, network | {"action_layer": None})
     params = jax.device_get(policy.params)
     for number, group in enumerate(policy._task.groups):

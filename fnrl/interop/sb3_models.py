@@ -280,7 +280,7 @@ def stable_baselines(archive: zipfile.ZipFile, path: Path) -> Layout:
             f"{path} is a model of SBX, whose weights are not torch's, so it cannot be imported"
         )
     for name in (name for key, name in _OTHER_ALGORITHMS.items() if key in data):
-        raise ConfigError(f"{path} is a {name} model. fnrl has no such algorithm, so it cannot be imported")
+        raise ConfigError(f"{path} is a {name} model, which cannot be imported")
     tensors = read_tensors(archive.read("policy.pth"), f"{path}: policy.pth")
     model = _Model(path, data, tensors)
     _check_is_plain(model)

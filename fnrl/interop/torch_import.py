@@ -10,9 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from fnrl.agents.base import AgentState
-from fnrl.agents.config import SACConfig
-from fnrl.agents.reward_scaling import Normalizers
+from fnrl.agents.transforms.reward_scaling import Normalizers
+from fnrl.algorithms.common.state import AgentState
+from fnrl.algorithms.registry import REGISTRY
 from fnrl.config.schema import Config
 from fnrl.config.sources import Source, given_keys, load_config, locate, presets
 from fnrl.config.yaml_text import read_yaml
@@ -128,9 +128,7 @@ def _stack(trees: list[Tree]) -> Tree:
 
 def _with_weights(plan: Plan, layout: Layout, state: AgentState) -> AgentState:
     task = plan.task
-    lists_actions = (
-        isinstance(plan.config.agent, SACConfig) and isinstance(task, Solo) and task.actions.discrete
-    )
+    lists_actions = "alpha" in dict(plan.config.agent) and isinstance(task, Solo) and task.actions.discrete
     takes_actions = not plan.config.on_policy and not lists_actions
 
     def network(maps: dict[str, list[LayerMap]], role: str, fresh: Tree, lead: int) -> Tree:
@@ -260,6 +258,10 @@ def import_torch(
     given = load_config(config, overrides)
     if given.agent.name == "custom" or given.network.actor or given.network.critic:
         raise ConfigError("weights can be imported only into fnrl's own agents and networks")
+    if REGISTRY[given.agent.name].acts_with != "actor":
+        raise ConfigError(
+            f"weights can be imported only into an agent that has an actor, and not {given.agent.name}"
+        )
     if layout.algorithms and given.agent.name not in layout.algorithms:
         raise ConfigError(
             f"{file} is {layout.name}, so `agent.name` should be {' or '.join(layout.algorithms)}"

@@ -82,28 +82,32 @@ def initial_memory(config: NetworkConfig, batch: tuple[int, ...]) -> Array | Non
     return jnp.zeros((*batch, memory_width(config.memory, config.memory_size)), float_dtype())
 
 
-def with_log_std(network: Network) -> Network:
-    """Makes each output a pair: the mean, and the parameter `log_std`, which no observation changes."""
-
-    def append(params: Tree, mean: Array) -> Tree:
-        return mean, jnp.broadcast_to(params[LOG_STD], mean.shape)
+def with_outputs(network: Network, change: Callable[[Tree, Array], Tree]) -> Network:
+    """Passes each output through `change(params, output)`."""
 
     def step(
         params: Tree, memory: Array | None, step: Step, action: Array | None = None
     ) -> tuple[Array | None, Array]:
-        memory, mean = network.step(params, memory, step, action)
-        return memory, append(params, mean)
+        memory, output = network.step(params, memory, step, action)
+        return memory, change(params, output)
 
     def train(params: Tree, inputs: NetworkInputs, mask: Array | None, key: Key | None) -> tuple[Array, Tree]:
-        mean, statistics = network.train(params, inputs, mask, key)
-        return append(params, mean), statistics
+        output, statistics = network.train(params, inputs, mask, key)
+        return change(params, output), statistics
 
-    def appending(apply: ApplyFn) -> ApplyFn:
-        return lambda params, inputs, action=None, key=None: append(
+    def changing(apply: ApplyFn) -> ApplyFn:
+        return lambda params, inputs, action=None, key=None: change(
             params, apply(params, inputs, action, key)
         )
 
-    return network._replace(step=step, train=train, now=appending(network.now), next=appending(network.next))
+    return network._replace(
+        step=step, train=train, now=changing(network.now), next=changing(network.next), joint=None
+    )
+
+
+def with_log_std(network: Network) -> Network:
+    """Makes each output a pair: the mean, and the parameter `log_std`, which no observation changes."""
+    return with_outputs(network, lambda params, mean: (mean, jnp.broadcast_to(params[LOG_STD], mean.shape)))
 
 
 def ensemble(network: Network, count: int) -> Network:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import jax
 import jax.numpy as jnp
 
-from fnrl.agents.base import Agent
+from fnrl.agents.agent import Agent
 from fnrl.core.trees import select
 from fnrl.core.types import Key, Tree, float_dtype
 from fnrl.spaces.frames import first_stack, pushed

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import jax
 
-from fnrl.agents.base import Agent
+from fnrl.agents.agent import Agent
 from fnrl.agents.build import build_agent, build_public_agent
-from fnrl.agents.config import AgentSettings
-from fnrl.agents.parsing import parse_settings
+from fnrl.algorithms.common.config import AgentSettings
+from fnrl.algorithms.settings import parse_settings
 from fnrl.core.trees import from_named_leaves, named_leaves, take
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError
@@ -21,9 +21,9 @@ from fnrl.storage.checkpoints import Checkpoints
 from fnrl.storage.folder import is_run_folder
 from fnrl.storage.migrations import absent
 from fnrl.storage.policy_file import (
-    ACTING_CODE,
-    TRAINING_CODE,
+    CODE,
     Description,
+    acting_code,
     acting_settings,
     check_loadable,
     find_policy,
@@ -56,7 +56,7 @@ def load_policy(
 
 def policy_in(path: Path, trust: bool | None) -> Policy:
     description, arrays = read_policy_file(path)
-    require_policy_trust(path, description, ACTING_CODE, trust)
+    require_policy_trust(path, description, acting_code(description), trust)
     task = restore_task(description["spaces"])
     config, network = parse_settings(*acting_settings(description))
     agent = build_agent(task, config, network)
@@ -97,7 +97,7 @@ def load_agent(
 
     policy_file = find_policy(folder, seed, best=False)[1]  # it holds the settings and the spaces
     description = read_description(policy_file)
-    require_policy_trust(policy_file, description, (*ACTING_CODE, *TRAINING_CODE), trust)
+    require_policy_trust(policy_file, description, CODE, trust)
     config, network = parse_settings(description["agent"], description["network"])
     agent = build_public_agent(restore_task(description["spaces"]), config, network)
     if agent._origin is not None:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from gymnasium import spaces
 
-from fnrl.agents.base import Agent
+from fnrl.agents.agent import Agent
 from fnrl.core.types import Key, Tree, float_dtype
 from fnrl.envs.info import as_mapping
 from fnrl.errors import ConfigError

@@ -18,7 +18,7 @@ from fnrl.config.schema import Config
 from fnrl.errors import ConfigError
 from fnrl.settings.secrets import variables_in
 from fnrl.settings.user_code import reference_name
-from fnrl.storage.policy_file import ACTING_CODE, TRAINING_CODE, Description
+from fnrl.storage.policy_file import CODE, Description
 from fnrl.storage.record import read_record
 
 log = logging.getLogger("fnrl")
@@ -69,9 +69,7 @@ def _agent_code(settings: Mapping[str, Any], keys: tuple[str, ...]) -> list[Code
 
 
 def training_code(config: Config) -> list[Code]:
-    found = env_code(config) + _agent_code(
-        dict(config.agent) | dict(config.network), (*ACTING_CODE, *TRAINING_CODE)
-    )
+    found = env_code(config) + _agent_code(dict(config.agent) | dict(config.network), CODE)
     if config.log.wandb:
         found.append(Code("log.wandb", "Weights & Biases", config.log.wandb.plain()))
     return found

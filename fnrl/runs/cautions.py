@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from gymnasium import spaces
 
-from fnrl.agents.config import CustomConfig
 from fnrl.envs.host.vector import GymnasiumVector
 from fnrl.runs.plan import Plan
 from fnrl.spaces.observations import image_layout, picture_layout
@@ -45,7 +44,7 @@ def cautions(plan: Plan) -> list[str]:
             "A VectorEnv starts its own episodes, so a resume is not exact: it keeps all that was learnt, "
             "and starts a new episode in every copy."
         )
-    if plan.envs.spends_steps_on_resets and isinstance(config.agent, CustomConfig):
+    if plan.envs.spends_steps_on_resets and config.agent.is_custom:
         found.append(
             "This VectorEnv spends a step on each reset. Your agent's update should give no weight to the "
             "transitions whose `valid` is false."

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import jax
 
-from fnrl.agents.base import Agent
+from fnrl.agents.agent import Agent
 from fnrl.agents.build import build_agent
 from fnrl.config.schema import Config, differences
 from fnrl.core.trees import byte_size, named_leaves
@@ -18,7 +18,7 @@ from fnrl.runs.run_envs import RunEnvs
 from fnrl.runs.stores import Stores
 from fnrl.spaces.tasks import Task
 from fnrl.storage.metrics_log import check_metric_names
-from fnrl.storage.policy_file import ACTING_CODE, TRAINING_CODE, check_loadable
+from fnrl.storage.policy_file import CODE, check_loadable
 from fnrl.training import distributed
 from fnrl.training.driver import Driver, RunSpec
 from fnrl.training.host_driver import HostDriver
@@ -66,9 +66,8 @@ def _check_best_by(config: Config, task: Task) -> None:
 def _user_code(config: Config) -> list[str]:
     """The keys that name a user's network, loss, optimiser or agent."""
     sections = {"agent": config.agent, "network": config.network}
-    keys = (*ACTING_CODE, *TRAINING_CODE)
     return [
-        f"`{name}.{key}`" for name, section in sections.items() for key in keys if getattr(section, key, None)
+        f"`{name}.{key}`" for name, section in sections.items() for key in CODE if getattr(section, key, None)
     ]
 
 

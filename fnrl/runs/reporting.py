@@ -5,14 +5,15 @@ import logging
 import operator
 import time
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fnrl.agents.config import AgentSettings
-from fnrl.agents.parts.critic_heads import CLIPPED, MOSTLY
-from fnrl.agents.parts.optimizer import OptimizerConfig, lr_factor
+from fnrl.algorithms.common.config import AgentSettings
+from fnrl.algorithms.common.distributional import CLIPPED, MOSTLY
+from fnrl.algorithms.common.optimizer import OptimizerConfig, Role, lr_factor
 from fnrl.core.trees import take
 from fnrl.core.types import Tree, float_dtype
 from fnrl.envs.base import EVALUATION, HELD_OUT, Copies
@@ -32,6 +33,7 @@ from fnrl.training.driver import Driver, only
 from fnrl.training.tally import MetricSums
 
 log = logging.getLogger("fnrl")
+_ROLES: tuple[Role, ...] = ("actor", "critic")
 _CLIPPED_UPDATES = 200  # fewer do not tell a range that is too narrow from critics that have only begun
 
 
@@ -210,10 +212,13 @@ class Reporter:
 
 def _scheduled_rates(agent: AgentSettings, updates: int) -> Row:
     """The learning rates of the next update, unless they never change."""
-    if not isinstance(agent, OptimizerConfig) or agent.lr_schedule == "constant":
+    settings = dict(agent)
+    if settings.get("lr_schedule", "constant") == "constant":
         return {}
-    hyper = {"lr_final_fraction": jnp.asarray(agent.lr_final_fraction, float_dtype())}
+    hyper = {"lr_final_fraction": jnp.asarray(settings["lr_final_fraction"], float_dtype())}
     return {
-        "actor_lr": agent.actor_lr * float(lr_factor(agent, "actor", hyper, jnp.asarray(updates))),
-        "critic_lr": agent.critic_lr * float(lr_factor(agent, "critic", hyper, jnp.asarray(updates))),
+        f"{role}_lr": settings[f"{role}_lr"]
+        * float(lr_factor(cast(OptimizerConfig, agent), role, hyper, jnp.asarray(updates)))
+        for role in _ROLES
+        if f"{role}_lr" in settings
     }

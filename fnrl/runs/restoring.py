@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from fnrl.agents.config import CustomConfig
 from fnrl.core.trees import take
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError
@@ -78,7 +77,7 @@ def rebuild_files(plan: Plan, writer: RunWriter) -> None:
 
 def _check_hyperparameters(writer: RunWriter, agents: Tree) -> None:
     """A checkpoint without a record shows in no other way that config.yaml was edited."""
-    if isinstance(writer.config.agent, CustomConfig):
+    if writer.config.agent.is_custom:
         return
     for name, value in writer.config.agent.numbers().items():
         if not np.isclose(stored := agents.hyper[name][0], value, 1e-6, 0):

@@ -8,7 +8,6 @@ from typing import Any
 
 import gymnasium
 
-from fnrl.agents.config import CustomConfig
 from fnrl.config.schema import Config
 from fnrl.envs.base import TRAINING, Copies, episode_seed, global_generators_kept
 from fnrl.envs.checks.goals import goal_judge
@@ -99,7 +98,7 @@ class RunEnvs:
                 "env.seed_argument", "The env ignores the seed of `reset`, so each copy gets a `seed`"
             )
         if isinstance(first, HostEnv) and first.has_lost_normalizer:
-            if isinstance(self.config.agent, CustomConfig):
+            if self.config.agent.is_custom:
                 raise ConfigError(
                     "the statistics of `NormalizeObservation` would reach neither evaluation nor the saved "
                     f"policy. Remove the wrapper, and normalise in your agent. {AS_IT_IS}"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from fnrl.agents.base import AgentState
+from fnrl.algorithms.common.state import AgentState
 from fnrl.core.trees import named_leaves, take
 from fnrl.core.types import Tree
 from fnrl.runs.group import Run, RunGroup

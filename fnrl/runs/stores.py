@@ -5,8 +5,7 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from fnrl.agents.base import Agent
-from fnrl.agents.parts.rollout_memory import MEMORY
+from fnrl.agents.agent import MEMORY, Agent
 from fnrl.config.schema import Config
 from fnrl.core.trees import byte_size, take
 from fnrl.core.types import Array, Key, Transition, Tree, float_dtype

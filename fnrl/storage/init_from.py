@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fnrl.agents.base import NETWORKS, AgentState
+from fnrl.algorithms.common.state import ENCODER, NETWORKS, AgentState
 from fnrl.core.trees import from_named_leaves, named_leaves
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError
@@ -18,8 +18,9 @@ from fnrl.storage.migrations.absent import agent_state_prefixes, is_under
 from fnrl.storage.stored_state import AGENT
 
 log = logging.getLogger("fnrl")
-_CARRIED = (*NETWORKS, "normalizer")
-_REQUIRED = ("actor", "critic", "normalizer")  # both runs must have the same arrays under these
+_CARRIED = (*NETWORKS, "normalizer", f"auxiliary.{ENCODER}")
+# Both runs must have the same arrays under these.
+_REQUIRED = ("actor", "critic", "normalizer", f"auxiliary.{ENCODER}")
 
 
 def with_networks_of(
@@ -62,7 +63,8 @@ def with_networks_of(
 
 
 def _require_unit_weights(arrays: Mapping[str, np.ndarray], source: str) -> None:
-    heads = (kernel for name, kernel in arrays.items() if re.fullmatch(r"actor\..*head.*\.kernel", name))
+    policy = "actor" if any(name.startswith("actor.") for name in arrays) else "critic"
+    heads = (kernel for name, kernel in arrays.items() if re.fullmatch(rf"{policy}\..*head.*\.kernel", name))
     if not all(np.allclose(np.linalg.norm(kernel, axis=-2), 1, atol=1e-3) for kernel in heads):
         raise ConfigError(
             f"{source} was trained without `network.unit_weights`, and the first step would rescale every "
@@ -81,7 +83,8 @@ def _source_runs(checkpoint: Checkpoint, seeds: Sequence[int], source: str) -> l
 
 def _stored_prefix(stored: Collection[str], prefix: str) -> str:
     """Where the source keeps its agent: only one of the two runs may have wrapped it."""
-    found = {f".{name}.".partition(".actor.")[0] for name in stored if ".actor." in f".{name}."}
+    role = ".actor." if any(".actor." in f".{name}." for name in stored) else ".critic."
+    found = {f".{name}.".partition(role)[0] for name in stored if role in f".{name}."}
     places = {f"{place[1:]}." if place else "" for place in found}
     return places.pop() if len(places) == 1 else prefix
 

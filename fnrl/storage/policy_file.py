@@ -13,7 +13,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from fnrl.agents.config import AgentSettings, CustomConfig
+from fnrl.algorithms.common.config import AgentSettings
+from fnrl.algorithms.registry import REGISTRY
 from fnrl.core.trees import named_leaves
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError
@@ -27,8 +28,7 @@ from fnrl.storage.migrations import newest_version, upgraded
 from fnrl.storage.migrations.policy import CHAIN
 
 # The keys of the `agent` and `network` sections that name a user's code.
-ACTING_CODE = ("factory", "actor")
-TRAINING_CODE = ("optimizer", "actor_loss", "critic_loss", "critic")
+CODE = ("factory", "actor", "critic", "optimizer", "actor_loss", "critic_loss")
 log = logging.getLogger("fnrl")
 
 Description = dict[str, Any]  # a file's JSON metadata
@@ -54,11 +54,10 @@ def write_policy_file(
     action_repeat: int = 1,
 ) -> None:
     """`score` is the policy's return. A best policy's `ranking` says what it was chosen by."""
-    custom = {"kwargs": agent.kwargs} if isinstance(agent, CustomConfig) else {}
     description = {
         "format_version": newest_version(CHAIN),
-        "agent": agent.plain() | custom,
-        "network": {} if custom else network.plain(),
+        "agent": agent.plain() | agent.verbatim(),
+        "network": {} if agent.is_custom else network.plain(),
         "spaces": describe_task(task),
         "action_repeat": action_repeat,
         "step": step,
@@ -88,7 +87,9 @@ def read_policy_file(path: Path) -> tuple[Description, dict[str, np.ndarray]]:
         has_checksum = "checksum" in description or "action_repeat" in description
         if has_checksum and description.get("checksum") != _checksum(description, arrays):
             raise ValueError("its content does not match its checksum")
-        return upgraded(description, CHAIN, str(path)), arrays
+        description = upgraded(description | {"arrays": {name: name for name in arrays}}, CHAIN, str(path))
+        names = description.pop("arrays")
+        return description, {name: arrays[stored] for name, stored in names.items()}
     except ConfigError:
         raise
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError, RecursionError) as error:
@@ -176,8 +177,11 @@ def find_policy(folder: str | os.PathLike[str], seed: int | None, best: bool) ->
 
 def check_loadable(agent: AgentSettings, network: NetworkConfig) -> None:
     """A policy file can only name the code that its policy needs, so the name has to lead back to it."""
-    factory = agent.factory if isinstance(agent, CustomConfig) else None
-    for key, code in (("agent.factory", factory), ("network.actor", network.actor)):
+    acting = REGISTRY[agent.name].acts_with
+    for key, code in (
+        ("agent.factory", dict(agent).get("factory")),
+        (f"network.{acting}", getattr(network, acting)),
+    ):
         with contextlib.suppress(ConfigError):
             if not callable(code) or resolve(reference_name(code), key) is code:
                 continue
@@ -186,10 +190,17 @@ def check_loadable(agent: AgentSettings, network: NetworkConfig) -> None:
         )
 
 
+def acting_code(description: Description) -> tuple[str, ...]:
+    """The keys of `CODE` that a policy needs."""
+    entry = REGISTRY.get(description["agent"].get("name"))
+    return ("factory", entry.acts_with) if entry else CODE
+
+
 def acting_settings(description: Description) -> tuple[dict[str, Any], dict[str, Any]]:
     """A policy file's `agent` and `network` sections, without the code that only training needs."""
+    unneeded = set(CODE) - set(acting_code(description))
     agent, network = (
-        {key: value for key, value in description[section].items() if key not in TRAINING_CODE}
+        {key: value for key, value in description[section].items() if key not in unneeded}
         for section in ("agent", "network")
     )
     return agent, network

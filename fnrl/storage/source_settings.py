@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fnrl.agents.config import CustomConfig
-from fnrl.agents.methods import METHODS
+from fnrl.algorithms.registry import REGISTRY
 from fnrl.config.schema import Config
 from fnrl.errors import ConfigError
 from fnrl.storage.folder import is_run_folder
@@ -42,12 +41,8 @@ def _of_the_method(config: Config, source: Mapping[str, Any]) -> set[str]:
     """The keys that make the new agent what its name says, where the source is another."""
     if source["agent.name"] == config.agent.name:
         return set()
-    method = METHODS.get(config.agent.name)
-    own = (
-        []
-        if method is None
-        else [*(f"agent.{key}" for key in method.agent), *(f"network.{key}" for key in method.network)]
-    )
+    entry = REGISTRY[config.agent.name]
+    own = [*(f"agent.{key}" for key in entry.agent), *(f"network.{key}" for key in entry.network)]
     sizes = {"network.hidden", "network.critic_hidden"}
     return {*own, "agent.critics", "agent.critic_input"} - sizes
 
@@ -55,11 +50,7 @@ def _of_the_method(config: Config, source: Mapping[str, Any]) -> set[str]:
 def with_meaning_of(config: Config, folder: Path) -> Config:
     """Takes each such setting that `config` leaves open from the run in `folder`, and refuses a conflict."""
     trained = as_trained(folder) if is_run_folder(folder) else None
-    if (
-        trained is None
-        or isinstance(config.agent, CustomConfig)
-        or trained.settings["agent.name"] == "custom"
-    ):
+    if trained is None or config.agent.is_custom or trained.settings["agent.name"] == "custom":
         return config
     source, ours = trained.settings, config.flat()
     shared = [key for key in (*_SHAPES, *_FUNCTIONS) if key in source and key in ours]

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fnrl.agents.base import Agent
+from fnrl.agents.agent import Agent
 from fnrl.core.trees import named_leaves
 from fnrl.core.types import Array, Hyper, Tree
 from fnrl.storage.checkpoints import Checkpoint

@@ -13,8 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fnrl.agents.base import Agent, ignore_rewards
-from fnrl.agents.parts.rollout_memory import MEMORY
+from fnrl.agents.agent import MEMORY, Agent, ignore_rewards
 from fnrl.core.sums import Sum
 from fnrl.core.trees import all_finite, one_at_a_time, select, widen, zero_where
 from fnrl.core.types import Array, Hyper, Key, Metrics, Transition, Tree, float_dtype

@@ -4,10 +4,11 @@ import chex
 import jax
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 
 import fnrl
+from fnrl.algorithms.registry import REGISTRY
 from tests.batches import ACTIONS, CHOICES, MIXED_ACTIONS, OBSERVATIONS, TEAM_OBSERVATIONS, batch_for
-from tests.marks import slow_unless
 
 MEMORY = {"memory_size": 4, "encoder": [4], "sequence_length": 2, "burn_in": 1, "previous_reward": True}
 SOLO, TEAM = (OBSERVATIONS, ACTIONS), (TEAM_OBSERVATIONS, MIXED_ACTIONS)
@@ -20,14 +21,26 @@ AGENTS = {
     "maddpg": (fnrl.maddpg, TEAM, {"memory": "rnn", "share_parameters": True, "noise": "ou", **MEMORY}),
     "matd3": (fnrl.matd3, TEAM, {"critic_input": "own", "normalize_observations": True}),
     "masac": (fnrl.masac, TEAM, {"other_actions": "policy"}),
+    "dqn": (fnrl.dqn, (OBSERVATIONS, CHOICES), {"memory": "gru", "double": True, "dueling": True, **MEMORY}),
+    "mappo": (fnrl.mappo, TEAM, {"rollout_length": 3, "epochs": 1}),
+    "ippo": (fnrl.ippo, TEAM, {"rollout_length": 3, "epochs": 1, "share_parameters": False}),
+    "drqv2": (fnrl.drqv2, (Box(0, 255, (16, 16, 3), np.uint8), ACTIONS), {"conv_channels": [2]}),
 }
+AGENTS |= {name: (getattr(fnrl, name), SOLO, {}) for name in REGISTRY if name not in (*AGENTS, "custom")}
 
 
-@pytest.mark.parametrize("name", slow_unless(["ddpg", "sac", "ppo", "maddpg"], AGENTS))
+@pytest.mark.parametrize("name", AGENTS)
 def test_the_contract(name):
     make, spaces, settings = AGENTS[name]
-    agent = make(*spaces, hidden=[4], **settings)
+    delay = {"policy_delay": 2} if name in ("crossq", "droq", "xqc") else {}  # so that the actor steps once
+    agent = make(*spaces, hidden=[4], **settings, **delay)
     batch = batch_for(agent, *spaces, 5)
+    if name == "drqv2":
+        images = {
+            field: (50 * abs(getattr(batch, field))).astype(np.uint8)
+            for field in ("observation", "next_observation")
+        }
+        batch = batch._replace(**images)
     row = batch if agent.window is None else jax.tree.map(lambda x: x[0], batch)
     traces = []
 
@@ -51,7 +64,7 @@ def test_the_contract(name):
     assert jax.tree.map(jax.typeof, second[:2]) == jax.tree.map(jax.typeof, (state, carry))
     chex.assert_tree_all_finite(second)
     assert second[0].updates == 2
-    for role in ("actor", "critic"):
+    for role in ("critic",) if name == "dqn" else ("actor", "critic"):
         moved = jax.tree.map(
             lambda a, b: bool((a != b).any()), getattr(state, role), getattr(second[0], role)
         )

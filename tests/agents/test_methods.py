@@ -9,10 +9,10 @@ from gymnasium.spaces import Box
 from numpy.testing import assert_allclose
 
 import fnrl
-from fnrl.agents.methods import METHODS
-from fnrl.agents.parsing import parse_settings
-from fnrl.agents.parts.distributions import soft_clamp
-from fnrl.agents.parts.optimizer import lr_factor
+from fnrl.algorithms.common.distributions import soft_clamp
+from fnrl.algorithms.common.optimizer import lr_factor
+from fnrl.algorithms.methods import METHODS
+from fnrl.algorithms.settings import parse_settings
 from fnrl.config.sources import load_config
 from fnrl.networks.dropout import kept_units
 from tests.agents.tools import KEY, repeat_updates, start

@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from scipy.stats import norm
 
 import fnrl
-from fnrl.agents.parts.distributions import clipped_gaussian
+from fnrl.algorithms.common.distributions import clipped_gaussian
 from fnrl.spaces.products import actions_of
 
 UNIT = Box(-1, 1, (1,))

@@ -5,6 +5,8 @@ import inspect
 import math
 import pydoc
 import re
+import typing
+from functools import partial
 
 import chex
 import jax
@@ -16,14 +18,16 @@ from gymnasium.spaces import Box
 from numpy.testing import assert_allclose
 
 import fnrl
-from fnrl.agents import sac, signatures
-from fnrl.agents.build import make_algorithm
-from fnrl.agents.config import AGENT_CONFIGS, TeamConfig
-from fnrl.agents.parsing import parse_settings
-from fnrl.agents.parts.distributions import categorical, gumbel_softmax
+from fnrl.agents import constructors
+from fnrl.agents.multi_agent.by_name import by_name
+from fnrl.agents.multi_agent.team import team_agent
 from fnrl.agents.solo import solo_agent
-from fnrl.agents.teams.by_name import by_name
-from fnrl.agents.teams.team import team_agent
+from fnrl.algorithms import discrete_sac, ppo, sac
+from fnrl.algorithms.common.config import MultiAgentConfig
+from fnrl.algorithms.common.distributional import TDError
+from fnrl.algorithms.common.distributions import categorical, gumbel_softmax
+from fnrl.algorithms.registry import REGISTRY
+from fnrl.algorithms.settings import parse_settings
 from fnrl.core import losses
 from fnrl.spaces.actions import DiscreteActions
 from fnrl.spaces.tasks import Solo, Team
@@ -78,14 +82,14 @@ def test_the_td_error_is_that_of_the_worst_critic():
 
 
 @pytest.mark.parametrize("make", [categorical, gumbel_softmax])
-def test_a_barred_action_is_never_drawn_and_gives_no_nan(make):
+def test_an_illegal_action_is_never_drawn_and_gives_no_nan(make):
     policy = make(DiscreteActions(CHOICES))
     noise = policy.noise(KEY, (500,))
 
     def everything(free):
         logits = jnp.where(np.array([True, False, True, False]), free, -jnp.inf)
         action, log_prob = policy.sample(logits, noise, {"gumbel_temperature": 1.0})
-        value = losses.expected_soft_value(jnp.array([1.0, 99, 3, 99]), jax.nn.log_softmax(logits), 1.0)
+        value = discrete_sac.soft_value(jnp.array([1.0, 99, 3, 99]), jax.nn.log_softmax(logits), 1.0)
         terms = (policy.entropy(logits), value, policy.log_prob(logits, 1), log_prob.mean())
         return sum(terms) + policy.penalty(logits) + (action * np.arange(4)).mean(), (action, terms)
 
@@ -95,13 +99,15 @@ def test_a_barred_action_is_never_drawn_and_gives_no_nan(make):
     assert np.isfinite(gradient).all()
 
 
-def test_another_critic_head_needs_no_change_to_the_algorithm():
+def test_another_td_error_needs_no_change_to_the_algorithm():
     config, network = parse_settings({"name": "sac", "gamma": 0}, {"hidden": [4]})
 
+    def absolute_error(q, next_q, batch, entropy_bonus):
+        return TDError(jnp.abs(q[..., 0] - batch.reward), q[..., 0], batch.reward)
+
     def with_absolute_errors(actions, shapes):
-        algorithm = sac.algorithm(config, network, actions, shapes)
-        head = algorithm.parts.head._replace(loss=lambda output, target: jnp.abs(output[..., 0] - target))
-        return dataclasses.replace(algorithm, parts=dataclasses.replace(algorithm.parts, head=head))
+        update = partial(sac.update, critic_loss=partial(sac.critic_loss, td_error=absolute_error))
+        return dataclasses.replace(sac.algorithm(config, network, actions, shapes), update=update)
 
     agent = solo_agent(Solo(*SOLO), with_absolute_errors)
     state = start(agent)
@@ -116,7 +122,7 @@ def team_of_ppo(spaces, **team):
         {"name": "ppo", "rollout_length": 4, "minibatch_size": 5}, {"hidden": [4]}
     )
     task = Team(*spaces)
-    packed = team_agent(task, TeamConfig(**team), lambda *given: make_algorithm(config, network, *given))
+    packed = team_agent(task, MultiAgentConfig(**team), partial(ppo.algorithm, config, network))
     return by_name(task, packed, reads_state=False)
 
 
@@ -176,18 +182,22 @@ def test_a_schedule_ends_at_its_final_share_and_stays_there(schedule):
     assert_allclose(moves / moves[0], [1, 0.6, 0.2, 0.2], rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", sorted(AGENT_CONFIGS.keys() - {"custom"}))
+@pytest.mark.parametrize("name", sorted(REGISTRY.keys() - {"custom"}))
 def test_help_shows_every_keyword_with_the_default_that_is_used(name):
     constructor = getattr(fnrl, name)
     config, network = parse_settings({"name": name}, {})
     used = {key: value for key, value in (dict(config) | dict(network)).items() if key != "name"}
     parameters = inspect.signature(constructor).parameters
     assert {key: parameters[key].default for key in used} == used
-    assert "gamma: float = 0.99" in pydoc.render_doc(constructor, renderer=pydoc.plaintext)
+    assert f"gamma={config.gamma}: The discount." in pydoc.render_doc(constructor, renderer=pydoc.plaintext)
 
 
-def test_the_stub_that_editors_read_is_current():
-    assert signatures.STUB.read_text() == signatures.stub(), "python -m fnrl.agents.signatures"
+@pytest.mark.parametrize("name", sorted(REGISTRY.keys() - {"custom"}))
+def test_editors_list_the_keywords_that_a_constructor_takes(name):
+    protocol = typing.get_type_hints(constructors)[name]
+    (keywords,) = typing.get_args(typing.get_type_hints(protocol.__call__)["settings"])
+    _, _, *taken = inspect.signature(getattr(fnrl, name)).parameters
+    assert set(keywords.__annotations__) == set(taken)
 
 
 @pytest.mark.parametrize("name", ["xqc", "mappo"])

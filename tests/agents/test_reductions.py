@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fnrl
-from fnrl.agents.parts.batch import network_inputs
+from fnrl.algorithms.common.batch import network_inputs
 from fnrl.core.trees import take
 from fnrl.core.types import Features
 from tests.agents.tools import KEY, algorithm_of, start

@@ -3,9 +3,9 @@
 import jax
 import jax.numpy as jnp
 
-from fnrl.agents.build import make_algorithm
-from fnrl.agents.parsing import parse_settings
-from fnrl.agents.parts.assembly import InputShapes
+from fnrl.algorithms.common.parts import InputShapes
+from fnrl.algorithms.registry import REGISTRY
+from fnrl.algorithms.settings import parse_settings
 from fnrl.networks.config import NetworkConfig
 from fnrl.spaces.tasks import Solo
 
@@ -36,4 +36,4 @@ def algorithm_of(name, observations, actions, **settings):
     task = Solo(observations, actions)
     features = task.observations.feature_shapes()
     config, network = parse_settings(settings | {"name": name}, network)
-    return make_algorithm(config, network, task.actions, InputShapes(features, features))
+    return REGISTRY[name].build(config, network, task.actions, InputShapes(features, features))

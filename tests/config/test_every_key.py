@@ -9,7 +9,7 @@ import pytest
 from jax.interpreters.partial_eval import dce_jaxpr
 
 import fnrl
-from fnrl.agents.config import AGENT_CONFIGS
+from fnrl.algorithms.registry import REGISTRY
 from fnrl.config.schema import SECTIONS
 from fnrl.config.sources import load_config
 from fnrl.core.trees import named_leaves
@@ -28,6 +28,7 @@ TEAM = {"agent.name": "maddpg", "env": {"suite": "builtin", "id": "simple_spread
 QUANTILE, ATOMS = {"agent.critic_head": "quantile"}, {"agent.critic_head": "categorical"}
 RENORM = {"network.torso": "batch_renorm"}
 SAC, PPO, TD3 = ({"agent.name": name} for name in ("sac", "ppo", "td3"))
+DQN = CHOICES | {"agent.name": "dqn"}
 FILM = {"env.factory": "tests.goal_envs:Film", "network.conv_channels": [2]}
 HER = {"env.suite": "builtin", "env.id": "Reach-v0", "replay.hindsight": "future"}
 PER = {"replay.priority": "per"}
@@ -86,6 +87,9 @@ STATIC = {
     "agent.other_actions": ("policy", TEAM),
     "agent.share_parameters": (True, TEAM),
     "agent.rollout_length": (100, PPO),
+    "agent.double": (True, DQN),
+    "agent.dueling": (True, DQN),
+    "agent.epsilon_decay_updates": (5, DQN),
     "agent.epochs": (2, PPO),
     "agent.minibatch_size": (8, PPO),
     "agent.minibatches": (2, PPO),
@@ -155,6 +159,7 @@ STATIC = {
 READERS = [
     TD3 | SCHEDULE | {"agent.noise": "ou", "agent.max_grad_norm": 1},
     CHOICES,
+    DQN,
     SAC | {"agent.target_entropy": 0},
     PPO | {"agent.value_clip": 1, "agent.target_kl": 1},
     {"agent.name": "flashsac"},
@@ -276,5 +281,5 @@ def test_every_other_key_is_a_number_that_a_program_reads():
             for name, read in zip(named_leaves(plan.config.agent.numbers()), used, strict=True)
             if read
         }
-    kinds = [*SECTIONS.items(), *(("agent", kind) for kind in AGENT_CONFIGS.values())]
+    kinds = [*SECTIONS.items(), *(("agent", entry.config) for entry in REGISTRY.values())]
     assert covered == {f"{section}.{name}" for section, kind in kinds for name in kind.model_fields}

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,8 +8,9 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fnrl import ConfigError
-from fnrl.agents.parts import distributions
-from fnrl.core import losses, normalizer
+from fnrl.algorithms import td3
+from fnrl.algorithms.common import distributions
+from fnrl.core import normalizer
 from fnrl.core.returns import advantages, n_step_returns
 from fnrl.spaces.observations import Observations
 from fnrl.spaces.products import actions_of
@@ -34,8 +37,9 @@ def test_advantages_bootstrap_a_truncation_but_do_not_run_past_it():
 
 
 def test_a_column_against_a_row_is_refused():
+    q = jnp.zeros((2, 4, 1))
     with pytest.raises(AssertionError):
-        losses.td_target(jnp.zeros((4, 1)), jnp.zeros(4), jnp.zeros(4))
+        td3.squared_td_error(q, q, SimpleNamespace(reward=jnp.zeros((4, 1)), discount=jnp.zeros(4)))
 
 
 def test_clamp_has_torchs_gradient_on_a_bound():

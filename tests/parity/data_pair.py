@@ -5,7 +5,7 @@ import numpy as np
 import torch
 
 from fnrl import testing
-from fnrl.agents.parts.augmentation import draw_offsets
+from fnrl.agents.transforms.augmentation import draw_offsets
 from fnrl.core.trees import take
 from tests.batches import batch_for
 from tests.parity.method_pair import members
@@ -49,12 +49,11 @@ class DataPair:
     def state_of(self, role):
         """A state in which the shared encoder is a network like any other, and that role's weights."""
         state = self.state
-        if self.s.shared_encoder:
-            actor = dict(state.actor)
-            encoder, moments = actor.pop("shared_encoder")["image_0"], state.critic_optimizer
-            if role == "encoder":
-                return state._replace(critic=encoder, critic_optimizer=moments["shared_encoder"]), encoder
-            state = state._replace(actor=actor, critic_optimizer=moments["critic"])
+        if role == "encoder":
+            encoder = state.auxiliary["encoder"]["image_0"]
+            return state._replace(
+                critic=encoder, critic_optimizer=state.auxiliary["encoder_optimizer"]
+            ), encoder
         return state, getattr(state, role)
 
     def update(self, number):
@@ -67,7 +66,10 @@ class DataPair:
         self.state, ours, noise = self._update(self.state, batch, jax.random.key(number), weight)
         last = weight
         if self.s.shared_encoder:
-            noise, last = noise.noise, draw_offsets(noise.key, case.batch_size, self.s.random_shift)
+            noise, last = (
+                noise.noise,
+                draw_offsets(jax.random.split(noise.key)[0], case.batch_size, self.s.random_shift),
+            )
         batch = batch if self.agent.window else take(batch, None)
         theirs = self.reference.update(tensors(batch._asdict()), *tensors((*noise, last)))
         return {key: ours[key] for key in theirs}, theirs

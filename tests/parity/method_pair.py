@@ -5,8 +5,7 @@ import numpy as np
 import torch
 
 from fnrl import testing
-from fnrl.agents.parts.critics import SUBSET, TARGET_DROPOUT
-from fnrl.agents.parts.noise import NoiseAndKey
+from fnrl.algorithms.common.noise import Keys, NoiseAndKey
 from fnrl.core.trees import take
 from fnrl.networks.dropout import kept_units
 from tests.batches import batch_for
@@ -71,7 +70,8 @@ class MethodPair:
     def drawn_from(self, key):
         """The masks and the subset that fnrl draws from its networks' key."""
         s, fold = self.s, jax.random.fold_in
-        keys = {"stored": fold(key, 0), "next": fold(fold(key, 0), TARGET_DROPOUT), "actor": fold(key, 1)}
+        named = Keys.split(jax.random.split(key)[1])
+        keys = {"stored": named.critic, "next": named.target, "actor": named.actor_q}
         drawn = {}
         for name, own in keys.items() if s.critic_dropout else ():
             drawn[name] = [
@@ -82,7 +82,7 @@ class MethodPair:
                 for critic in jax.random.split(own, s.critics)
             ]
         if s.target_q == "subset":
-            drawn["subset"] = jax.random.permutation(fold(keys["stored"], SUBSET), s.critics)[: s.subset_size]
+            drawn["subset"] = jax.random.permutation(named.subset, s.critics)[: s.subset_size]
         return tensors(drawn)
 
     def update(self, number):

@@ -9,7 +9,7 @@ import torch
 
 import fnrl
 from fnrl import testing
-from fnrl.agents.parsing import parse_settings
+from fnrl.algorithms.settings import parse_settings
 from fnrl.core.trees import take
 from fnrl.networks.config import NetworkConfig
 from fnrl.spaces.tasks import Team

@@ -13,7 +13,7 @@ from stable_baselines3.common.logger import Logger
 
 import fnrl
 from fnrl import testing
-from fnrl.agents.parts.noise import Noise
+from fnrl.algorithms.common.noise import Noise
 from tests.batches import batch_for
 from tests.parity.cases import PENDULUM
 from tests.parity.pair import precision

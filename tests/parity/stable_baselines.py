@@ -12,7 +12,7 @@ from stable_baselines3.common.type_aliases import ReplayBufferSamples
 
 import fnrl
 from fnrl import testing
-from fnrl.agents.parts.noise import Noise
+from fnrl.algorithms.common.noise import Noise
 from tests.batches import batch_for
 from tests.parity.cases import PENDULUM, preset
 from tests.parity.pair import precision, tensors

@@ -7,7 +7,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 import fnrl
-from fnrl.agents.parts.augmentation import shift
+from fnrl.agents.transforms.augmentation import shift
 from fnrl.envs.config import EnvConfig
 from fnrl.envs.jax.adapter import SteppedJaxEnv
 from fnrl.envs.make import make_env

@@ -1,5 +1,6 @@
 """A later fnrl is played by patching this one. The stored runs must go on as if nothing had been added."""
 
+import dataclasses
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Annotated, Any, NamedTuple
@@ -11,7 +12,7 @@ import pydantic
 import pytest
 
 import fnrl
-from fnrl.agents.config import AGENT_CONFIGS
+from fnrl.algorithms.registry import REGISTRY
 from fnrl.core.trees import named_leaves
 from fnrl.runs import plan
 from fnrl.settings.base import TRACED
@@ -30,9 +31,10 @@ from tests.stored_runs import (
 
 
 def add_a_traced_setting(patch):
-    for name, kind in list(AGENT_CONFIGS.items()):
+    for name, entry in list(REGISTRY.items()):
+        kind = entry.config
         later = pydantic.create_model(kind.__name__, __base__=kind, added=(Annotated[float, TRACED], 0.25))
-        patch.setitem(AGENT_CONFIGS, name, later)
+        patch.setitem(REGISTRY, name, dataclasses.replace(entry, config=later))
 
 
 def add_a_metric(patch):

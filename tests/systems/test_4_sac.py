@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import fnrl
 from fnrl import testing
-from fnrl.agents.parts.distributions import sample_squashed_gaussian
+from fnrl.algorithms.common.distributions import sample_squashed_gaussian
 from fnrl.core.trees import take
 from tests.agents.tools import KEY, mlp, repeat_updates, start
 from tests.batches import OBSERVATIONS, batch_for

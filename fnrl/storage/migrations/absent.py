@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fnrl.agents.base import AgentState
+from fnrl.algorithms.common.state import AgentState
 from fnrl.core.trees import from_named_leaves, named_leaves
 from fnrl.core.types import Array, Tree
 from fnrl.envs.info import info_names
@@ -30,6 +30,7 @@ Arrays = Mapping[str, np.ndarray]
 _FIRST_AGENT_FIELDS = (
     *("actor", "critic", "target_actor", "target_critic", "log_alpha"),
     *("actor_optimizer", "critic_optimizer", "alpha_optimizer", "normalizer", "updates"),
+    *("auxiliary.encoder", "auxiliary.encoder_optimizer"),  # which were parts of those
 )
 _FIRST_RUN_FIELDS = (
     *("agent", "replay.cursor", "replay.size", "env.inner", "env.present", "observation", "action", "carry"),

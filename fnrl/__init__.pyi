@@ -1,0 +1,47 @@
+# The public names. Editors read them here, and so does __init__.py.
+from .agents.agent import Agent as Agent
+from .agents.constructors import crossq as crossq
+from .agents.constructors import ddpg as ddpg
+from .agents.constructors import dqn as dqn
+from .agents.constructors import droq as droq
+from .agents.constructors import drqv2 as drqv2
+from .agents.constructors import fasttd3 as fasttd3
+from .agents.constructors import flashsac as flashsac
+from .agents.constructors import ippo as ippo
+from .agents.constructors import maddpg as maddpg
+from .agents.constructors import mappo as mappo
+from .agents.constructors import masac as masac
+from .agents.constructors import matd3 as matd3
+from .agents.constructors import ppo as ppo
+from .agents.constructors import sac as sac
+from .agents.constructors import simba as simba
+from .agents.constructors import simbav2 as simbav2
+from .agents.constructors import td3 as td3
+from .agents.constructors import td3bc as td3bc
+from .agents.constructors import tqc as tqc
+from .agents.constructors import xqc as xqc
+from .algorithms.common.hooks import LossTerms as LossTerms
+from .algorithms.common.minibatches import fit_value as fit_value
+from .algorithms.common.state import AgentState as AgentState
+from .analysis.comparison import compare as compare
+from .analysis.plots import plot as plot
+from .analysis.reading import load_runs as load_runs
+from .core.types import Transition as Transition
+from .errors import ConfigError as ConfigError
+from .errors import TrainingError as TrainingError
+from .evaluation.evaluate import evaluate as evaluate
+from .evaluation.record import record as record
+from .interop.export import export as export
+from .interop.torch_import import import_torch as import_torch
+from .policies.files import load_agent as load_agent
+from .policies.files import load_policy as load_policy
+from .policies.files import save_policy as save_policy
+from .policies.policy import Policy as Policy
+from .replay.ring import replay_buffer as replay_buffer
+from .runs.api import Result as Result
+from .runs.api import train as train
+from .runs.callbacks import Report as Report
+from .runs.early_stopping import early_stopping as early_stopping
+from .runs.sweep import sweep as sweep
+
+__version__: str

@@ -1,0 +1,173 @@
+"""What every agent offers, whichever algorithm it has."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, NoReturn, Protocol
+
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from fnrl.agents.origin import Origin
+from fnrl.algorithms.common.config import AgentConfig
+from fnrl.algorithms.common.state import ENCODER, AgentState
+from fnrl.core.trees import zero_where
+from fnrl.core.types import Hyper, Key, Metrics, Transition, Tree, float_dtype
+from fnrl.errors import ConfigError
+from fnrl.settings.base import suggestion
+
+# The two entries of `Agent.update`'s metrics that are not single numbers.
+TD_ERROR, MEMORY = "td_error", "memory"
+
+
+class RolloutLength(int):
+    """The `window` of an agent that can only learn from its own newest steps. Wrappers hand it on."""
+
+
+class InitFn(Protocol):
+    def __call__(self, key: Key, **numbers: ArrayLike) -> Tree:
+        """The first state. `numbers` replace numeric settings, and may be traced: `vmap` them for a sweep."""
+
+
+class ActFn(Protocol):
+    def __call__(
+        self,
+        state: Tree,
+        observation: Tree,
+        carry: Tree,
+        key: Key | None = None,
+        *,
+        reward: Tree = None,
+        random: ArrayLike = False,
+    ) -> tuple[Tree, Tree]:
+        """The env's action and the new carry, for any leading batch axes.
+
+        Without a key the action is deterministic. With a key and `random` it is uniform.
+        """
+
+
+class UpdateFn(Protocol):
+    def __call__(
+        self,
+        state: Tree,
+        batch: Transition,
+        key: Key | None = None,
+        *,
+        noise: Tree = None,
+        weight: ArrayLike | None = None,
+        memory: Tree = None,
+    ) -> tuple[Tree, Metrics]:
+        """The new state and its metrics. `batch` holds `[B]` rows, or `[window, B]` if there is a `window`.
+
+        `weight` (`[B]`) scales each sample in the critics' loss. The metrics then include `td_error`, `[B]`.
+        Those of PPO with memory include `memory`: pass it to the update on the rollout that follows.
+        """
+
+
+class InitialCarryFn(Protocol):
+    def __call__(self, *batch: int, critics: bool = False) -> Tree:
+        """Memory, previous action and correlated noise. With `critics`, also the memory that `q` reads."""
+
+
+class QFn(Protocol):
+    def __call__(
+        self, state: Tree, observation: Tree, action: Tree, *, carry: Tree = None, reward: Tree = None
+    ) -> Tree:
+        """Each critic's expected return, `[critics, ...]`, in the env's reward units."""
+
+
+class ValueFn(Protocol):
+    def __call__(self, state: Tree, observation: Tree, *, carry: Tree = None, reward: Tree = None) -> Tree:
+        """PPO's expected return, in the env's reward units."""
+
+
+class ObserveRewardsFn(Protocol):
+    def __call__(
+        self, state: Tree, returns: Tree, reward: Tree, done: Tree, *, valid: Tree = None
+    ) -> tuple[Tree, Tree]:
+        """`returns` is each env copy's running discounted return: zeros like `reward` at first."""
+
+
+def ignore_rewards(
+    state: Tree, returns: Tree, reward: Tree, done: Tree, *, valid: Tree = None
+) -> tuple[Tree, Tree]:
+    return state, returns
+
+
+def _no_q(*arguments: object, **keywords: object) -> NoReturn:
+    raise ConfigError("this agent has no Q function. PPO has `agent.value`")
+
+
+def _no_value(*arguments: object, **keywords: object) -> NoReturn:
+    raise ConfigError("this agent has no value function. Off-policy agents have `agent.q`")
+
+
+@dataclass(frozen=True)
+class Agent:
+    """Pure functions, for your own `jit`, `vmap` and `scan`. None changes or consumes an argument.
+
+    init(key, **numbers) -> state
+    act(state, observation, carry, key=None, *, reward=None, random=False) -> (action, carry)
+    update(state, batch, key) -> (state, metrics)
+    initial_carry(*batch) -> carry
+    reset_carry(carry, done) -> carry
+        Starts the carry anew where an episode has ended.
+    observe(state, observation) -> state
+        Feeds the observation normaliser, if there is one. Until it is called, `update` does that.
+    observe_rewards(state, returns, reward, done) -> (state, returns)
+        Feeds the reward normaliser, if there is one, with one env step. Until then, `update` does that.
+    draw_noise(key, batch) -> noise
+        The random numbers of `update(state, batch, key)`, which equals `update(state, batch, noise=noise)`.
+    policy_state(state) -> state
+        The part of the state that `act` reads.
+    q(state, observation, action) -> [critics, ...]
+    value(state, observation) -> [...]
+    """
+
+    init: InitFn
+    act: ActFn
+    update: UpdateFn
+    _: KW_ONLY
+    initial_carry: InitialCarryFn = lambda *batch, critics=False: {}
+    reset_carry: Callable[[Tree, Tree], Tree] = zero_where
+    observe: Callable[[Tree, Tree], Tree] = lambda state, observation: state
+    observe_rewards: ObserveRewardsFn = ignore_rewards
+    draw_noise: Callable[[Key, Transition], Tree] = lambda key, batch: None
+    policy_state: Callable[[Tree], Tree] = lambda state: state
+    window: int | None = None
+    q: QFn = _no_q
+    value: ValueFn = _no_value
+    _origin: Origin | None = field(default=None, repr=False, compare=False)
+
+    if TYPE_CHECKING:
+        # The functions of a user's own agent need take only the arguments that they use.
+        def __init__(
+            self,
+            init: Callable[..., Tree],
+            act: Callable[..., tuple[Tree, Tree]],
+            update: Callable[..., tuple[Tree, Metrics]],
+            *,
+            initial_carry: Callable[..., Tree] = ...,
+            reset_carry: Callable[[Tree, Tree], Tree] = ...,
+            observe: Callable[[Tree, Tree], Tree] = ...,
+            observe_rewards: Callable[..., tuple[Tree, Tree]] = ...,
+            draw_noise: Callable[[Key, Transition], Tree] = ...,
+            policy_state: Callable[[Tree], Tree] = ...,
+            window: int | None = None,
+            q: Callable[..., Tree] = ...,
+            value: Callable[..., Tree] = ...,
+        ) -> None: ...
+
+
+def acting_part(network: str, state: AgentState) -> AgentState:
+    part = AgentState(normalizer=state.normalizer, hyper=state.hyper, **{network: getattr(state, network)})
+    auxiliary = state.auxiliary or {}
+    return part.with_auxiliary({ENCODER: auxiliary[ENCODER]}) if ENCODER in auxiliary else part
+
+
+def init_hyper(config: AgentConfig, numbers: dict[str, ArrayLike]) -> Hyper:
+    """The traced hyperparameters: the config's, but for those in `numbers`."""
+    known = (*sorted(config.numbers_in_use()), *config.extra)
+    for name in numbers:
+        if name not in known:
+            raise ConfigError(f"`{name}` is not a numeric setting in use.{suggestion(name, known)}")
+    return {name: jnp.array(value, float_dtype()) for name, value in (config.numbers() | numbers).items()}

@@ -1,0 +1,56 @@
+"""A team's observations as features: each agent's own for its actor, and the joint ones for critics."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from fnrl.agents.multi_agent.central_critic import join_observations
+from fnrl.agents.transforms.observations import ObservationPreprocessor
+from fnrl.core.normalizer import Normalizer
+from fnrl.core.trees import zero_where
+from fnrl.core.types import Features
+from fnrl.errors import ConfigError
+from fnrl.spaces.tasks import Team, TeamObservation
+
+Normalizers = tuple[Normalizer | None, ...]  # one for each group, and then the state's if critics read it
+
+
+class TeamPreprocessor(NamedTuple):
+    task: Team
+    groups: list[ObservationPreprocessor]
+    state: ObservationPreprocessor | None
+
+    @classmethod
+    def of(cls, task: Team, normalized: bool, reads_state: bool) -> "TeamPreprocessor":
+        groups = [ObservationPreprocessor(g.observations, normalized, len(g.names)) for g in task.groups]
+        if not reads_state:
+            return cls(task, groups, None)
+        if task.state is None:
+            raise ConfigError("`agent.critic_input` is `state`, but the env has no state space")
+        return cls(task, groups, ObservationPreprocessor(task.state, normalized))
+
+    def init(self) -> Normalizers:
+        return tuple(each.init() for each in (*self.groups, self.state) if each is not None)
+
+    def observe(self, normalizers: Normalizers, observation: TeamObservation) -> Normalizers:
+        updated = []
+        for index, group in enumerate(self.task.groups):
+            present = observation.present[..., group.members]
+            updated.append(self.groups[index].observe(normalizers[index], observation.agents[index], present))
+        if self.state is not None:
+            updated.append(self.state.observe(normalizers[-1], observation.state))
+        return tuple(updated)
+
+    def features(self, normalizers: Normalizers, observation: TeamObservation) -> list[Features]:
+        """For each group, `[..., n, D]`. An absent agent's are zero."""
+        each = []
+        for index, group in enumerate(self.task.groups):
+            features = self.groups[index].features(normalizers[index], observation.agents[index])
+            each.append(zero_where(features, ~jnp.asarray(observation.present)[..., group.members]))
+        return each
+
+    def joint_features(self, normalizers: Normalizers, observation: TeamObservation) -> Features:
+        """What a central critic reads: the env's state, or else all the observations."""
+        if self.state is not None:
+            return self.state.features(normalizers[-1], observation.state)
+        return join_observations(self.features(normalizers, observation))

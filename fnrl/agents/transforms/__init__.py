@@ -1,0 +1,1 @@
+"""What happens to observations and rewards on their way to an algorithm."""

@@ -1,0 +1,45 @@
+"""What an algorithm works on, and what its update reports."""
+
+from typing import NamedTuple
+
+from fnrl.core.types import Array, Hyper, Metrics, Tree
+
+Carry = dict[str, Tree]
+
+
+class AgentState(NamedTuple):
+    """Everything that an agent learns or is tuned by. A field that it has no use for is `None`.
+
+    Critics have a leading ensemble axis. In a team, each of `LEARNED` is a tuple with an entry for
+    each group of equal agents, with a leading agent axis unless they share parameters.
+    """
+
+    actor: Tree = None
+    critic: Tree = None
+    target_actor: Tree = None
+    target_critic: Tree = None
+    log_alpha: Tree = None
+    actor_optimizer: Tree = None
+    critic_optimizer: Tree = None
+    alpha_optimizer: Tree = None
+    normalizer: Tree = None
+    hyper: Hyper = None  # type: ignore[assignment]  # a policy or a user's own agent may lack these
+    updates: Array = None  # type: ignore[assignment]
+    auxiliary: dict[str, Tree] | None = None  # by name, what has no field of its own
+
+    def with_auxiliary(self, entries: dict[str, Tree]) -> "AgentState":
+        return self._replace(auxiliary=(self.auxiliary or {}) | entries)
+
+
+ENCODER, ENCODER_OPTIMIZER = "encoder", "encoder_optimizer"  # in `auxiliary`, with `network.shared_encoder`
+NETWORKS = ("actor", "critic", "target_actor", "target_critic", "log_alpha")
+LEARNED = (*NETWORKS, "actor_optimizer", "critic_optimizer", "alpha_optimizer")
+
+
+class Info(NamedTuple):
+    """What an update returns beside the state."""
+
+    metrics: Metrics  # each is one number
+    td_error: Array | None = None  # of each transition, for its priority
+    carry: Tree = None  # the recurrent state from which the next rollout starts
+    image_gradient: Tree = None  # of the critics' loss, for a shared encoder

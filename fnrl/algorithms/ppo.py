@@ -1,0 +1,323 @@
+"""Proximal policy optimisation (Schulman et al., 2017), with separate actor and value networks.
+
+A rollout holds executed actions and nothing of the policy that took them. The parameters have not
+moved since, so `update` works out the old values and probabilities itself.
+Shapes: a rollout is `[T, B]`, and a minibatch `[M]`. With memory, a minibatch is sequences: `[L, M]`.
+The policy is `clipped_gaussian` or `categorical` (common/distributions.py), or a product of those.
+For several agents (agents/multi_agent), this is MAPPO or IPPO (Yu et al., 2022).
+"""
+
+import math
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Annotated, Any, NamedTuple, Self
+
+import chex
+import jax
+import jax.numpy as jnp
+from pydantic import Field, model_validator
+
+from fnrl.algorithms.common import value_scale
+from fnrl.algorithms.common.batch import Batch
+from fnrl.algorithms.common.config import CRITIC_INPUT, SHARE, ActorConfig, CriticInput, MultiAgentConfig
+from fnrl.algorithms.common.distributional import Head
+from fnrl.algorithms.common.distributions import categorical, clipped_gaussian
+from fnrl.algorithms.common.exploration import sampling
+from fnrl.algorithms.common.minibatches import scan_minibatches, shuffled_orders
+from fnrl.algorithms.common.noise import Keys
+from fnrl.algorithms.common.optimize import Loss, LossInfo, step_actor, step_critic
+from fnrl.algorithms.common.optimizer import make_optimizer
+from fnrl.algorithms.common.parts import ActorCritic, Algorithm, InputShapes
+from fnrl.algorithms.common.products import masked, policy_for
+from fnrl.algorithms.common.rollout_memory import as_sequences, sequence_length, with_memories
+from fnrl.algorithms.common.state import LEARNED, AgentState, Info
+from fnrl.algorithms.common.windows import Windows
+from fnrl.core.losses import clamp, minimum, weighted_mean
+from fnrl.core.normalizer import init_normalizer
+from fnrl.core.returns import advantages
+from fnrl.core.trees import select
+from fnrl.core.types import Array, Hyper, Key, Tree
+from fnrl.errors import ConfigError
+from fnrl.networks.build import make_network
+from fnrl.networks.config import NetworkConfig
+from fnrl.networks.inputs import Step, step_shapes
+from fnrl.networks.network import LOG_STD, VALUE_SCALE, weights_of, with_log_std
+from fnrl.settings.base import TRACED, Count, Fraction, NonNegative, Positive, Real, SmallCount, setting
+from fnrl.spaces.products import Actions, factors_of
+
+_MINIBATCH = "Transitions in a gradient step. The last may have fewer. With `null`, see `minibatches`."
+_MINIBATCHES = "If `minibatch_size` is `null`: the gradient steps in each pass over a rollout."
+_ENTROPY_WEIGHT = "Weight of the entropy bonus."
+_VALUE_CLIP = "If set, the critic gains nothing from moving a prediction further than this in one update."
+_PPO_GRAD_NORM = "Clip the actor's gradient, and the critic's, to this norm."
+_NORMALIZE_VALUES = "The critic predicts returns that are standardised by running statistics."
+
+
+class PPOConfig(ActorConfig):
+    rollout_length: SmallCount = setting(256, "Steps of each env copy between updates.")
+    epochs: Annotated[Count, Field(le=10_000)] = setting(10, "Passes over a rollout.")
+    minibatch_size: SmallCount | None = setting(64, _MINIBATCH)
+    minibatches: SmallCount = setting(1, _MINIBATCHES)
+    gae_lambda: Annotated[Fraction, TRACED] = setting(0.95, "Lambda of generalised advantage estimation.")
+    clip_range: Annotated[Positive | None, TRACED] = setting(
+        0.2, "How far the probability ratio may leave 1. `null` switches clipping off."
+    )
+    entropy_weight: Annotated[NonNegative, TRACED] = setting(0.0, _ENTROPY_WEIGHT)
+    normalize_advantages: bool = setting(True, "Standardise the advantages over each rollout.")
+    normalize_values: bool = setting(False, _NORMALIZE_VALUES)
+    value_clip: Annotated[Positive | None, TRACED] = setting(None, _VALUE_CLIP)
+    target_kl: Annotated[Positive | None, TRACED] = setting(
+        None, "If set, an update stops early once the approximate KL divergence passes 1.5 times this."
+    )
+    sequence_length: SmallCount = setting(16, "With memory: steps of each sequence that are trained on.")
+    initial_log_std: Annotated[Real, TRACED] = setting(
+        0.0, "For Box actions: where the log standard deviation starts, in normalised units."
+    )
+    max_grad_norm: Annotated[Positive | None, TRACED] = setting(0.5, _PPO_GRAD_NORM)
+
+    def conditional_defaults(self, given: Collection[str], network: NetworkConfig) -> dict[str, Any]:
+        return {"minibatch_size": None} if "minibatches" in given else {}
+
+    def check_network(self, network: NetworkConfig) -> None:
+        if network.shared_encoder:
+            raise ConfigError(
+                "ppo does not support `network.shared_encoder`. Its networks each have their own."
+            )
+        if network.action_layer is not None:
+            raise ConfigError("`network.action_layer` does not apply to ppo, whose critic sees no action")
+        if network.has_batch_norm or network.for_critic().has_batch_norm or network.critic_dropout:
+            raise ConfigError(
+                "ppo does not support a `network.torso` with batch norm, or `network.critic_dropout`: "
+                "its networks have to give the same output in an update as in the rollout"
+            )
+        if self.normalize_rewards and network.reads_reward:
+            raise ConfigError(
+                f"{self.name} does not support `network.previous_reward` with `agent.normalize_rewards`: "
+                "the scale moves during a rollout, so its update would not see what its memory saw"
+            )
+
+
+class MAPPOConfig(MultiAgentConfig, PPOConfig):
+    """With its authors' defaults, and the most minibatches that they use."""
+
+    minibatch_size: SmallCount | None = setting(None, _MINIBATCH)
+    minibatches: SmallCount = setting(4, _MINIBATCHES)
+    entropy_weight: Annotated[NonNegative, TRACED] = setting(0.01, _ENTROPY_WEIGHT)
+    value_clip: Annotated[Positive | None, TRACED] = setting(0.2, _VALUE_CLIP)
+    max_grad_norm: Annotated[Positive | None, TRACED] = setting(10.0, _PPO_GRAD_NORM)
+    share_parameters: bool = setting(True, SHARE)
+    normalize_values: bool = setting(True, _NORMALIZE_VALUES)
+
+    @model_validator(mode="after")
+    def _critic_reads_no_action(self) -> Self:
+        if self.critic_input == "pooled" or self.other_actions == "policy":
+            key = "critic_input=pooled" if self.critic_input == "pooled" else "other_actions=policy"
+            raise ValueError(f"`agent.{key}` does not apply to {self.name}, whose critic reads no action")
+        return self
+
+
+class IPPOConfig(MAPPOConfig):
+    critic_input: CriticInput = setting("own", CRITIC_INPUT)
+
+
+PPO = ActorCritic[PPOConfig]
+
+
+def init(ppo: PPO, key: Key, hyper: Hyper) -> AgentState:
+    actor_key, critic_key = jax.random.split(key)
+    actor, critic = ppo.actor.init(actor_key), ppo.critic.init(critic_key)
+    if _has_a_box(ppo.actions):
+        actor = actor | {LOG_STD: jnp.full(ppo.actions.size, hyper["initial_log_std"])}
+    return AgentState(
+        actor=actor,
+        critic=critic | {VALUE_SCALE: init_normalizer(1)} if ppo.config.normalize_values else critic,
+        actor_optimizer=ppo.actor_optimizer.init(weights_of(actor)),
+        critic_optimizer=ppo.critic_optimizer.init(weights_of(critic)),
+    )
+
+
+def act(ppo: PPO, state: AgentState, memory: Array | None, step: Step) -> tuple[Array | None, Array]:
+    """The policy's logits, or its mean and log standard deviation."""
+    return ppo.actor.step(state.actor, memory, step)
+
+
+class Estimates(NamedTuple):
+    """What the parameters that collected a rollout make of each of its rows. They are fixed for an update."""
+
+    log_prob: Array
+    advantage: Array
+    value_target: Array
+    prediction: Array  # the critic's. Like the target, it is standardised with `agent.normalize_values`
+
+
+def estimate(ppo: PPO, state: AgentState, rollout: Batch) -> tuple[AgentState, Estimates]:
+    """Generalised advantage estimation (equations 11 and 12), as `[T, B]`:
+
+    delta_t = r_t + gamma * (1 - d_t) * V(s_t+1) - V(s_t)
+    A_t = delta_t + gamma * lambda * A_t+1, which starts anew at each episode's end
+    value target = V(s_t) + A_t
+
+    Only the statistics of `agent.normalize_values` change in the state.
+    """
+    prediction = ppo.head.value(ppo.critic.now(state.critic, rollout.critic_inputs))
+    next_prediction = ppo.head.value(ppo.critic.next(state.critic, rollout.critic_inputs))
+    value = value_scale.as_return(state.critic, prediction)
+    advantage = advantages(
+        rollout.reward,
+        value,
+        value_scale.as_return(state.critic, next_prediction),
+        rollout.terminated,
+        rollout.truncated,
+        state.hyper["gamma"],
+        state.hyper["gae_lambda"],
+    )
+    state = state._replace(critic=value_scale.having_seen(state.critic, value + advantage, rollout.mask))
+    value_target = value_scale.as_prediction(state.critic, value + advantage)
+    if ppo.config.normalize_advantages and advantage.size > 1:
+        advantage = _standardized(advantage, rollout.mask)
+    log_prob = ppo.policy.log_prob(ppo.actor.now(state.actor, rollout.actor_inputs), rollout.executed)
+    return state, Estimates(log_prob, advantage, value_target, prediction)
+
+
+def _standardized(advantage: Array, mask: Array | None) -> Array:
+    counted = None if mask is None else mask > 0
+    standardized = (advantage - advantage.mean(where=counted)) / (advantage.std(ddof=1, where=counted) + 1e-8)
+    # One row or none has no spread.
+    return standardized if counted is None else jnp.where(counted.sum() > 1, standardized, advantage)
+
+
+def squared_error(value: Array, old: Estimates, hyper: Hyper) -> Array:
+    chex.assert_equal_shape([value, old.value_target])
+    return (value - old.value_target) ** 2
+
+
+def clipped_squared_error(value: Array, old: Estimates, hyper: Hyper) -> Array:
+    """For `agent.value_clip`: the larger of that error, and the error of a value that moved no further."""
+    clipped = old.prediction + clamp(value - old.prediction, -hyper["value_clip"], hyper["value_clip"])
+    is_worse = abs(clipped - old.value_target) > abs(value - old.value_target)
+    return squared_error(jnp.where(is_worse, clipped, value), old, hyper)
+
+
+def critic_loss(
+    critic: Tree,
+    ppo: PPO,
+    state: AgentState,
+    batch: Batch,
+    old: Estimates,
+    keys: Keys,
+    error: Callable[[Array, Estimates, Hyper], Array] = squared_error,
+) -> tuple[Array, LossInfo]:
+    output, statistics = ppo.critic.train(critic, batch.critic_inputs, batch.mask, keys.critic)
+    value = output[..., 0]  # [M]
+    loss = weighted_mean(error(value, old, state.hyper), batch.mask)
+    metrics = {"value": weighted_mean(value_scale.as_return(state.critic, value), batch.mask)}
+    return loss, LossInfo(metrics, statistics, q=value[None], target=old.value_target)
+
+
+def clipped_surrogate(ratio: Array, advantage: Array, epsilon: Array | None) -> Array:
+    """Equation 7. Without an `epsilon` it is the plain policy gradient's objective."""
+    chex.assert_equal_shape([ratio, advantage])
+    if epsilon is None:
+        return ratio * advantage
+    return minimum(ratio * advantage, clamp(ratio, 1 - epsilon, 1 + epsilon) * advantage)
+
+
+def actor_loss(
+    actor: Tree, ppo: PPO, state: AgentState, batch: Batch, old: Estimates, keys: Keys
+) -> tuple[Array, LossInfo]:
+    """The actor maximises the clipped surrogate, and the entropy bonus of equation 9."""
+    policy, statistics = ppo.actor.train(actor, batch.actor_inputs, batch.mask, keys.actor)
+    log_prob = ppo.policy.log_prob(policy, batch.executed)  # [M]
+    entropy = ppo.policy.entropy(policy)  # [M]
+    log_ratio = log_prob - old.log_prob
+    surrogate = clipped_surrogate(jnp.exp(log_ratio), old.advantage, state.hyper.get("clip_range"))
+    loss = -weighted_mean(surrogate + state.hyper["entropy_weight"] * entropy, batch.mask)
+    metrics = {
+        "entropy": weighted_mean(entropy, batch.mask),
+        "approximate_kl": weighted_mean(jnp.expm1(log_ratio) - log_ratio, batch.mask),
+    }
+    return loss, LossInfo(metrics, statistics, target=old.advantage, log_prob=log_prob)
+
+
+def update(
+    ppo: PPO, state: AgentState, rollout: Batch, orders: Array, key: Key, critic_loss: Loss = critic_loss
+) -> tuple[AgentState, Info]:
+    """Algorithm 1: for each epoch's order of the rows, step the critic and the actor on each minibatch.
+
+    With memory, what is shuffled is sequences. With `agent.target_kl`, the first minibatch whose approximate
+    KL divergence passes 1.5 times that takes no step, and neither does any later one.
+    """
+
+    def step(so_far: Tree, minibatch: Tree, real: Array, number: Array) -> tuple[Tree, Tree]:
+        state, stopped = so_far
+        batch, old = minibatch if length is None else jax.tree.map(lambda x: x.swapaxes(0, 1), minibatch)
+        real = jnp.broadcast_to(real, batch.reward.shape)  # the last minibatch may be padded
+        mask = real if batch.mask is None else real * batch.mask
+        batch = batch._replace(mask=mask, weight=mask)
+        keys = Keys.split(jax.random.fold_in(key, number))
+        stepped, critic_info = step_critic(critic_loss, ppo, state, batch, old, keys)
+        stepped, actor_metrics = step_actor(actor_loss, ppo, stepped, batch, old, keys)
+        stepped = stepped._replace(critic=state.critic | stepped.critic)  # keeps the value's statistics
+        metrics = critic_info.metrics | actor_metrics
+        if stopped is None:
+            return (stepped, None), (metrics, None)
+        stops = stopped | (metrics["approximate_kl"] > 1.5 * state.hyper["target_kl"])
+        kept = {name: select(stops, getattr(state, name), getattr(stepped, name)) for name in LEARNED}
+        return (state._replace(**kept), stops), (metrics, ~stopped)
+
+    rollout, memory = with_memories(ppo, state, rollout)
+    state, estimates = estimate(ppo, state, rollout)
+    length = _sequence_length(ppo, len(rollout.reward))
+    size = ppo.config.minibatch_size or -(-rollout.reward.size // ppo.config.minibatches)
+    if length is None:
+        rows = jax.tree.map(lambda x: x.reshape(rollout.reward.size, *x.shape[2:]), (rollout, estimates))
+    else:
+        rows = as_sequences((rollout, estimates), length)
+        size = max(size // length, 1)
+    stopped = None if ppo.config.target_kl is None else jnp.bool_(False)
+    (state, _), (metrics, reached) = scan_minibatches(step, (state, stopped), rows, orders, size)
+    return state, Info(
+        {name: weighted_mean(values, reached) for name, values in metrics.items()}, carry=memory
+    )
+
+
+def _sequence_length(ppo: PPO, steps: int) -> int | None:
+    return sequence_length(ppo.config.sequence_length, steps) if ppo.network.recurrent else None
+
+
+def draw_orders(ppo: PPO, key: Key, rows: tuple[int, ...]) -> Array:
+    """An update's randomness: for each epoch, a permutation of the `T * B` rows, or of the sequences."""
+    return shuffled_orders(key, math.prod(rows) // (_sequence_length(ppo, rows[0]) or 1), ppo.config.epochs)
+
+
+def _has_a_box(actions: Actions) -> bool:
+    return not all(factor.discrete for factor in factors_of(actions))
+
+
+def algorithm(
+    config: PPOConfig, network: NetworkConfig, actions: Actions, shapes: InputShapes
+) -> Algorithm[PPO]:
+    policy = policy_for(actions, clipped_gaussian, categorical)
+    windows = Windows(rollout_length=config.rollout_length)
+    actor = make_network(network, "actor", step_shapes(network, shapes.actor, actions.size), actions.size)
+    actor = with_log_std(actor) if _has_a_box(actions) else actor
+    critic_shapes = step_shapes(network, shapes.critic, shapes.joint_action_size or actions.size)
+    critic = make_network(network, "critic", critic_shapes, 1)
+    ppo = ActorCritic(
+        config=config,
+        network=network,
+        actions=actions,
+        windows=windows,
+        actor=masked(actor, policy, actions, windows),
+        policy=policy,
+        exploration=sampling(policy),
+        critic=critic,
+        critic_count=None,
+        head=Head(),
+        needs_key=actor.needs_key or critic.needs_key,
+        actor_optimizer=make_optimizer(config, "actor"),
+        critic_optimizer=make_optimizer(config, "critic"),
+    )
+    error = squared_error if config.value_clip is None else clipped_squared_error
+    configured = partial(update, critic_loss=partial(critic_loss, error=error))
+    return Algorithm(ppo, init, act, configured, draw_noise=draw_orders)

@@ -1,0 +1,23 @@
+"""Renamed arrays of an agent's state. Each function takes and gives a map from names to those in the file."""
+
+import re
+
+Names = dict[str, str]
+
+
+def encoder_in_auxiliary(names: Names) -> Names:
+    """A shared encoder lay inside the actor, and its optimiser beside the critics'."""
+    moves = {}
+    for name in names:
+        if found := re.match(r"((?:.+\.)?)actor\.shared_encoder\.", name):
+            state = found[1]
+            moves[f"{state}actor.shared_encoder."] = f"{state}auxiliary.encoder."
+            moves[f"{state}critic_optimizer.shared_encoder."] = f"{state}auxiliary.encoder_optimizer."
+            moves[f"{state}critic_optimizer.critic."] = f"{state}critic_optimizer."
+
+    def moved(name: str) -> str:
+        return next(
+            (new + name.removeprefix(old) for old, new in moves.items() if name.startswith(old)), name
+        )
+
+    return {moved(name): stored for name, stored in names.items()}
