@@ -6,6 +6,9 @@ from pathlib import Path
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
+import fnrl
+from fnrl.algorithms.registry import REGISTRY
+
 README = Path(__file__).parents[2] / "README.md"
 
 
@@ -16,7 +19,16 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
     return files
 
 
+def _reference(name: str) -> str:
+    """mkdocstrings reads the source, where the package is lazy and an agent's constructor has no `def`."""
+    public = getattr(fnrl, name)
+    if name in REGISTRY:
+        return f"## `fnrl.{name}`\n\n" + public.__doc__.partition("\n\n")[0]
+    return f"::: {public.__module__}.{name}\n    options: {{heading: fnrl.{name}}}"
+
+
 def on_page_markdown(markdown: str, **_: object) -> str:
     """The site holds no source files, so a link to one becomes its text."""
+    markdown = re.sub(r"(?m)^::: fnrl$", lambda _: "\n\n".join(map(_reference, fnrl.__all__)), markdown)
     markdown = markdown.replace("](../README.md", "](index.md")
     return re.sub(r"\[([^]]+)\]\(\.\./[^)]+\)", r"\1", markdown)
