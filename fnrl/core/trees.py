@@ -79,9 +79,11 @@ def one_at_a_time(initializer: Callable[..., Tree]) -> Callable[..., Tree]:
     """
 
     def looped(key: Key, *others: Tree) -> Tree:
+        generator = jax.random.key_impl(key)
+
         # As plain numbers, since `jax.debug_key_reuse` takes the keys of a nested loop for reused ones.
         def from_numbers(data: Array, *others: Tree) -> Tree:
-            return initializer(jax.random.wrap_key_data(data, impl=jax.random.key_impl(key)), *others)
+            return initializer(jax.random.wrap_key_data(data, impl=generator), *others)
 
         return jax.custom_batching.sequential_vmap(from_numbers)(jax.random.key_data(key), *others)
 
