@@ -13,7 +13,7 @@ from fnrl.agents.multi_agent.team import team_agent
 from fnrl.agents.origin import Origin
 from fnrl.agents.own_loop import with_statistics_from_batches, with_whole_actions
 from fnrl.agents.solo import solo_agent
-from fnrl.agents.transforms.augmentation import check_has_pictures
+from fnrl.agents.transforms.augmentation import check_has_images
 from fnrl.agents.transforms.reward_scaling import with_reward_scaling
 from fnrl.agents.transforms.shared_encoder import shared_encoder
 from fnrl.algorithms.common.config import AgentConfig, AgentSettings, CustomConfig, MultiAgentConfig
@@ -56,9 +56,9 @@ def _built_in_agent(task: Task, config: AgentConfig, network: NetworkConfig) -> 
     entry = REGISTRY[config.name]
     assert entry.build is not None
     if network.shared_encoder:
-        check_has_pictures(task, "network.shared_encoder")
+        check_has_images(task, "network.shared_encoder")
     if dict(config).get("random_shift"):
-        check_has_pictures(task, "agent.random_shift")
+        check_has_images(task, "agent.random_shift")
     algorithm = partial(entry.build, config, network)
     if isinstance(task, Team):
         if not entry.each_agent:

@@ -44,7 +44,7 @@ class EnvConfig(Settings):
         1, "Env steps that each action lasts. fnrl counts them as one step, and sums their rewards."
     )
     pixels: Annotated[Count, Field(ge=8, le=4096)] | None = setting(
-        None, "See a Gymnasium env through its rendering, as a square picture with this side."
+        None, "See a Gymnasium env through its rendering, as a square image with this side."
     )
     frame_stack: Annotated[Count, Field(le=1024)] = setting(
         1, "How many of the newest observations the agent sees. Replay keeps each of them once."

@@ -105,7 +105,7 @@ def make_env(
     """
     with exit_as_error(), off_screen() if config.pixels else contextlib.nullcontext():
         if config.pixels:
-            config = asking_for_pictures(config)
+            config = asking_for_images(config)
         env = _unwrapped(config, seed)
         try:
             if config.pixels and getattr(env, "render_mode", "") is None:  # its factory takes no such keyword
@@ -121,7 +121,7 @@ def make_env(
             raise
 
 
-def asking_for_pictures(config: EnvConfig) -> EnvConfig:
+def asking_for_images(config: EnvConfig) -> EnvConfig:
     """With `render_mode="rgb_array"` among the kwargs, if the env is a host one that takes it."""
     factory = resolve(config.factory, "env.factory") if config.factory else None
     if not config.on_host or (factory and "render_mode" not in inspect.signature(factory).parameters):
@@ -180,7 +180,9 @@ def _as_the_agent_sees_it(env: Any, config: EnvConfig, with_state: bool, info_ke
         adapted = _adapt(env, config, with_state, info_keys)
     adapted.task = _with_settings(adapted.task, own_task, config)  # type: ignore[assignment]
     if adapted.task.has_masks and config.action_repeat > 1:
-        raise ConfigError("`env.action_repeat` could repeat an action that this env's mask has since barred")
+        raise ConfigError(
+            "`env.action_repeat` could repeat an action that this env's mask has since made illegal"
+        )
     if config.action_masks and config.trial:
         check_masks_fit(own_env, adapted.task)
     adapted.time_limit = time_limit(own_env, config.action_repeat)

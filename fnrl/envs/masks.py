@@ -23,7 +23,7 @@ from fnrl.errors import ConfigError
 from fnrl.spaces.agent_ids import AgentId
 from fnrl.spaces.masks import (
     INSIDE,
-    bars_everything,
+    allows_nothing,
     choice_counts,
     flat_mask,
     mask_key,
@@ -59,7 +59,7 @@ class _Masker:
             else given
         )
         mask = flat_mask(mask, self._actions)  # with none, as after an episode's end, all is allowed
-        if acts and bars_everything(mask, self._actions):
+        if acts and allows_nothing(mask, self._actions):
             raise EmptyMask(
                 f"the action mask of {self._who} bars every action, at step {step} of an episode. "
                 "To train without masks, set `env.action_masks=false`."

@@ -13,7 +13,8 @@ import numpy as np
 from fnrl.core.types import Tree
 from fnrl.envs.base import RECORDED, SteppedEnv, episode_seed
 from fnrl.envs.host.known_wrappers import without_videos
-from fnrl.envs.jax.adapter import PackedJaxEnv, SteppedJaxEnv
+from fnrl.envs.jax.adapter import PackedJaxEnv
+from fnrl.envs.jax.stepped import SteppedJaxEnv
 from fnrl.envs.make import make_env
 from fnrl.envs.random_actions import random_action
 from fnrl.errors import ConfigError, TrainingError

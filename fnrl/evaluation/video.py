@@ -15,8 +15,9 @@ from fnrl.envs.host.adapters import HostEnv
 from fnrl.envs.host.batches import SeparateCopies
 from fnrl.envs.host.known_wrappers import without_videos
 from fnrl.envs.host.rendering import off_screen, rendered_frame
-from fnrl.envs.jax.adapter import PackedJaxEnv, SteppedJaxEnv
-from fnrl.envs.make import asking_for_pictures, make_env
+from fnrl.envs.jax.adapter import PackedJaxEnv
+from fnrl.envs.jax.stepped import SteppedJaxEnv
+from fnrl.envs.make import asking_for_images, make_env
 from fnrl.errors import ConfigError, require_extra
 from fnrl.evaluation.evaluator import Evaluator
 from fnrl.spaces.tasks import Task, check_same_spaces
@@ -34,7 +35,7 @@ def video_file(path: Path) -> contextlib.AbstractContextManager[Path]:
 
 
 def _rendering_env(config: Config) -> HostEnv | SteppedJaxEnv:
-    settings = asking_for_pictures(config.env)
+    settings = asking_for_images(config.env)
     env = make_env(settings, config.needs_env_state)
     if isinstance(env, PackedJaxEnv):
         return SteppedJaxEnv(env)

@@ -64,7 +64,7 @@ def _check_same(what: str, theirs: spaces.Space, ours: spaces.Space) -> None:
         )
 
 
-def _is_their_picture(part: spaces.Space) -> bool:
+def _is_their_image(part: spaces.Space) -> bool:
     is_bytes = isinstance(part, spaces.Box) and part.dtype == np.uint8 and len(part.shape) == 3
     return is_bytes and not part.low.any() and bool((part.high == 255).all())  # type: ignore[attr-defined]
 
@@ -78,9 +78,9 @@ def check_spaces(observations: spaces.Space, actions: spaces.Space, task: Solo) 
             f"the model's observation is {observations}, but the env's is {envs_own_space(task.observations)}"
         )
     for key, part in ours.items():
-        if image_layout(part) or _is_their_picture(theirs[key]):
+        if image_layout(part) or _is_their_image(theirs[key]):
             raise ConfigError(
-                f"a model that reads pictures, {part}, cannot be imported: fnrl encodes them its own way"
+                f"a model that reads images, {part}, cannot be imported: fnrl encodes them its own way"
             )
         _check_same("observation" if key is None else f"observation `{key}`", theirs[key], part)
 

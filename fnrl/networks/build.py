@@ -11,7 +11,7 @@ from fnrl.core.types import Array, Key, Tree, float_dtype
 from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
 from fnrl.networks.custom import CustomLayers, custom_layers
-from fnrl.networks.images import check_picture_sizes
+from fnrl.networks.images import check_image_sizes
 from fnrl.networks.inputs import NetworkInputs, Step
 from fnrl.networks.network import STATISTICS, ApplyFn, Network, initial_memory, with_statistics
 from fnrl.networks.norms import RUNNING, Counted, with_unit_weights
@@ -42,7 +42,7 @@ def _make(
     reference = config.actor if role == "actor" else config.critic
     config = config.for_critic() if role == "critic" else config
     if not config.shared_encoder:
-        check_picture_sizes(config, shapes.features.images)
+        check_image_sizes(config, shapes.features.images)
     has_dropout = role == "critic" and config.critic_dropout > 0
     is_plain = not reference and config.torso == "mlp" and not has_dropout
     head_gain = 0.01 if role == "actor" else 1.0

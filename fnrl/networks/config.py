@@ -46,7 +46,7 @@ class NetworkConfig(Settings):
         "strided", "Padded convolutions of stride 2, or DrQ's: unpadded, and of stride 1 after the first."
     )
     image_features: Count | None = setting(
-        None, "If set, each network shrinks a picture's features to this many, with LayerNorm and tanh."
+        None, "If set, each network shrinks an image's features to this many, with LayerNorm and tanh."
     )
     shared_encoder: bool = setting(
         False, "The actor and the critics read one set of convolutions, which only the critics train."

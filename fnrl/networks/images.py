@@ -1,4 +1,4 @@
-"""Convolutional encoders of pictures."""
+"""Convolutional encoders of images."""
 
 import math
 from collections.abc import Callable
@@ -54,18 +54,18 @@ class ImageEncoder(nn.Module):
         return image.reshape(*image.shape[:-3], -1).astype(float_dtype())
 
 
-def check_picture_sizes(config: NetworkConfig, shapes: Images) -> None:
+def check_image_sizes(config: NetworkConfig, shapes: Images) -> None:
     smallest = 4 * len(config.conv_channels) - 1
-    for picture in shapes if config.conv_style == "drq" else ():
-        if min(picture.shape[-3:-1]) < smallest:
+    for image in shapes if config.conv_style == "drq" else ():
+        if min(image.shape[-3:-1]) < smallest:
             raise ConfigError(
                 f"`network.conv_style=drq` with {len(config.conv_channels)} `network.conv_channels` needs "
-                f"pictures of at least {smallest} pixels a side, but one is {picture.shape[-3:-1]}"
+                f"images of at least {smallest} pixels a side, but one is {image.shape[-3:-1]}"
             )
 
 
 class Encoder(NamedTuple):
-    """The convolutions of each picture of an observation, as a network of their own.
+    """The convolutions of each image of an observation, as a network of their own.
 
     `learn` is `apply` in the updates' `compute_dtype`.
     """
@@ -76,7 +76,7 @@ class Encoder(NamedTuple):
 
 
 def make_encoder(config: NetworkConfig, shapes: Images) -> Encoder:
-    check_picture_sizes(config, shapes)
+    check_image_sizes(config, shapes)
 
     def init(key: Key) -> Tree:
         keys = jax.random.split(key, len(shapes))

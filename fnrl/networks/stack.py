@@ -35,13 +35,11 @@ class Stack(nn.Module):
     def setup(self) -> None:
         config = self.config
         encoder = config.encoder if config.recurrent else ()
-        pictures = range(self.image_count)
-        self.image = [ImageEncoder(config, self.dtype) for _ in pictures if not config.shared_encoder]
+        inputs = range(self.image_count)
+        self.image = [ImageEncoder(config, self.dtype) for _ in inputs if not config.shared_encoder]
         if config.image_features:
-            self.image_trunk = [
-                Linear(config.image_features, config.init, dtype=self.dtype) for _ in pictures
-            ]
-            self.image_norm = [layer_norm() for _ in pictures]
+            self.image_trunk = [Linear(config.image_features, config.init, dtype=self.dtype) for _ in inputs]
+            self.image_norm = [layer_norm() for _ in inputs]
         self.encoder = [Linear(width, config.init, dtype=self.dtype) for width in encoder]
         self.encoder_norm = [layer_norm() for _ in encoder if config.layer_norm]
         self.hidden = [Linear(width, config.init, dtype=self.dtype) for width in config.hidden]

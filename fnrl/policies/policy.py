@@ -12,7 +12,7 @@ from fnrl.core.types import Key, Tree, float_dtype
 from fnrl.envs.info import as_mapping
 from fnrl.errors import ConfigError
 from fnrl.policies.deployment import deployed
-from fnrl.spaces.masks import bars_everything, flat_mask, with_mask
+from fnrl.spaces.masks import allows_nothing, flat_mask, with_mask
 from fnrl.spaces.observations import BESIDE
 from fnrl.spaces.tasks import Group, Solo, Task, Team
 
@@ -102,7 +102,7 @@ class Policy:
         stuck = []
         for who, holder, observation in seen:
             codec = holder.observations
-            if codec.mask_key and bars_everything(codec.mask_of(codec.cast(observation)), holder.actions):
+            if codec.mask_key and allows_nothing(codec.mask_of(codec.cast(observation)), holder.actions):
                 stuck.append(who)
         if stuck and len(stuck) == len(seen):  # in a game of turns, all but one agent have no move
             raise ConfigError(f"the action mask of {stuck[0]} bars every action")

@@ -50,7 +50,7 @@ class ReplayBuffer:
         return Packer(jax.tree.map(lambda leaf: np.ravel(leaf)[None], self.example), _SMALL_FIELD)
 
     def _pack(self, transitions: Transition, xp: ModuleType = jnp) -> Tree:
-        """Every field becomes one axis. A TPU pads a last axis, such as a picture's colours, to 128."""
+        """Every field becomes one axis. A TPU pads a last axis, such as an image's colours, to 128."""
 
         def flat(like: Array, leaf: Array) -> Array:
             return leaf.reshape(*leaf.shape[: leaf.ndim - np.ndim(like)], np.size(like))

@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 from fnrl.envs.host.vector import GymnasiumVector
 from fnrl.runs.plan import Plan
-from fnrl.spaces.observations import image_layout, picture_layout
+from fnrl.spaces.observations import image_layout, layout_of_shape
 from fnrl.spaces.tasks import Group, Solo, Task
 
 _MOST_CHANNELS = 32
@@ -16,7 +16,7 @@ _SMALLEST_GREY_IMAGE = 32  # a smaller matrix is more often a table of features
 def _is_flattened_image(part: spaces.Space) -> bool:
     if not isinstance(part, spaces.Box) or image_layout(part):
         return False
-    layout = picture_layout(part.shape)
+    layout = layout_of_shape(part.shape)
     if layout == "hw":
         return min(part.shape) >= _SMALLEST_GREY_IMAGE
     return layout is not None and part.shape[layout.index("c")] <= _MOST_CHANNELS

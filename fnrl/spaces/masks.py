@@ -114,12 +114,12 @@ def _by_block(mask: Tree, actions: Actions) -> list[Tree]:
     return Layout(blocks, [(block.factor.size,) for block in blocks]).split(mask != 0)
 
 
-def bars_everything(mask: Tree, actions: Actions) -> Tree:
+def allows_nothing(mask: Tree, actions: Actions) -> Tree:
     """Whether some factor is left with no choice. It takes NumPy or JAX arrays."""
-    barred: Tree = False
+    no_choice: Tree = False
     for own in _by_block(mask, actions):
-        barred = barred | ~own.any(-1).all(-1)
-    return barred
+        no_choice = no_choice | ~own.any(-1).all(-1)
+    return no_choice
 
 
 def _allowed_choices(mask: Array, actions: Actions) -> list[Array]:

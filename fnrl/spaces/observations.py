@@ -40,11 +40,11 @@ def categories(part: spaces.Space) -> tuple[np.ndarray, np.ndarray] | None:
 
 
 def image_layout(part: spaces.Space) -> str | None:
-    """The axes of a uint8 Box that is large enough to be a picture: s is a stack of frames."""
-    return picture_layout(part.shape) if isinstance(part, spaces.Box) and part.dtype == np.uint8 else None
+    """The axes of a uint8 Box that is large enough to be an image: s is a stack of frames."""
+    return layout_of_shape(part.shape) if isinstance(part, spaces.Box) and part.dtype == np.uint8 else None
 
 
-def picture_layout(shape: tuple[int, ...]) -> str | None:
+def layout_of_shape(shape: tuple[int, ...]) -> str | None:
     """`image_layout` by the shape alone."""
     if len(shape) not in (2, 3, 4):
         return None
@@ -98,7 +98,7 @@ def _stored_dtype(part: spaces.Space) -> np.dtype:
 
 
 def same_entries(shape: tuple[int, ...], part: spaces.Space, wanted: tuple[int, ...]) -> bool:
-    """Whether a reshape is harmless: only axes of length 1 differ, or one side is flat and no picture."""
+    """Whether a reshape is harmless: only axes of length 1 differ, or one side is flat and no image."""
     long_axes = [tuple(side for side in each if side != 1) for each in (shape, wanted)]
     if long_axes[0] == long_axes[1]:
         return True

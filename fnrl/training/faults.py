@@ -6,7 +6,7 @@ from fnrl.spaces.tasks import Task
 FAULTS = (None, "the env's observation", "the env's reward", "the update's losses or gradients", "the action")
 OBSERVATION_FAULT, REWARD_FAULT, UPDATE_FAULT, ACTION_FAULT = range(1, len(FAULTS))
 UNFIT_FAULT = -1
-MASK_FAULT = len(FAULTS)  # plus the agent's index: its mask barred every action
+MASK_FAULT = len(FAULTS)  # plus the agent's index: its mask allowed no action
 
 
 def describe_fault(source: int, task: Task) -> str:

@@ -21,7 +21,7 @@ from fnrl.envs.base import Outcome
 from fnrl.errors import ConfigError
 from fnrl.replay.data import Data
 from fnrl.replay.store import Sample, Store
-from fnrl.spaces.masks import bars_everything
+from fnrl.spaces.masks import allows_nothing
 from fnrl.spaces.tasks import Solo, Task
 from fnrl.training.faults import (
     ACTION_FAULT,
@@ -236,18 +236,18 @@ class Iteration:
     def _watch_masks(self, state: RunState, valid: Array | None) -> RunState:
         task = self.task
         if isinstance(task, Solo):
-            barred = bars_everything(task.observations.mask_of(state.observation), task.actions)[:, None]
+            no_choice = allows_nothing(task.observations.mask_of(state.observation), task.actions)[:, None]
             acting = True if valid is None else valid[:, None]
         else:
             each = [
-                bars_everything(group.observations.mask_of(seen), group.actions)
+                allows_nothing(group.observations.mask_of(seen), group.actions)
                 if group.observations.mask_key
                 else jnp.zeros((self.copies, len(group.names)), bool)
                 for group, seen in zip(task.groups, state.observation.agents, strict=True)
             ]
-            barred = jnp.concatenate(each, -1)
+            no_choice = jnp.concatenate(each, -1)
             acting = state.observation.present
-        stuck = (barred & acting).any(0)
+        stuck = (no_choice & acting).any(0)
         return _note_fault(state, MASK_FAULT + stuck.argmax(), stuck.any())
 
     def _sample(self, data: Tree, replay: Tree, key: Key) -> Sample:

@@ -14,16 +14,16 @@ from fnrl.core.types import Array
 from fnrl.tuning import cpu_kernels
 
 Layers = Sequence[Mapping[str, Array]]  # each has a `kernel` of `[3, 3, in, out]`, and a `bias`
-_PIECE = 2**15  # pixels. That is four pictures of 84x84
+_PIECE = 2**15  # pixels. That is four images of 84x84
 
 
 def are_faster(images: Array) -> bool:
-    """For a batch. One picture keeps the convolution, which is what exports hold."""
+    """For a batch. One image keeps the convolution, which is what exports hold."""
     return images.ndim > 3 and jax.default_backend() == "cpu"
 
 
 def encode(layers: Layers, images: Array, strides: Sequence[int] | None = None) -> Array:
-    """`[..., H, W, C]` to `[..., features]`, a few pictures at a time, so that patches stay in the cache.
+    """`[..., H, W, C]` to `[..., features]`, a few images at a time, so that patches stay in the cache.
 
     Without `strides`, every layer is padded and has a stride of 2. With them, none is padded.
     The gradient cuts each piece's patches again, which costs less than fetching them from memory.
@@ -33,8 +33,8 @@ def encode(layers: Layers, images: Array, strides: Sequence[int] | None = None) 
     count = math.prod(images.shape[:-3])
     if count <= 2 * size or _is_sharded():
         return _encode_at_once(strides, layers, images)
-    pictures = images.reshape(count, *images.shape[-3:])
-    padded = jnp.pad(pictures, ((0, -count % size), (0, 0), (0, 0), (0, 0)))
+    flat = images.reshape(count, *images.shape[-3:])
+    padded = jnp.pad(flat, ((0, -count % size), (0, 0), (0, 0), (0, 0)))
     encode_piece = jax.checkpoint(partial(_encode_at_once, strides, layers), prevent_cse=False)
     features = jax.lax.map(encode_piece, padded.reshape(-1, size, *images.shape[-3:]))
     return features.reshape(len(padded), -1)[:count].reshape(*images.shape[:-3], -1)

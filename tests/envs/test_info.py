@@ -13,7 +13,7 @@ from fnrl.envs.host.adapters import HostEnv
 from fnrl.envs.host.episodes import Episodes
 from fnrl.envs.host.pool import make_pool
 from fnrl.envs.info import MISSING
-from fnrl.envs.jax.adapter import SteppedJaxEnv
+from fnrl.envs.jax.stepped import SteppedJaxEnv
 from fnrl.envs.make import make_env
 from fnrl.envs.random_actions import random_action
 from tests.envs import odd_envs

@@ -134,7 +134,7 @@ def test_in_a_game_of_turns_only_the_mover_needs_a_move():
 
 
 def test_set_ups_that_would_play_illegal_actions_are_refused():
-    with pytest.raises(fnrl.ConfigError, match=r"action_repeat.*barred"):
+    with pytest.raises(fnrl.ConfigError, match=r"action_repeat.*illegal"):
         train(strict("info", "sac"), {"env.action_repeat": 2})
     with pytest.raises(fnrl.ConfigError, match="names the action mask"):
         train(strict("observation", "sac"), {"env.critic_only": ["action_mask"]})

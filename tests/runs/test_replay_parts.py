@@ -105,8 +105,8 @@ REFUSED = {
     "`env.critic_only` needs an env with one agent": tiny(SPREAD | {"critic_only": "a"}, "maddpg"),
     "`env.frame_stack` needs an env that fnrl resets": tiny(VECTOR | {"frame_stack": 2}),
     "`env.pixels` does not apply to the builtin": tiny(REACH | {"pixels": 8}),
-    "`network.shared_encoder` needs pictures": tiny(agent="drqv2"),
-    "`agent.random_shift` needs pictures": tiny(agent={"name": "sac", "random_shift": 1}),
+    "`network.shared_encoder` needs images": tiny(agent="drqv2"),
+    "`agent.random_shift` needs images": tiny(agent={"name": "sac", "random_shift": 1}),
     "at least 15 pixels": tiny(FILM, "drqv2"),
     "ppo does not support `network.shared_encoder`": tiny(FILM, "ppo", network={"shared_encoder": True}),
 }

@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 import fnrl
 from fnrl.agents.transforms.augmentation import shift
 from fnrl.envs.config import EnvConfig
-from fnrl.envs.jax.adapter import SteppedJaxEnv
+from fnrl.envs.jax.stepped import SteppedJaxEnv
 from fnrl.envs.make import make_env
 from fnrl.interop import fnrl_policy
 from fnrl.spaces.frames import frame_space, stacked_space

@@ -59,7 +59,7 @@ def central(critic: Network, own_entry: np.ndarray, lists_actions: bool) -> Netw
     ) -> Array:
         return critic.now(params, stored(inputs), joint(inputs, action, inputs.actions), key)
 
-    def following(
+    def at_next(
         params: Tree, inputs: CentralInputs, action: Array | None = None, key: Key | None = None
     ) -> Array:
         return critic.next(params, stored(inputs), joint(inputs, action, inputs.next_actions), key)
@@ -70,7 +70,7 @@ def central(critic: Network, own_entry: np.ndarray, lists_actions: bool) -> Netw
         assert critic.joint is not None
         return critic.joint(params, stored(inputs), joint(inputs, action, inputs.next_actions), mask)
 
-    return critic._replace(train=train, now=now, next=following, joint=both if critic.joint else None)
+    return critic._replace(train=train, now=now, next=at_next, joint=both if critic.joint else None)
 
 
 def _entries(action: Array, index: np.ndarray) -> Array:
@@ -101,10 +101,10 @@ class JointActionLayout(NamedTuple):
 
 
 def join_observations(groups: list[Features]) -> Features:
-    """`x`: all agents' vectors end to end. The pictures of a group become the channels of one."""
+    """`x`: all agents' vectors end to end. The images of a group become the channels of one."""
     vector = jnp.concatenate([merge_axes(group.vector, group.vector.ndim - 2) for group in groups], -1)
-    pictures = [jnp.moveaxis(image, -4, -2) for group in groups for image in group.images]
-    return Features(vector, tuple(merge_axes(image, image.ndim - 2) for image in pictures))
+    images = [jnp.moveaxis(image, -4, -2) for group in groups for image in group.images]
+    return Features(vector, tuple(merge_axes(image, image.ndim - 2) for image in images))
 
 
 def with_identity(joint: Features, identity: Array | None) -> Features:

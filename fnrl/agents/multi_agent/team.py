@@ -1,9 +1,9 @@
 """Any algorithm as a team: centralised training with decentralised execution.
 
 MADDPG is this over td3.py with DDPG's settings, MATD3 over td3.py, MASAC over sac.py, and MAPPO and
-IPPO over ppo.py. Each agent makes
-its algorithm's ordinary update, with its own reward and, unless they are shared, its own networks. Its actor
-reads only its own observation, and what its critic reads is in central_critic.py.
+IPPO over ppo.py. Each agent makes its algorithm's ordinary update, with its own reward and, unless they are
+shared, its own networks. Its actor reads only its own observation, and what its critic reads is in
+central_critic.py.
 
 Unlike the paper's Algorithm 1, all agents learn from one minibatch and from the team's parameters before
 this step, so their order does not matter. The paper's inferred policies and ensembles are not built.

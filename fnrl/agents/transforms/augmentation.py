@@ -1,4 +1,4 @@
-"""Random shifts of a batch's pictures (Kostrikov et al., 2020)."""
+"""Random shifts of a batch's images (Kostrikov et al., 2020)."""
 
 import jax
 import jax.numpy as jnp
@@ -11,20 +11,20 @@ from fnrl.spaces.observations import Observations, image_layout, map_parts
 from fnrl.spaces.tasks import Solo, Task
 
 
-def shift(pictures: Array, layout: str, offsets: Array, pad: int) -> Array:
+def shift(images: Array, layout: str, offsets: Array, pad: int) -> Array:
     """Pads by repeating the edge, and crops at `offsets`, `[..., 2]`, which run from 0 to `2 * pad`."""
-    batch = pictures.shape[: -len(layout)]
-    shape = pictures.shape[-len(layout) :]
+    batch = images.shape[: -len(layout)]
+    shape = images.shape[-len(layout) :]
 
-    def crop(picture: Array, offset: Array) -> Array:
-        padded = jnp.pad(picture, [(pad, pad) if axis in "hw" else (0, 0) for axis in layout], "edge")
+    def crop(image: Array, offset: Array) -> Array:
+        padded = jnp.pad(image, [(pad, pad) if axis in "hw" else (0, 0) for axis in layout], "edge")
         starts = [
             offset["hw".index(axis)] if axis in "hw" else jnp.zeros((), offset.dtype) for axis in layout
         ]
         return jax.lax.dynamic_slice(padded, starts, shape)
 
     offsets = jnp.broadcast_to(offsets, (*batch, 2))
-    return jax.vmap(crop)(pictures.reshape(-1, *shape), offsets.reshape(-1, 2)).reshape(pictures.shape)
+    return jax.vmap(crop)(images.reshape(-1, *shape), offsets.reshape(-1, 2)).reshape(images.shape)
 
 
 def draw_offsets(key: Key, batch_size: int, pad: int) -> Array:
@@ -38,16 +38,16 @@ def _codecs(task: Task) -> list[Observations]:
     return [codec for codec in (*(group.observations for group in task.groups), task.state) if codec]
 
 
-def check_has_pictures(task: Task, key: str) -> None:
+def check_has_images(task: Task, key: str) -> None:
     if not any(codec.image_count for codec in _codecs(task)):
         raise ConfigError(
-            f"`{key}` needs pictures, as a uint8 Box, but the observation has none. Set `env.pixels` to see "
+            f"`{key}` needs images, as a uint8 Box, but the observation has none. Set `env.pixels` to see "
             "the env through its rendering, or switch that key off."
         )
 
 
 def _shifted(task: Task, observation: Tree, offsets: Array, pad: int) -> Tree:
-    def pictures_of(codec: Observations, values: Tree, offsets: Array) -> Tree:
+    def images_of(codec: Observations, values: Tree, offsets: Array) -> Tree:
         def of_part(part: spaces.Space, value: Array) -> Array:
             layout = image_layout(part)
             return shift(jnp.asarray(value), layout, offsets, pad) if layout else value
@@ -55,16 +55,16 @@ def _shifted(task: Task, observation: Tree, offsets: Array, pad: int) -> Tree:
         return map_parts(of_part, codec.space, values)
 
     if isinstance(task, Solo):
-        return pictures_of(task.observations, observation, offsets)
+        return images_of(task.observations, observation, offsets)
     groups = zip(task.groups, observation.agents, strict=True)
-    agents = tuple(pictures_of(group.observations, values, offsets[:, None]) for group, values in groups)
+    agents = tuple(images_of(group.observations, values, offsets[:, None]) for group, values in groups)
     if task.state is None or observation.state is None:
         return observation._replace(agents=agents)
-    return observation._replace(agents=agents, state=pictures_of(task.state, observation.state, offsets))
+    return observation._replace(agents=agents, state=images_of(task.state, observation.state, offsets))
 
 
 def augment(task: Task, windows: Windows, prepared: Prepared, key: Key) -> Prepared:
-    """All of a sample's pictures and frames move together. So do all the steps of a sequence."""
+    """All of a sample's images and frames move together. So do all the steps of a sequence."""
     pad = windows.random_shift
     if not pad:
         return prepared

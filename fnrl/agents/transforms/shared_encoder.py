@@ -51,10 +51,10 @@ def shared_encoder(task: Solo, config: AgentConfig, network: NetworkConfig) -> S
         return None
     if task.privileged and task.privileged.image_count:
         raise ConfigError(
-            "`network.shared_encoder` is the actor's too, so `env.critic_only` cannot name a picture"
+            "`network.shared_encoder` is the actor's too, so `env.critic_only` cannot name an image"
         )
-    pictures = task.actor_observations.feature_shapes().images
-    return SharedEncoder(make_encoder(network, pictures), make_optimizer(config, "critic"))
+    images = task.actor_observations.feature_shapes().images
+    return SharedEncoder(make_encoder(network, images), make_optimizer(config, "critic"))
 
 
 def _with_encoder(state: AgentState, weights: Tree, moments: Tree) -> AgentState:

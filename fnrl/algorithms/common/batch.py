@@ -17,7 +17,7 @@ class Batch(NamedTuple):
 
     actor_inputs: NetworkInputs
     critic_inputs: Tree  # the same, or what a team's central critic reads
-    observation: Array  # the encoded vector, without pictures
+    observation: Array  # the encoded vector, without images
     next_observation: Array
     action: Array  # the stored action, in normalised units
     executed: Tree  # the same, in the env's units

@@ -79,9 +79,9 @@ def _product(actions: ProductActions, blocks: Sequence[Distribution]) -> Distrib
 
 
 def masked(actor: Network, policy: Distribution, actions: Actions, windows: Windows) -> Network:
-    """`actor`, with a logit of `-inf` for each barred choice. So no loss, target or entropy has to know."""
+    """`actor`, with a logit of `-inf` for each illegal choice. So no loss, target or entropy has to know."""
 
-    def barred(output: Tree, mask: Array | None) -> Tree:
+    def only_legal(output: Tree, mask: Array | None) -> Tree:
         return output if mask is None else policy.bar(output, allowed_entries(mask, actions))
 
     def stored_mask(inputs: NetworkInputs) -> Array | None:
@@ -89,20 +89,20 @@ def masked(actor: Network, policy: Distribution, actions: Actions, windows: Wind
 
     def step(params: Tree, memory: Array | None, step: Step, action: Array | None = None) -> Tree:
         memory, output = actor.step(params, memory, step, action)
-        return memory, barred(output, step.features.action_mask)
+        return memory, only_legal(output, step.features.action_mask)
 
     def train(params: Tree, inputs: NetworkInputs, mask: Array | None, key: Key | None) -> tuple[Array, Tree]:
         output, statistics = actor.train(params, inputs, mask, key)
-        return barred(output, stored_mask(inputs)), statistics
+        return only_legal(output, stored_mask(inputs)), statistics
 
     def now(
         params: Tree, inputs: NetworkInputs, action: Array | None = None, key: Key | None = None
     ) -> Array:
-        return barred(actor.now(params, inputs, action, key), stored_mask(inputs))
+        return only_legal(actor.now(params, inputs, action, key), stored_mask(inputs))
 
     def following(
         params: Tree, inputs: NetworkInputs, action: Array | None = None, key: Key | None = None
     ) -> Array:
-        return barred(actor.next(params, inputs, action, key), inputs.next_steps.features.action_mask)
+        return only_legal(actor.next(params, inputs, action, key), inputs.next_steps.features.action_mask)
 
     return actor._replace(step=step, train=train, now=now, next=following)

@@ -1,4 +1,4 @@
-"""A square picture of a flat world, for videos of the built-in envs."""
+"""A square image of a flat world, for videos of the built-in envs."""
 
 from typing import Any
 

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from fnrl.core.types import Tree
 from fnrl.envs.checks.playing import play
 from fnrl.envs.host.adapters import HostEnv
-from fnrl.envs.jax.adapter import SteppedJaxEnv
+from fnrl.envs.jax.stepped import SteppedJaxEnv
 from fnrl.envs.make import Env
 from fnrl.errors import ConfigError
 from fnrl.spaces.observations import map_parts

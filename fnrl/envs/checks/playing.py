@@ -10,7 +10,7 @@ import numpy as np
 from fnrl.core.types import Tree
 from fnrl.envs.base import Outcome
 from fnrl.envs.host.adapters import HostEnv
-from fnrl.envs.jax.adapter import SteppedJaxEnv
+from fnrl.envs.jax.stepped import SteppedJaxEnv
 from fnrl.envs.make import Env
 from fnrl.envs.random_actions import random_action
 from fnrl.errors import ConfigError, EnvError

@@ -1,4 +1,4 @@
-"""Pictures from an env's `render`, on a machine that may have no display."""
+"""Images from an env's `render`, on a machine that may have no display."""
 
 import contextlib
 import os
@@ -30,10 +30,10 @@ def rendered_frame(render: Callable[[], object]) -> np.ndarray:
     try:
         frame = np.asarray(render())
     except NotImplementedError:
-        raise ConfigError("the env cannot be rendered: give it a `render` that returns a picture") from None
+        raise ConfigError("the env cannot be rendered: give it a `render` that returns an image") from None
     except Exception as error:
         hint = " MuJoCo needs OSMesa (libosmesa6), or MUJOCO_GL=egl." if "mujoco" in sys.modules else ""
         raise ConfigError(f"the env cannot be rendered: {type(error).__name__}: {error}.{hint}") from error
     if frame.ndim != 3 or frame.dtype != np.uint8:
-        raise ConfigError("the env's `render` should return a uint8 picture of [height, width, 3]")
+        raise ConfigError("the env's `render` should return a uint8 image of [height, width, 3]")
     return frame[..., :3]

@@ -53,8 +53,8 @@ class Pixels(gymnasium.ObservationWrapper, Transparent):
     def observation(self, observation: Tree) -> Tree:
         from PIL import Image
 
-        picture = Image.fromarray(rendered_frame(self.env.render))
-        pixels = np.asarray(picture.resize((self._side, self._side), Image.Resampling.BOX))
+        image = Image.fromarray(rendered_frame(self.env.render))
+        pixels = np.asarray(image.resize((self._side, self._side), Image.Resampling.BOX))
         return {"pixels": pixels} | {key: observation[key] for key in self._kept} if self._kept else pixels
 
 
