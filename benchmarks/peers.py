@@ -11,7 +11,7 @@ from benchmarks.harness import Contender, peer_python, start_together, time_turn
 
 Tunings = Mapping[str, Mapping[str, str]]  # environment variables, under a name for the table
 ONE_THREAD = {"PJRT_NPROC": "1", "OMP_NUM_THREADS": "1"}
-# What fnrl asks of XLA, in fnrl/tuning/compiling.py.
+# What fnrl asks of XLA, in fnrl/backend/compiling.py.
 FNRLS_OPTIONS = {"XLA_FLAGS": "--xla_cpu_experimental_ynn_fusion_type=individual_dot"}
 TORCH_TUNINGS: Tunings = {"all threads": {}, "one thread": ONE_THREAD}
 JAX_TUNINGS: Tunings = {

@@ -20,7 +20,7 @@ def _team_spaces(agents: int) -> tuple[dict[str, Box], dict[str, Box]]:
 def _serve_fnrl(agent: Any, buffer: Any, batch_size: int, updates: int) -> None:
     import jax
 
-    from fnrl.tuning.compiling import compile_together
+    from fnrl.backend.compiling import compile_together
 
     generator = np.random.default_rng(0)
     rows = jax.tree.map(

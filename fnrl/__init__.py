@@ -5,7 +5,7 @@ from typing import Any
 
 import lazy_loader
 
-from fnrl.tuning.garbage import gc_paused
+from fnrl.backend.garbage import gc_paused
 
 # Names load on first use, so that `fnrl --help` and env workers do not wait for flax.
 _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -37,7 +37,7 @@ from .policies.files import load_agent as load_agent
 from .policies.files import load_policy as load_policy
 from .policies.files import save_policy as save_policy
 from .policies.policy import Policy as Policy
-from .replay.ring import replay_buffer as replay_buffer
+from .replay.public import replay_buffer as replay_buffer
 from .runs.api import Result as Result
 from .runs.api import train as train
 from .runs.callbacks import Report as Report

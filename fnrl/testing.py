@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from fnrl.algorithms.common.optimizer import bundle
 from fnrl.algorithms.common.state import AgentState
+from fnrl.backend.joined_arrays import join
 from fnrl.core.trees import named_leaves, take
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError
@@ -105,8 +105,8 @@ def adam_moments(state: AgentState, network: str) -> tuple[Tree, Tree]:
             return tuple(zip(*map(moments, params, optimizer), strict=True))
         if np.ndim(optimizer.count):  # a group's agents
             return jax.vmap(moments)(params, optimizer)
-        unbundle = bundle(weights_of(params))[1]
-        return unbundle(optimizer.mu), unbundle(optimizer.nu)
+        split = join(weights_of(params))[1]
+        return split(optimizer.mu), split(optimizer.nu)
 
     return moments(getattr(state, network), getattr(state, f"{network}_optimizer"))
 

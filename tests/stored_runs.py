@@ -72,13 +72,13 @@ def assert_every_array_arrives(folder):
     assert sorted(checkpoint.names.values()) == sorted(
         manifest.get("arrays") or manifest["progress"]["arrays"]
     )
-    stored = checkpoint.arrays()
+    stored = checkpoint.arrays(lambda name: name != "keys")  # random keys follow from the seed
 
     def save_at_once(session, shown):
         session._saver.note_changed()
         return "interrupted"
 
-    with mock.patch.object(Session, "_offline_loop", save_at_once):
+    with mock.patch.object(Session, "_loop", save_at_once):
         resume(folder)
     assert json.loads((Checkpoints(folder).newest().path / "manifest.json").read_text()) != manifest
     arrived = saved(folder)

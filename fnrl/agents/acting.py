@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from fnrl.agents.transforms.reward_scaling import scaled_hyper
 from fnrl.algorithms.common.exploration import HELD, Draws
 from fnrl.algorithms.common.parts import Algorithm, Parts
 from fnrl.algorithms.common.state import AgentState, Carry
@@ -54,7 +55,7 @@ def current_step(
     if parts.network.reads_reward:
         if reward is None:
             raise ConfigError("this agent's memory reads the previous reward: pass `reward=`, 0 at first")
-        scaled = jnp.broadcast_to(reward * state.hyper["reward_scale"], features.vector.shape[:-1])
+        scaled = jnp.broadcast_to(reward * scaled_hyper(state)["reward_scale"], features.vector.shape[:-1])
     return Step(features, memory_inputs(parts.network, carry.get("action"), scaled))
 
 

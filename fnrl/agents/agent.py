@@ -4,16 +4,14 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, NoReturn, Protocol
 
-import jax.numpy as jnp
+import jax
 from jax.typing import ArrayLike
 
 from fnrl.agents.origin import Origin
-from fnrl.algorithms.common.config import AgentConfig
-from fnrl.algorithms.common.state import ENCODER, AgentState
+from fnrl.algorithms.common.state import AgentState
 from fnrl.core.trees import zero_where
-from fnrl.core.types import Hyper, Key, Metrics, Transition, Tree, float_dtype
+from fnrl.core.types import Key, Metrics, Transition, Tree
 from fnrl.errors import ConfigError
-from fnrl.settings.base import suggestion
 
 # The two entries of `Agent.update`'s metrics that are not single numbers.
 TD_ERROR, MEMORY = "td_error", "memory"
@@ -158,16 +156,7 @@ class Agent:
         ) -> None: ...
 
 
-def acting_part(network: str, state: AgentState) -> AgentState:
-    part = AgentState(normalizer=state.normalizer, hyper=state.hyper, **{network: getattr(state, network)})
-    auxiliary = state.auxiliary or {}
-    return part.with_auxiliary({ENCODER: auxiliary[ENCODER]}) if ENCODER in auxiliary else part
-
-
-def init_hyper(config: AgentConfig, numbers: dict[str, ArrayLike]) -> Hyper:
-    """The traced hyperparameters: the config's, but for those in `numbers`."""
-    known = (*sorted(config.numbers_in_use()), *config.extra)
-    for name in numbers:
-        if name not in known:
-            raise ConfigError(f"`{name}` is not a numeric setting in use.{suggestion(name, known)}")
-    return {name: jnp.array(value, float_dtype()) for name, value in (config.numbers() | numbers).items()}
+def update_counters(state: Tree) -> list[Tree]:
+    """The count of updates of each `AgentState` in `state`, which a user's agent may have nested."""
+    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, AgentState))
+    return [node.updates for node in nodes if isinstance(node, AgentState) and node.updates is not None]

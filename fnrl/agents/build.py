@@ -7,19 +7,17 @@ from typing import cast
 import jax
 
 from fnrl.agents.agent import Agent, RolloutLength
+from fnrl.agents.layout import make_agent
 from fnrl.agents.multi_agent.by_name import by_name
 from fnrl.agents.multi_agent.own_team import packed
-from fnrl.agents.multi_agent.team import team_agent
+from fnrl.agents.multi_agent.team import TeamLayout
 from fnrl.agents.origin import Origin
 from fnrl.agents.own_loop import with_statistics_from_batches, with_whole_actions
-from fnrl.agents.solo import solo_agent
+from fnrl.agents.single import SingleLayout
 from fnrl.agents.transforms.augmentation import check_has_images
-from fnrl.agents.transforms.reward_scaling import with_reward_scaling
 from fnrl.agents.transforms.shared_encoder import shared_encoder
 from fnrl.algorithms.common.config import AgentConfig, AgentSettings, CustomConfig, MultiAgentConfig
-from fnrl.algorithms.common.state import AgentState
 from fnrl.algorithms.registry import REGISTRY, is_on_policy
-from fnrl.core.types import Key, Metrics, Transition, Tree
 from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
 from fnrl.settings.user_code import resolve
@@ -66,27 +64,10 @@ def _built_in_agent(task: Task, config: AgentConfig, network: NetworkConfig) -> 
             raise ConfigError(
                 f"{config.name} trains one agent, but this env has a team: use {', '.join(names)} or {last}"
             )
-        agent = team_agent(task, cast(MultiAgentConfig, config), algorithm)
-    else:
-        if entry.each_agent:
-            raise ConfigError(f"{config.name} trains a team, but this env has one agent: check `env.suite`")
-        agent = solo_agent(task, algorithm, shared_encoder(task, config, network))
-    if entry.reads == "rollouts":
-        assert agent.window is not None
-        agent = replace(_observing_after_updates(agent), window=RolloutLength(agent.window))
-    return with_reward_scaling(agent, config.normalize_rewards) if config.scales_rewards else agent
-
-
-def _observing_after_updates(agent: Agent) -> Agent:
-    """Moves the normaliser after each update, so a rollout is acted and learnt under the same statistics."""
-
-    def update(
-        state: AgentState, batch: Transition, key: Key | None = None, **options: Tree
-    ) -> tuple[AgentState, Metrics]:
-        state, metrics = agent.update(state, batch, key, **options)
-        return agent.observe(state, batch.observation), metrics
-
-    return replace(agent, update=update, observe=lambda state, observation: state)
+        return make_agent(TeamLayout(task, cast(MultiAgentConfig, config), algorithm))
+    if entry.each_agent:
+        raise ConfigError(f"{config.name} trains a team, but this env has one agent: check `env.suite`")
+    return make_agent(SingleLayout(task, algorithm, shared_encoder(task, config, network)))
 
 
 def _custom_agent(task: Task, config: CustomConfig) -> Agent:

@@ -10,11 +10,12 @@ from gymnasium import Space
 from fnrl.agents import keywords
 from fnrl.agents.agent import Agent
 from fnrl.agents.build import build_public_agent
+from fnrl.algorithms.defaults import Draft, parse_settings, resolve_agent
 from fnrl.algorithms.registry import FAMILIES, REGISTRY
-from fnrl.algorithms.settings import parse_settings
 from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
 from fnrl.settings.base import key_suggestion
+from fnrl.settings.parts import refuse_idle_keys
 from fnrl.spaces.tasks import Solo, Task, Team
 
 _MULTI_AGENT = "Observations, actions and each field of a batch are dicts by agent name."
@@ -29,7 +30,13 @@ def _from_keywords(name: str, task: Task, settings: dict[str, object]) -> Agent:
             raise ConfigError(f"`{key}` is not a setting of {name}.{key_suggestion(key, known)}")
     of_network = {key: value for key, value in settings.items() if key in NetworkConfig.model_fields}
     of_agent = {key: value for key, value in settings.items() if key not in of_network}
-    return build_public_agent(task, *parse_settings({**of_agent, "name": name}, of_network))
+    draft = Draft({"agent": {**of_agent, "name": name}, "network": of_network})
+    config, network = resolve_agent(draft)
+    values = {f"agent.{key}": value for key, value in config} | {
+        f"network.{key}": value for key, value in network
+    }
+    refuse_idle_keys(values, draft.given)
+    return build_public_agent(task, config, network)
 
 
 def _constructor(name: str) -> Any:

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from jax.typing import ArrayLike
 
 from fnrl.agents.agent import Agent
-from fnrl.algorithms.common.state import AgentState
+from fnrl.algorithms.common.state import REWARD_STATISTICS, AgentState
 from fnrl.core.normalizer import Normalizer
 from fnrl.core.types import Array, Key, Metrics, Transition, Tree, float_dtype
 from fnrl.spaces.observations import map_parts
@@ -52,7 +52,7 @@ def _has_seen_nothing(normalizers: Tree) -> Array:
 
 
 def _flagged(state: AgentState, name: str, value: ArrayLike) -> AgentState:
-    if not state.auxiliary or name not in state.auxiliary:  # a policy's state
+    if name not in state.auxiliary:  # a policy's state
         return state
     return state.with_auxiliary({name: jnp.asarray(value, bool)})
 
@@ -84,18 +84,27 @@ def with_statistics_from_batches(agent: Agent, observations: bool, rewards: bool
         return agent.observe_rewards(state, steps * reward, reward, batch.terminated)[0]
 
     def fed(state: AgentState, name: str, normalizers: Tree, feed: Tree) -> AgentState:
-        feeds = (state.auxiliary or {}).get(name, False) | _has_seen_nothing(normalizers)
-        normalizer = jax.lax.cond(feeds, lambda: feed().normalizer, lambda: state.normalizer)
-        return _flagged(state._replace(normalizer=normalizer), name, feeds)
+        feeds = state.auxiliary.get(name, False) | _has_seen_nothing(normalizers)
+
+        def statistics(state: AgentState) -> tuple[Tree, Tree]:
+            return state.normalizer, {
+                key: entry for key, entry in state.auxiliary.items() if key == REWARD_STATISTICS
+            }
+
+        normalizer, of_rewards = jax.lax.cond(feeds, lambda: statistics(feed()), lambda: statistics(state))
+        return _flagged(state._replace(normalizer=normalizer).with_auxiliary(of_rewards), name, feeds)
 
     def update(
         state: AgentState, batch: Transition, key: Key | None = None, **options: Tree
     ) -> tuple[AgentState, Metrics]:
         if observations:
-            normalizers = state.normalizer.observations if rewards else state.normalizer
-            state = fed(state, _OBSERVATIONS, normalizers, lambda: agent.observe(state, batch.observation))
+            state = fed(
+                state, _OBSERVATIONS, state.normalizer, lambda: agent.observe(state, batch.observation)
+            )
         if rewards:
-            state = fed(state, _REWARDS, state.normalizer.returns, lambda: with_rewards_of(state, batch))
+            state = fed(
+                state, _REWARDS, state.auxiliary[REWARD_STATISTICS], lambda: with_rewards_of(state, batch)
+            )
         return agent.update(state, batch, key, **options)
 
     if not flags:

@@ -33,8 +33,8 @@ from fnrl.core.types import Array, Hyper, Key, Tree, float_dtype
 from fnrl.errors import ConfigError
 from fnrl.networks.build import make_network
 from fnrl.networks.config import NetworkConfig
-from fnrl.networks.inputs import Step, step_shapes
-from fnrl.networks.network import ensemble, weights_of, with_outputs
+from fnrl.networks.inputs import Encoded, Step, step_shapes
+from fnrl.networks.network import Params, ensemble, weights_of, with_outputs
 from fnrl.settings.base import TRACED, Count, Fraction, NonNegative, Positive, Real, SmallCount, setting
 from fnrl.spaces.actions import DiscreteActions
 from fnrl.spaces.products import Actions
@@ -72,7 +72,7 @@ def init(dqn: DQN, key: Key, hyper: Hyper) -> AgentState:
     )
 
 
-def dueling(params: Tree, output: Array) -> Array:
+def dueling(params: Params, features: Encoded, output: Array) -> Array:
     """Wang et al. (2016), equation 9."""
     value, advantage = output[..., :1], output[..., 1:]
     return value + advantage - advantage.mean(axis=-1, keepdims=True)

@@ -10,7 +10,7 @@ For several agents (agents/multi_agent), this is MAPPO or IPPO (Yu et al., 2022)
 import math
 from collections.abc import Callable, Collection
 from functools import partial
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import chex
 import jax
@@ -19,7 +19,14 @@ from pydantic import Field, model_validator
 
 from fnrl.algorithms.common import value_scale
 from fnrl.algorithms.common.batch import Batch
-from fnrl.algorithms.common.config import CRITIC_INPUT, SHARE, ActorConfig, CriticInput, MultiAgentConfig
+from fnrl.algorithms.common.config import (
+    CRITIC_INPUT,
+    SHARE,
+    ActorConfig,
+    CriticInput,
+    Explained,
+    MultiAgentConfig,
+)
 from fnrl.algorithms.common.distributional import Head
 from fnrl.algorithms.common.distributions import categorical, clipped_gaussian
 from fnrl.algorithms.common.exploration import sampling
@@ -30,7 +37,7 @@ from fnrl.algorithms.common.optimizer import make_optimizer
 from fnrl.algorithms.common.parts import ActorCritic, Algorithm, InputShapes
 from fnrl.algorithms.common.products import masked, policy_for
 from fnrl.algorithms.common.rollout_memory import as_sequences, sequence_length, with_memories
-from fnrl.algorithms.common.state import LEARNED, AgentState, Info
+from fnrl.algorithms.common.state import LEARNED, VALUE_SCALE, AgentState, Info
 from fnrl.algorithms.common.windows import Windows
 from fnrl.core.losses import clamp, minimum, weighted_mean
 from fnrl.core.normalizer import init_normalizer
@@ -41,7 +48,7 @@ from fnrl.errors import ConfigError
 from fnrl.networks.build import make_network
 from fnrl.networks.config import NetworkConfig
 from fnrl.networks.inputs import Step, step_shapes
-from fnrl.networks.network import LOG_STD, VALUE_SCALE, weights_of, with_log_std
+from fnrl.networks.network import LOG_STD, weights_of, with_log_std
 from fnrl.settings.base import TRACED, Count, Fraction, NonNegative, Positive, Real, SmallCount, setting
 from fnrl.spaces.products import Actions, factors_of
 
@@ -75,8 +82,10 @@ class PPOConfig(ActorConfig):
     )
     max_grad_norm: Annotated[Positive | None, TRACED] = setting(0.5, _PPO_GRAD_NORM)
 
-    def conditional_defaults(self, given: Collection[str], network: NetworkConfig) -> dict[str, Any]:
-        return {"minibatch_size": None} if "minibatches" in given else {}
+    def conditional_defaults(self, given: Collection[str], network: NetworkConfig) -> Explained:
+        return (
+            {"minibatch_size": (None, "`agent.minibatches` is set")} if "agent.minibatches" in given else {}
+        )
 
     def check_network(self, network: NetworkConfig) -> None:
         if network.shared_encoder:
@@ -130,9 +139,10 @@ def init(ppo: PPO, key: Key, hyper: Hyper) -> AgentState:
         actor = actor | {LOG_STD: jnp.full(ppo.actions.size, hyper["initial_log_std"])}
     return AgentState(
         actor=actor,
-        critic=critic | {VALUE_SCALE: init_normalizer(1)} if ppo.config.normalize_values else critic,
+        critic=critic,
         actor_optimizer=ppo.actor_optimizer.init(weights_of(actor)),
         critic_optimizer=ppo.critic_optimizer.init(weights_of(critic)),
+        auxiliary={VALUE_SCALE: init_normalizer(1)} if ppo.config.normalize_values else {},
     )
 
 
@@ -161,18 +171,18 @@ def estimate(ppo: PPO, state: AgentState, rollout: Batch) -> tuple[AgentState, E
     """
     prediction = ppo.head.value(ppo.critic.now(state.critic, rollout.critic_inputs))
     next_prediction = ppo.head.value(ppo.critic.next(state.critic, rollout.critic_inputs))
-    value = value_scale.as_return(state.critic, prediction)
+    value = value_scale.as_return(state, prediction)
     advantage = advantages(
         rollout.reward,
         value,
-        value_scale.as_return(state.critic, next_prediction),
+        value_scale.as_return(state, next_prediction),
         rollout.terminated,
         rollout.truncated,
         state.hyper["gamma"],
         state.hyper["gae_lambda"],
     )
-    state = state._replace(critic=value_scale.having_seen(state.critic, value + advantage, rollout.mask))
-    value_target = value_scale.as_prediction(state.critic, value + advantage)
+    state = value_scale.having_seen(state, value + advantage, rollout.mask)
+    value_target = value_scale.as_prediction(state, value + advantage)
     if ppo.config.normalize_advantages and advantage.size > 1:
         advantage = _standardized(advantage, rollout.mask)
     log_prob = ppo.policy.log_prob(ppo.actor.now(state.actor, rollout.actor_inputs), rollout.executed)
@@ -210,7 +220,7 @@ def critic_loss(
     output, statistics = ppo.critic.train(critic, batch.critic_inputs, batch.mask, keys.critic)
     value = output[..., 0]  # [M]
     loss = weighted_mean(error(value, old, state.hyper), batch.mask)
-    metrics = {"value": weighted_mean(value_scale.as_return(state.critic, value), batch.mask)}
+    metrics = {"value": weighted_mean(value_scale.as_return(state, value), batch.mask)}
     return loss, LossInfo(metrics, statistics, q=value[None], target=old.value_target)
 
 
@@ -257,7 +267,6 @@ def update(
         keys = Keys.split(jax.random.fold_in(key, number))
         stepped, critic_info = step_critic(critic_loss, ppo, state, batch, old, keys)
         stepped, actor_metrics = step_actor(actor_loss, ppo, stepped, batch, old, keys)
-        stepped = stepped._replace(critic=state.critic | stepped.critic)  # keeps the value's statistics
         metrics = critic_info.metrics | actor_metrics
         if stopped is None:
             return (stepped, None), (metrics, None)
@@ -308,7 +317,7 @@ def algorithm(
         network=network,
         actions=actions,
         windows=windows,
-        actor=masked(actor, policy, actions, windows),
+        actor=masked(actor, policy, actions),
         policy=policy,
         exploration=sampling(policy),
         critic=critic,
@@ -320,4 +329,4 @@ def algorithm(
     )
     error = squared_error if config.value_clip is None else clipped_squared_error
     configured = partial(update, critic_loss=partial(critic_loss, error=error))
-    return Algorithm(ppo, init, act, configured, draw_noise=draw_orders)
+    return Algorithm(ppo, init, act, configured, draw_noise=draw_orders, auxiliary=(VALUE_SCALE,))

@@ -11,7 +11,7 @@ paper's, and common/variants.py has what a config can put in its place.
 import math
 from collections.abc import Collection
 from functools import partial
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import chex
 import jax
@@ -20,7 +20,7 @@ from pydantic import model_validator
 
 from fnrl.algorithms.common import variants
 from fnrl.algorithms.common.batch import Batch
-from fnrl.algorithms.common.config import MultiAgentConfig, OffPolicyConfig
+from fnrl.algorithms.common.config import Explained, MultiAgentConfig, OffPolicyConfig
 from fnrl.algorithms.common.distributional import TDError
 from fnrl.algorithms.common.distributions import Distribution, jittered, relaxed_choice, squashed_gaussian
 from fnrl.algorithms.common.exploration import correlated, sampling
@@ -99,10 +99,10 @@ class SACConfig(OffPolicyConfig):
             raise ValueError(f"`agent.noise=ou` does not apply to {self.name}: use `held` or `pink`")
         return self
 
-    def conditional_defaults(self, given: Collection[str], network: NetworkConfig) -> dict[str, Any]:
+    def conditional_defaults(self, given: Collection[str], network: NetworkConfig) -> Explained:
         defaults = super().conditional_defaults(given, network)
-        # The entropy bonus is not scaled with the rewards, and has to fit a categorical range too.
-        return defaults | {"alpha": 0.01} if "return_bound" in defaults else defaults
+        low_alpha: Explained = {"alpha": (0.01, "the entropy bonus has to fit the categorical head's range")}
+        return defaults | low_alpha if "return_bound" in defaults else defaults
 
 
 class MASACConfig(MultiAgentConfig, SACConfig):

@@ -11,7 +11,7 @@ function that is a keyword's default is the paper's, and common/variants.py and 
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import chex
 import jax
@@ -20,7 +20,15 @@ from pydantic import model_validator
 
 from fnrl.algorithms.common import variants
 from fnrl.algorithms.common.batch import Batch
-from fnrl.algorithms.common.config import ACTOR_Q, CRITICS, DELAY, Critics, MultiAgentConfig, OffPolicyConfig
+from fnrl.algorithms.common.config import (
+    ACTOR_Q,
+    CRITICS,
+    DELAY,
+    Critics,
+    Explained,
+    MultiAgentConfig,
+    OffPolicyConfig,
+)
 from fnrl.algorithms.common.distributional import TDError
 from fnrl.algorithms.common.distributions import Distribution, deterministic, gumbel_softmax
 from fnrl.algorithms.common.exploration import (
@@ -114,10 +122,14 @@ class TD3Config(OffPolicyConfig):
             raise ValueError("`agent.actor_bc_weight` needs `agent.bc_alpha`, which is 1 in ReBRAC")
         return self
 
-    def conditional_defaults(self, given: Collection[str], network: NetworkConfig) -> dict[str, Any]:
-        # Until its memory has formed, an actor follows the critic's noise, and can saturate for good.
-        penalty = {"pre_tanh_penalty": 1e-3} if network.recurrent else {}
-        return super().conditional_defaults(given, network) | penalty
+    def conditional_defaults(self, given: Collection[str], network: NetworkConfig) -> Explained:
+        defaults = super().conditional_defaults(given, network)
+        if network.recurrent:
+            defaults["pre_tanh_penalty"] = (
+                1e-3,
+                "until its memory has formed, an actor can saturate for good",
+            )
+        return defaults
 
 
 class DDPGConfig(TD3Config):

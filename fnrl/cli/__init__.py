@@ -11,10 +11,10 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from typing import TextIO
 
+from fnrl.backend.garbage import lasting_imports
 from fnrl.cli.arguments import parse_arguments
 from fnrl.errors import ConfigError, FailedWithResult, TrainingError
 from fnrl.settings.user_code import working_directory_importable
-from fnrl.tuning.garbage import lasting_imports
 
 # Control codes but for the line feed, the overrides of the writing direction, and bytes that are no text.
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202d\u202e\ud800-\udfff]")

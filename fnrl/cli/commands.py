@@ -8,7 +8,7 @@ import numpy as np
 
 from fnrl.cli.check import check_command as check_command
 from fnrl.cli.cluster import join_job
-from fnrl.cli.compilation_cache import keeping_compilations
+from fnrl.cli.compilation_cache import keep_compilations
 from fnrl.cli.devices import arrange_cpu
 from fnrl.cli.sweep_table import sweep_table, was_stopped_by_an_error
 from fnrl.cli.terminal import aligned
@@ -17,21 +17,18 @@ from fnrl.config.yaml_text import parse_yaml
 from fnrl.errors import ConfigError, FailedWithResult, TrainingError
 from fnrl.evaluation.evaluate import evaluate
 from fnrl.evaluation.record import record
-from fnrl.runs.api import finished_result, load_for_training, run_path, train_with
+from fnrl.runs.api import finished_result, load_for_training, train_with
 from fnrl.runs.run_envs import RunEnvs
-from fnrl.runs.same_run import settled
 from fnrl.runs.sweep import load_points, sweep
 from fnrl.storage.files import to_json
 
 
 def train_command(arguments: Namespace) -> str:
     overrides = parse_overrides(arguments.overrides)
-    config = load_for_training(arguments.config, overrides, arguments.trust)
-    out = run_path(arguments.config, overrides, arguments.out)
-    config = settled(config, out)
+    config, out = load_for_training(arguments.config, overrides, arguments.out, arguments.trust)
     if (result := finished_result(config, out)) is None:
-        cache = keeping_compilations(arguments.compilation_cache, arguments.no_compilation_cache)
-        with contextlib.closing(RunEnvs(config)) as envs, cache:
+        keep_compilations(arguments.compilation_cache, arguments.no_compilation_cache)
+        with contextlib.closing(RunEnvs(config)) as envs:
             if not join_job(arguments):
                 arrange_cpu([config], envs)
             result = train_with(envs, out)
@@ -51,15 +48,10 @@ def sweep_command(arguments: Namespace) -> str:
     if not (shard := re.fullmatch(r"([0-9]+)/([0-9]+)", arguments.shard)):
         raise ConfigError(f"`--shard` should be I/N, such as 0/4, but is {arguments.shard}")
     configs = [config for config, _ in load_points(arguments.config, grid, arguments.trust).values()]
-    with keeping_compilations(arguments.compilation_cache, arguments.no_compilation_cache):
-        arrange_cpu(configs)
-        results = sweep(
-            arguments.config,
-            grid,
-            out=arguments.out,
-            shard=(int(shard[1]), int(shard[2])),
-            trust=arguments.trust,
-        )
+    keep_compilations(arguments.compilation_cache, arguments.no_compilation_cache)
+    arrange_cpu(configs)
+    share = (int(shard[1]), int(shard[2]))
+    results = sweep(arguments.config, grid, out=arguments.out, shard=share, trust=arguments.trust)
     if results and all(run["failed"] for result in results for run in result.summary["runs"]):
         raise TrainingError(f"every run in {arguments.out} failed; each summary.json says how")
     table = sweep_table(results, configs[0].eval.best_by, arguments.on_a_terminal)

@@ -6,9 +6,9 @@ from itertools import pairwise
 
 import jax
 
+from fnrl.backend import cpu_threads
 from fnrl.config.schema import Config
 from fnrl.runs.run_envs import RunEnvs
-from fnrl.tuning import cpu_threads
 
 
 def _multiplications(config: Config, inputs: int, agents: int) -> int:

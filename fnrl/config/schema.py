@@ -6,8 +6,8 @@ from typing import Any
 from pydantic import PrivateAttr, SerializeAsAny
 
 from fnrl.algorithms.common.config import AgentSettings
+from fnrl.algorithms.defaults import RUN_LENGTH, Draft, resolve_agent, resolve_run
 from fnrl.algorithms.registry import REGISTRY, is_on_policy
-from fnrl.algorithms.settings import parse_settings
 from fnrl.envs.config import EnvConfig
 from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
@@ -66,6 +66,7 @@ class Config(Settings):
     seeds: Count = setting(1, "Trains `seed`, `seed + 1`, ... together.")
     _source: Mapping[str, Any] = PrivateAttr()  # the sections that it was parsed from
     _given: frozenset[str] = PrivateAttr()
+    _reasons: Mapping[str, str] = PrivateAttr()
 
     def __eq__(self, other: object) -> bool:
         """By its values, however they were given."""
@@ -75,6 +76,11 @@ class Config(Settings):
     def given(self) -> frozenset[str]:
         """The dotted keys that the user set. The others have a default, or a value that fnrl has found."""
         return self._given
+
+    @property
+    def reasons(self) -> Mapping[str, str]:
+        """By dotted key, why it has a default that follows from other settings."""
+        return self._reasons
 
     def with_values(self, values: Mapping[str, Any]) -> "Config":
         """With other values of these dotted keys, which do not count as given. Defaults follow them."""
@@ -237,44 +243,22 @@ def parse_config(data: Mapping[str, Any]) -> Config:
                 raise ConfigError(f"`{name}.{key}` is not a setting.{hint}")
     for key in ("id", "factory"):
         refuse_env_instance(sections["env"].get(key))
-    entry = REGISTRY.get(str(sections["agent"].get("name")).strip().lower())
-    schedule = {**(entry.agent if entry else {}), **sections["agent"]}
-    has_length = schedule.get("lr_schedule_updates") is not None
-    follows_the_run = schedule.get("lr_schedule", "constant") != "constant" and not has_length
-    if follows_the_run:
-        sections["agent"]["lr_schedule_updates"] = 1  # until the rest of the config is known
+    draft = Draft(sections)
+    agent, network = resolve_agent(draft)
+    resolve_run(draft, agent, network, lambda env: EnvConfig.parse(env, "env.").count)
+    for key in _OFF_POLICY_ONLY if is_on_policy(agent) else ():
+        if key in draft.given:
+            raise ConfigError(
+                f"`{key}` does not apply to {agent.name}, which learns from each rollout and keeps none"
+            )
 
-    agent, network = parse_settings(sections["agent"], sections["network"])
-    uses_lap = str(sections["replay"].get("priority")).strip().lower() == "lap"
-    if uses_lap and dict(agent).get("critic_head") == "scalar":
-        agent, _ = parse_settings({"huber_loss": True, **sections["agent"]}, sections["network"])
-    del sections["agent"], sections["network"]
-    if REGISTRY[agent.name].each_agent:
-        sections["env"].setdefault("suite", "pettingzoo")
-    if agent.is_custom:  # it gets the env's own spaces
-        sections["env"].setdefault("action_masks", False)
-    has_env = sections["env"].get("id") or sections["env"].get("factory")
-    if sections["replay"].get("data") and (not has_env or sections["env"].get("suite") == "dataset"):
-        sections["env"] |= {"suite": "dataset", "id": sections["replay"]["data"]}
-        sections["train"].setdefault("steps", 0)
-        if not sections["eval"].get("env"):
-            sections["eval"].setdefault("episodes", 0)
-    if network.recurrent and not is_on_policy(agent):
-        sections["replay"].setdefault("batch_size", 32)
-    copies = EnvConfig.parse(sections["env"], "env.").count
-    for key, default in REGISTRY[agent.name].loop(copies).items():
-        section, _, name = key.partition(".")
-        sections[section].setdefault(name, default)
-    if sections["train"].get("init_from") and not is_on_policy(agent):
-        sections["train"].setdefault("warmup_actions", "policy")
-    if is_on_policy(agent):
-        for key in _OFF_POLICY_ONLY:
-            if key.partition(".")[2] in sections[key.partition(".")[0]]:
-                raise ConfigError(
-                    f"`{key}` does not apply to {agent.name}, which learns from each rollout and keeps none"
-                )
-    parsed = {name: SECTIONS[name].parse(values, f"{name}.") for name, values in sections.items()}
-    config = Config.parse({**parsed, "agent": agent, "network": network, **top})
+    parsed: dict[str, Settings] = {"agent": agent, "network": network}
+    parsed |= {
+        name: kind.parse(draft.sections[name], f"{name}.")
+        for name, kind in SECTIONS.items()
+        if name not in parsed
+    }
+    config = Config.parse(parsed | top)
     _check_evaluation(config)
     if config.train.offline_updates and not config.replay.data:
         raise ConfigError(
@@ -290,7 +274,8 @@ def parse_config(data: Mapping[str, Any]) -> Config:
         )
     config._source = data
     config._given = frozenset(dotted_keys(data))
-    return _following_the_run(config) if follows_the_run else config
+    config._reasons = draft.reasons
+    return _following_the_run(config) if RUN_LENGTH in draft.reasons.values() else config
 
 
 def _check_evaluation(config: Config) -> None:

@@ -8,11 +8,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fnrl.config.defaults import without_defaults
+from fnrl.config.given import without_defaults
 from fnrl.config.schema import SECTIONS, Config, dotted_keys, keys_of_other_agents, parse_config
 from fnrl.config.yaml_text import MOST_DEPTH, parse_yaml, read_yaml
 from fnrl.errors import ConfigError
 from fnrl.settings.base import refuse_env_instance, suggestion
+from fnrl.settings.parts import refuse_idle_keys
 from fnrl.settings.secrets import hidden_setting
 from fnrl.storage.migrations import upgraded
 from fnrl.storage.migrations.config import CHAIN
@@ -104,6 +105,12 @@ def load_for_any_agent(source: Source, overrides: Mapping[str, Any]) -> tuple[Co
 def given_keys(source: Source, overrides: Mapping[str, Any] | None) -> set[str]:
     """The dotted keys that are set, and not left to their defaults."""
     return dotted_keys(_merged(source, overrides))
+
+
+def check_keys_apply(config: Config, source: Source, overrides: Mapping[str, Any] | None) -> None:
+    """A config that fnrl has stored spells out every key, so there only the overrides count."""
+    in_file = () if "format_version" in read_source(source) else config.given
+    refuse_idle_keys(config.flat(), dotted_keys(_overridden({}, overrides or {})), in_file)
 
 
 def _merged(source: Source, overrides: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -6,6 +6,7 @@
 import chex
 import jax
 import jax.numpy as jnp
+import optax
 
 from fnrl.core.types import Array
 
@@ -36,8 +37,7 @@ def quantile_huber_loss(quantiles: Array, target: Array) -> Array:
     count = quantiles.shape[-1]
     levels = (jnp.arange(count, dtype=quantiles.dtype)[:, None] + 0.5) / count
     error = target[..., None, :] - quantiles[..., None]
-    huber = jnp.where(jnp.abs(error) > 1, jnp.abs(error) - 0.5, 0.5 * jnp.square(error))
-    return (jnp.where(error < 0, 1 - levels, levels) * huber).mean((-2, -1))
+    return (jnp.where(error < 0, 1 - levels, levels) * optax.huber_loss(error)).mean((-2, -1))
 
 
 def of_lowest_mean(probabilities: Array, means: Array) -> Array:
@@ -62,9 +62,3 @@ def project(returns: Array, probabilities: Array, low: float, high: float) -> Ar
     place = jnp.clip((returns - low) * ((count - 1) / (high - low)), 0, count - 1)
     share = jnp.maximum(1 - jnp.abs(place[..., None] - jnp.arange(count, dtype=place.dtype)), 0)
     return (probabilities[..., None] * share).sum(-2)
-
-
-def cross_entropy(logits: Array, target: Array) -> Array:
-    """`-sum_n target_n * log softmax(logits)_n`, as `[K, ...]`."""
-    chex.assert_equal_shape([logits[0], target])
-    return -(target * jax.nn.log_softmax(logits)).sum(-1)

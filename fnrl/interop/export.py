@@ -17,8 +17,8 @@ from numpy.typing import DTypeLike
 
 from fnrl.agents.build import build_agent
 from fnrl.algorithms.common.config import MultiAgentConfig
+from fnrl.algorithms.defaults import parse_settings
 from fnrl.algorithms.registry import REGISTRY
-from fnrl.algorithms.settings import parse_settings
 from fnrl.core.trees import byte_size, named_leaves, take
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError, TrainingError, missing_extra

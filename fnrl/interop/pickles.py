@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from collections import OrderedDict
 from typing import Any
 
 import numpy as np
@@ -28,15 +29,15 @@ class Stub:
     __call__ = __setitem__ = append = extend = add = _ignore
 
 
-class _Unpickler(pickle.Unpickler):
+class Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == ("collections", "OrderedDict"):
-            return lambda *items: dict(*items)
+            return lambda *items: OrderedDict(*items)
         return type("Stub", (Stub,), {"kind": name})  # a fresh one, so that a file alters none that lives on
 
 
 def read_pickle(data: bytes) -> Any:
-    return _Unpickler(io.BytesIO(data)).load()
+    return Unpickler(io.BytesIO(data)).load()
 
 
 def as_dtype(stub: Stub) -> np.dtype:

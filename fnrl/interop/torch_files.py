@@ -1,6 +1,5 @@
 """Reads the tensors of a torch file without running any code that it names."""
 
-import collections
 import io
 import pickle
 import types
@@ -11,21 +10,19 @@ from collections.abc import Callable
 import numpy as np
 
 from fnrl.errors import ConfigError, missing_extra
-from fnrl.interop.pickles import Stub
+from fnrl.interop import pickles
 from fnrl.interop.torch_layers import as_numpy
 
 
 def _safe_pickle(torch: types.ModuleType) -> types.ModuleType:
-    class Unpickler(pickle.Unpickler):
+    class Unpickler(pickles.Unpickler):
         def find_class(self, module: str, name: str) -> Callable[..., object]:
             # Fresh objects each time, so that a file cannot alter one that lives on.
-            if (module, name) == ("collections", "OrderedDict"):
-                return lambda *items: collections.OrderedDict(*items)
             if (module, name) == ("torch._utils", "_rebuild_tensor_v2"):
                 return lambda *parts: torch._utils._rebuild_tensor_v2(*parts[:4], False, {})
             if module == "torch._utils" and name in ("_rebuild_parameter", "_rebuild_parameter_with_state"):
                 return lambda tensor, *_: tensor
-            return type("Placeholder", (Stub,), {})
+            return super().find_class(module, name)
 
     module = types.ModuleType("safe_pickle")
     vars(module).update(Unpickler=Unpickler, load=lambda file, **options: Unpickler(file, **options).load())

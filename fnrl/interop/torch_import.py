@@ -10,7 +10,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from fnrl.agents.transforms.reward_scaling import Normalizers
 from fnrl.algorithms.common.state import AgentState
 from fnrl.algorithms.registry import REGISTRY
 from fnrl.config.schema import Config
@@ -164,10 +163,7 @@ def _with_weights(plan: Plan, layout: Layout, state: AgentState) -> AgentState:
 
 
 def _with_normalizer(state: AgentState, normalizer: Normalizer) -> AgentState:
-    normalizer = jax.tree.map(lambda array: array.astype(float_dtype()), normalizer)
-    if isinstance(state.normalizer, Normalizers):
-        return state._replace(normalizer=state.normalizer._replace(observations=normalizer))
-    return state._replace(normalizer=normalizer)
+    return state._replace(normalizer=jax.tree.map(lambda array: array.astype(float_dtype()), normalizer))
 
 
 def _statistics(file: Path, layout: Layout, given: str | os.PathLike[str] | None) -> Statistics | None:

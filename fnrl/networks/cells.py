@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from fnrl.core.types import Array, float_dtype
-from fnrl.networks.layers import product, uniform
+from fnrl.networks.layers import uniform
 
 _GATES = {"rnn": 1, "gru": 3, "lstm": 4}
 Gates = list[Array]
@@ -21,24 +21,21 @@ def memory_width(kind: str, size: int) -> int:
     return 2 * size if kind == "lstm" else size
 
 
-def _sigmoid(x: Array) -> Array:
-    return 0.5 * jnp.tanh(0.5 * x) + 0.5  # cheaper than an exponential and a division
-
-
 def _advance(
     kind: str, memory: Array, from_input: Gates, kernel: Array, bias: Array, dtype: DTypeLike | None
 ) -> Array:
     h = memory[..., : kernel.shape[0]]
-    from_memory = jnp.split(product(h, kernel, dtype) + bias, _GATES[kind], -1)
+    product = h @ kernel if dtype is None else h.astype(dtype) @ kernel.astype(dtype)
+    from_memory = jnp.split(product + bias, _GATES[kind], -1)
     sums = [a + b for a, b in zip(from_input, from_memory, strict=True)]
     if kind == "rnn":
         return jnp.tanh(sums[0])
     if kind == "gru":
-        reset, keep = _sigmoid(sums[0]), _sigmoid(sums[1])
+        reset, keep = nn.sigmoid(sums[0]), nn.sigmoid(sums[1])
         return (1 - keep) * jnp.tanh(from_input[2] + reset * from_memory[2]) + keep * h
     i, f, g, o = sums
-    c = _sigmoid(f) * memory[..., kernel.shape[0] :] + _sigmoid(i) * jnp.tanh(g)
-    return jnp.concatenate([_sigmoid(o) * jnp.tanh(c), c], -1)
+    c = nn.sigmoid(f) * memory[..., kernel.shape[0] :] + nn.sigmoid(i) * jnp.tanh(g)
+    return jnp.concatenate([nn.sigmoid(o) * jnp.tanh(c), c], -1)
 
 
 class Cell(nn.Module):

@@ -115,6 +115,11 @@ class NetworkConfig(Settings):
     def critic_action_layer(self) -> int:
         return self.encoder_depth if self.action_layer is None else self.action_layer
 
+    @property
+    def learning_dtype(self) -> str | None:
+        """Of an update's products, unless it is the parameters' own."""
+        return None if self.compute_dtype == "float32" else self.compute_dtype
+
     def precision(self) -> contextlib.AbstractContextManager[object]:
         """By default, the caller's own JAX setting holds."""
         if self.matmul_precision == "default":

@@ -7,13 +7,11 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import optax
 from jax.typing import DTypeLike
 
 from fnrl.core.types import Array, Key, Tree, float_dtype
 from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
-from fnrl.tuning import cpu_convolutions
 
 Images = tuple[Array, ...]
 
@@ -27,30 +25,32 @@ class ImageEncoder(nn.Module):
     config: NetworkConfig
     dtype: DTypeLike | None = None
 
+    @property
+    def is_padded(self) -> bool:
+        return self.config.conv_style == "strided"
+
+    @property
+    def strides(self) -> list[int]:
+        return [2 if self.is_padded or index == 0 else 1 for index in range(len(self.config.conv_channels))]
+
     @nn.compact
     def __call__(self, image: Array) -> Array:
-        channels = self.config.conv_channels
-        names = [f"conv_{index}" for index in range(len(channels))]
-        padded = self.config.conv_style == "strided"
-        strides = [2 if padded or index == 0 else 1 for index in range(len(channels))]
-        image = image if padded else image - 0.5
-        if cpu_convolutions.are_faster(image) and not self.is_initializing():
-            layers: cpu_convolutions.Layers = [self.get_variable("params", name) for name in names]
-            layers, image = optax.tree.cast((layers, image), self.dtype)
-            return cpu_convolutions.encode(layers, image, None if padded else strides).astype(float_dtype())
-        kernel_init = nn.initializers.lecun_normal() if padded else nn.initializers.orthogonal(math.sqrt(2))
-        for name, width, stride in zip(names, channels, strides, strict=True):
-            convolve = nn.Conv(
+        return self.convolve(image if self.is_padded else image - 0.5)
+
+    def convolve(self, image: Array) -> Array:
+        init = nn.initializers.lecun_normal() if self.is_padded else nn.initializers.orthogonal(math.sqrt(2))
+        for index, (width, stride) in enumerate(zip(self.config.conv_channels, self.strides, strict=True)):
+            convolution = nn.Conv(
                 width,
                 (3, 3),
                 stride,
-                padding=int(padded),
-                kernel_init=kernel_init,
+                padding=int(self.is_padded),
+                kernel_init=init,
                 dtype=self.dtype,
                 param_dtype=float_dtype(),
-                name=name,
+                name=f"conv_{index}",
             )
-            image = nn.relu(convolve(image))
+            image = nn.relu(convolution(image))
         return image.reshape(*image.shape[:-3], -1).astype(float_dtype())
 
 
@@ -75,13 +75,13 @@ class Encoder(NamedTuple):
     learn: Callable[[Tree, Images], Images]
 
 
-def make_encoder(config: NetworkConfig, shapes: Images) -> Encoder:
+def make_encoder(config: NetworkConfig, shapes: Images, kind: type[ImageEncoder]) -> Encoder:
     check_image_sizes(config, shapes)
 
     def init(key: Key) -> Tree:
         keys = jax.random.split(key, len(shapes))
         return {
-            f"image_{index}": ImageEncoder(config).init(keys[index], jnp.zeros_like(like)).get("params", {})
+            f"image_{index}": kind(config).init(keys[index], jnp.zeros_like(like)).get("params", {})
             for index, like in enumerate(shapes)
         }
 
@@ -93,5 +93,4 @@ def make_encoder(config: NetworkConfig, shapes: Images) -> Encoder:
 
         return apply
 
-    dtype = jnp.bfloat16 if config.compute_dtype == "bfloat16" else None
-    return Encoder(init, applying(ImageEncoder(config)), applying(ImageEncoder(config, dtype)))
+    return Encoder(init, applying(kind(config)), applying(kind(config, config.learning_dtype)))

@@ -31,6 +31,14 @@ class NetworkInputs(NamedTuple):
     memory: Array | None = None  # its first row is the memory that the window starts from, if not zero
 
 
+class Encoded(NamedTuple):
+    """What a network's first stage hands to its second."""
+
+    vector: Array
+    action: Array | None = None  # if the second stage reads one
+    action_mask: Array | None = None
+
+
 def memory_inputs(config: NetworkConfig, action: Array | None, reward: Array | None) -> Array | None:
     """What the memory reads of a step, once that step is the previous one."""
     parts = []

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from fnrl.core.types import Array, Key, float_dtype
-from fnrl.tuning import cpu_kernels
 
 Initializer = Callable[..., Array]
 # Schemes that a torso chooses for itself.
@@ -43,11 +43,6 @@ def _initializers(
     return uniform(fan_in**-0.5), uniform(fan_in**-0.5)
 
 
-def product(x: Array, kernel: Array, dtype: DTypeLike | None = None) -> Array:
-    """`x @ kernel`, worked out in `dtype` if one is given."""
-    return x @ kernel if dtype is None else (x.astype(dtype) @ kernel.astype(dtype)).astype(kernel.dtype)
-
-
 class Linear(nn.Module):
     """`nn.Dense` whose bias can start from the fan-in. Only a head has a `head_gain`."""
 
@@ -60,17 +55,19 @@ class Linear(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         kernel_init, bias_init = _initializers(self.scheme, x.shape[-1], self.width, self.head_gain)
-        kernel = self.param("kernel", kernel_init, (x.shape[-1], self.width), float_dtype())
-        bias = self.param("bias", bias_init, (self.width,), float_dtype()) if self.use_bias else 0
-        if self.dtype is None and cpu_kernels.are_faster(x):
-            return cpu_kernels.product(x, kernel) + bias
-        # One plain matrix product is the fastest form on CPU, but joining axes would undo their sharding.
-        rows = x.reshape(-1, x.shape[-1]) if jax.sharding.get_abstract_mesh().empty else x
-        return (product(rows, kernel, self.dtype) + bias).reshape(*x.shape[:-1], self.width)
+        dense = nn.Dense(
+            self.width, self.use_bias, self.dtype, float_dtype(), kernel_init=kernel_init, bias_init=bias_init
+        )
+        nn.share_scope(self, dense)
+        return dense(x).astype(float_dtype())
 
 
 def activate(name: str, x: Array) -> Array:
-    return cpu_kernels.relu(x) if name == "relu" and cpu_kernels.are_faster(x) else getattr(nn, name)(x)
+    return getattr(nn, name)(x)
+
+
+def joined(*parts: Array | None) -> Array:
+    return jnp.concatenate([part for part in parts if part is not None], -1)
 
 
 def layer_norm(epsilon: float = 1e-5, name: str | None = None) -> nn.Module:

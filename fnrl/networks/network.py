@@ -1,7 +1,12 @@
-"""A network as a record of pure functions over explicit parameters. build.py makes one from the settings."""
+"""A network in two stages, as pure functions over explicit parameters. build.py makes one from settings.
+
+The first stage turns observations and their history into `Encoded` features (features.py). The second, the
+`head`, turns those and any action into outputs (torsos.py, or a user's own module).
+"""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,70 +14,127 @@ import jax.numpy as jnp
 from fnrl.core.types import Array, Key, Tree, float_dtype
 from fnrl.networks.cells import memory_width
 from fnrl.networks.config import NetworkConfig
-from fnrl.networks.inputs import NetworkInputs, Step
-from fnrl.tuning import cpu_kernels
+from fnrl.networks.inputs import Encoded, NetworkInputs, Step
 
+Params = dict[str, Tree]  # by layer
 STATISTICS = "statistics"  # the entry of a network's parameters that no optimiser moves, if it has one
-VALUE_SCALE = "value_scale"  # nor this one, which `agent.normalize_values` gives PPO's critic
 LOG_STD = "log_std"  # the entry that `with_log_std` reads
 
 
-class StepFn(Protocol):
-    def __call__(
-        self, params: Tree, memory: Array | None, step: Step, action: Array | None = None, /
-    ) -> tuple[Array | None, Array]: ...
+class FeatureStage(NamedTuple):
+    """Each function takes the parameters first. They are the methods of features.py's module."""
+
+    step: Callable[[Params, Tree, Step, Array | None], tuple[Tree, Encoded]]
+    now: Callable[[Params, NetworkInputs, Array | None], Encoded]
+    next: Callable[[Params, NetworkInputs, Array | None], Encoded]
+    memories: Callable[[Params, NetworkInputs], tuple[Tree, Tree]]
 
 
-class ApplyFn(Protocol):
-    def __call__(
-        self, params: Tree, inputs: Tree, action: Array | None = None, key: Key | None = None, /
-    ) -> Array: ...
+class Mode(NamedTuple):
+    """In `training`, batch norm uses the transitions that `mask` counts. Dropout draws from `key`."""
+
+    acting: bool = False
+    training: bool = False
+    mask: Array | None = None
+    key: Key | None = None
 
 
-JointFn = Callable[[Tree, Tree, Array | None, Array | None], tuple[Array, Array, Tree]]
+HeadFn = Callable[[Params, Encoded, Mode], tuple[Array, Tree]]  # gives batch norm's new statistics too
 
 
-class Network(NamedTuple):
-    """`inputs` are `NetworkInputs`, and every output but `step`'s has one entry for each trained row.
+class View(NamedTuple):
+    """What a network reads of a batch. `now` and `next` turn an agent's own action into the one it reads."""
 
-    init(key) -> params
-    step(params, memory, step, action) -> (memory, output)
-        One step, as when acting.
-    train(params, inputs, mask, key) -> (output, statistics)
-        The output for the stored observation and action, in training mode: batch norm uses the rows that
-        `mask` counts, and returns its new running statistics.
-    now(params, inputs, action, key) -> output
-        The output for the stored observation and another action.
-    next(params, inputs, action, key) -> output
-        The output for the next observation.
-    memories(params, inputs) -> (before, after)
-        A recurrent network's memory on either side of each row.
-    joint(params, inputs, next_action, mask) -> (output, next output, statistics)
-        `train` and `next` as one batch in training mode. Only a torso with batch norm has it.
-    project(params) -> params
-        Puts weights back where they are meant to stay, after an optimiser's step.
+    params: Params
+    stored: NetworkInputs
+    now: Callable[[Array | None], Array | None] = lambda action: action
+    next: Callable[[Array | None], Array | None] = lambda action: action
 
-    Dropout draws from `key`. A memory's history always holds the stored actions. Another action is scored
-    as a one-step branch from that history, and is never written into it.
+
+@dataclass(frozen=True)
+class Network:
+    """Every output but `step`'s has one entry for each trained transition of `inputs`.
+
+    A recurrent state's history always holds the stored actions. Another action is scored as a one-step
+    branch from that history, and is never written into it.
     """
 
-    init: Callable[[Key], Tree]
-    step: StepFn
-    train: Callable[[Tree, Tree, Array | None, Key | None], tuple[Array, Tree]]
-    now: ApplyFn
-    next: ApplyFn
-    memories: Callable[[Tree, NetworkInputs], tuple[Array, Array]]
-    joint: JointFn | None = None
-    project: Callable[[Tree], Tree] = lambda params: params
+    init: Callable[[Key], Params]
+    features: FeatureStage
+    head: HeadFn
+    view: Callable[[Params, Tree], View] = View  # a central critic has another
+    project: Callable[[Params], Params] = lambda params: params  # after an optimiser's step
+    is_ensemble: bool = False  # the parameters, the recurrent state and every output have a leading axis
+    has_batch_norm: bool = False
     needs_key: bool = False
 
+    def step(
+        self, params: Params, memory: Tree, step: Step, action: Array | None = None
+    ) -> tuple[Tree, Array]:
+        """One step, as when acting: the new recurrent state, and the output."""
 
-def weights_of(params: Tree) -> Tree:
+        def run(params: Params, memory: Tree) -> tuple[Tree, Array]:
+            memory, encoded = self.features.step(params, memory, step, action)
+            return memory, self.head(params, encoded, Mode(acting=True))[0]
+
+        return (jax.vmap(run) if self.is_ensemble else run)(params, memory)
+
+    def train(self, params: Params, inputs: Tree, mask: Array | None, key: Key | None) -> tuple[Array, Tree]:
+        """The output for the stored observation and action in training mode, and the new statistics."""
+        view = self.view(params, inputs)
+        mode = Mode(training=True, mask=mask, key=key)
+        return self._run(view.params, lambda params: self.features.now(params, view.stored, None), mode)
+
+    def now(self, params: Params, inputs: Tree, action: Array | None = None, key: Key | None = None) -> Array:
+        """The output for the stored observation and another action."""
+        view = self.view(params, inputs)
+        action = view.now(action)
+        return self._run(
+            view.params, lambda params: self.features.now(params, view.stored, action), Mode(key=key)
+        )[0]
+
+    def next(
+        self, params: Params, inputs: Tree, action: Array | None = None, key: Key | None = None
+    ) -> Array:
+        """The output for the next observation."""
+        view = self.view(params, inputs)
+        action = view.next(action)
+        return self._run(
+            view.params, lambda params: self.features.next(params, view.stored, action), Mode(key=key)
+        )[0]
+
+    def joint(
+        self, params: Params, inputs: Tree, next_action: Array | None, mask: Array | None
+    ) -> tuple[Array, Array, Tree]:
+        """`train` and `next` as one batch in training mode: both outputs, and the new statistics."""
+        view = self.view(params, inputs)
+        next_action = view.next(next_action)
+
+        def both(params: Params) -> Encoded:
+            now = self.features.now(params, view.stored, None)
+            at_next = self.features.next(params, view.stored, next_action)
+            return jax.tree.map(lambda *pair: jnp.stack(pair), now, at_next)
+
+        outputs, statistics = self._run(view.params, both, Mode(training=True, mask=mask))
+        output, next_output = jnp.unstack(outputs, axis=int(self.is_ensemble))
+        return output, next_output, statistics
+
+    def _run(self, params: Params, encode: Callable[[Params], Encoded], mode: Mode) -> tuple[Array, Tree]:
+        def run(params: Params, key: Key | None) -> tuple[Array, Tree]:
+            return self.head(params, encode(params), mode._replace(key=key))
+
+        if not self.is_ensemble:
+            return run(params, mode.key)
+        members = len(jax.tree.leaves(params)[0])  # which may be only the first
+        return jax.vmap(run)(params, None if mode.key is None else jax.random.split(mode.key, members))
+
+
+def weights_of(params: Params) -> Params:
     """The parameters that gradients move."""
-    return {name: value for name, value in params.items() if name not in (STATISTICS, VALUE_SCALE)}
+    return {name: value for name, value in params.items() if name != STATISTICS}
 
 
-def with_statistics(weights: Tree, statistics: Tree) -> Tree:
+def with_statistics(weights: Params, statistics: Tree) -> Params:
     return weights if statistics is None else weights | {STATISTICS: statistics}
 
 
@@ -82,75 +144,24 @@ def initial_memory(config: NetworkConfig, batch: tuple[int, ...]) -> Array | Non
     return jnp.zeros((*batch, memory_width(config.memory, config.memory_size)), float_dtype())
 
 
-def with_outputs(network: Network, change: Callable[[Tree, Array], Tree]) -> Network:
-    """Passes each output through `change(params, output)`."""
+def with_outputs(network: Network, change: Callable[[Params, Encoded, Array], Tree]) -> Network:
+    """Passes each output through `change(params, features, output)`."""
 
-    def step(
-        params: Tree, memory: Array | None, step: Step, action: Array | None = None
-    ) -> tuple[Array | None, Array]:
-        memory, output = network.step(params, memory, step, action)
-        return memory, change(params, output)
+    def head(params: Params, encoded: Encoded, mode: Mode) -> tuple[Array, Tree]:
+        output, statistics = network.head(params, encoded, mode)
+        return change(params, encoded, output), statistics
 
-    def train(params: Tree, inputs: NetworkInputs, mask: Array | None, key: Key | None) -> tuple[Array, Tree]:
-        output, statistics = network.train(params, inputs, mask, key)
-        return change(params, output), statistics
-
-    def changing(apply: ApplyFn) -> ApplyFn:
-        return lambda params, inputs, action=None, key=None: change(
-            params, apply(params, inputs, action, key)
-        )
-
-    return network._replace(
-        step=step, train=train, now=changing(network.now), next=changing(network.next), joint=None
-    )
+    return replace(network, head=head)
 
 
 def with_log_std(network: Network) -> Network:
     """Makes each output a pair: the mean, and the parameter `log_std`, which no observation changes."""
-    return with_outputs(network, lambda params, mean: (mean, jnp.broadcast_to(params[LOG_STD], mean.shape)))
+    return with_outputs(
+        network, lambda params, _, mean: (mean, jnp.broadcast_to(params[LOG_STD], mean.shape))
+    )
 
 
 def ensemble(network: Network, count: int) -> Network:
-    """`count` copies, as a leading axis of the parameters, the memory and every output."""
-
-    def keys_for(params: Tree, key: Key | None) -> Key | None:
-        """One for each member that `params` holds, which may be only the first."""
-        return None if key is None else jax.random.split(key, len(jax.tree.leaves(params)[0]))
-
-    def init(key: Key) -> Tree:
-        return jax.vmap(network.init)(jax.random.split(key, count))
-
-    def step(
-        params: Tree, memory: Array | None, step: Step, action: Array | None = None
-    ) -> tuple[Array | None, Array]:
-        return jax.vmap(network.step, (0, 0, None, None))(params, memory, step, action)
-
-    def train(params: Tree, inputs: NetworkInputs, mask: Array | None, key: Key | None) -> tuple[Array, Tree]:
-        inputs, axis = cpu_kernels.ensemble_inputs(params, inputs.steps.features, inputs)
-        return jax.vmap(network.train, (0, axis, None, 0))(params, inputs, mask, keys_for(params, key))
-
-    def joint(
-        params: Tree, inputs: NetworkInputs, action: Array | None, mask: Array | None
-    ) -> tuple[Array, Array, Tree]:
-        assert network.joint is not None
-        return jax.vmap(network.joint, (0, None, None, None))(params, inputs, action, mask)
-
-    def each(apply: ApplyFn) -> ApplyFn:
-        def apply_each(
-            params: Tree, inputs: NetworkInputs, action: Array | None = None, key: Key | None = None
-        ) -> Array:
-            (inputs, action), axis = cpu_kernels.ensemble_inputs(
-                params, inputs.steps.features, (inputs, action)
-            )
-            return jax.vmap(apply, (0, axis, axis, 0))(params, inputs, action, keys_for(params, key))
-
-        return apply_each
-
-    return network._replace(
-        init=init,
-        step=step,
-        train=train,
-        now=each(network.now),
-        next=each(network.next),
-        joint=joint if network.joint else None,
+    return replace(
+        network, init=lambda key: jax.vmap(network.init)(jax.random.split(key, count)), is_ensemble=True
     )

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 
 from fnrl.core.types import Array, Tree, float_dtype
-from fnrl.tuning import cpu_kernels
 
 RUNNING = "running"  # the flax collection of batch norm's running statistics
 _MOST_RATIO = 3.0
@@ -59,8 +58,6 @@ class BatchNorm(nn.Module):
         if counted is None:
             return (x - running_mean.value) * (scale / running_std) + bias
 
-        if cpu_kernels.are_faster(x):
-            counted = counted._replace(share=cpu_kernels.for_each_member(counted.share, bias))
         mean = counted.mean(x)
         centred = x - mean
         variance = counted.mean(jnp.square(centred))

@@ -1,7 +1,7 @@
-"""Hidden layers and heads other than the plain MLP's, each as its paper's code has it.
+"""A network's second stage: the MLP, and other hidden layers and heads as their papers' code has them.
 
-A torso maps `[rows, inputs]` to `[rows, outputs]`. Images and memory come before it (stack.py), and a
-critic's inputs end with the action. Layer names are the names of stored parameters.
+A torso maps `[rows, inputs]` to `[rows, outputs]`, and a critic's inputs end with the action. Layer names
+are the names of stored parameters.
 """
 
 import math
@@ -13,19 +13,47 @@ from jax.typing import DTypeLike
 
 from fnrl.core.types import Array, Key, float_dtype
 from fnrl.networks.config import NetworkConfig
-from fnrl.networks.dropout import dropout
-from fnrl.networks.layers import Linear, activate, layer_norm
+from fnrl.networks.layers import Linear, activate, joined, layer_norm
 from fnrl.networks.norms import BatchNorm, Counted, to_unit_length
 
 _EXPANSION = 4  # how much wider a residual block is inside
 
 
-class Torso(nn.Module):
-    """What the torsos share. Each is called with a training pass's `Counted` rows, and dropout's key."""
+class MLP(nn.Module):
+    """Linear, DroQ's dropout (Hiraoka et al., 2022) and LayerNorm if asked for, and the activation."""
 
     config: NetworkConfig
     outputs: int
     head_gain: float
+    action_layer: int  # the one that the action joins, of which the head is the last
+    dropout_rate: float
+    dropout: type[nn.Dropout]
+    dtype: DTypeLike | None = None
+
+    @nn.compact
+    def __call__(self, x: Array, action: Array | None, key: Key | None) -> Array:
+        config = self.config
+
+        def inputs_of(layer: int, x: Array) -> Array:
+            return joined(x, action if layer == self.action_layer else None)
+
+        for index, width in enumerate(config.hidden):
+            x = Linear(width, config.init, dtype=self.dtype, name=f"hidden_{index}")(inputs_of(index, x))
+            if self.dropout_rate and key is not None:
+                x = self.dropout(self.dropout_rate)(x, False, jax.random.fold_in(key, index))
+            if config.layer_norm:
+                x = layer_norm(name=f"hidden_norm_{index}")(x)
+            x = activate(config.activation, x)
+        return Linear(self.outputs, config.init, self.head_gain, name="head")(
+            inputs_of(len(config.hidden), x)
+        )
+
+
+class Torso(nn.Module):
+    """What the torsos share. Each is called with a training pass's `Counted` rows."""
+
+    config: NetworkConfig
+    outputs: int
     heads: int = 1  # the output's equal parts: 2 for a mean and a log standard deviation
     dtype: DTypeLike | None = None
 
@@ -39,26 +67,11 @@ class Torso(nn.Module):
         return activate(self.config.activation, x)
 
 
-class DropoutMLP(Torso):
-    """DroQ's critic (Hiraoka et al., 2022): linear, dropout, LayerNorm if asked for, activation."""
-
-    @nn.compact
-    def __call__(self, x: Array, counted: Counted | None, key: Key | None) -> Array:
-        for index, width in enumerate(self.config.hidden):
-            x = self.linear(f"hidden_{index}", width, x, self.config.init)
-            if key is not None:
-                x = dropout(jax.random.fold_in(key, index), x, self.config.critic_dropout)
-            if self.config.layer_norm:
-                x = layer_norm(name=f"hidden_norm_{index}")(x)
-            x = self.activate(x)
-        return Linear(self.outputs, self.config.init, self.head_gain, name="head")(x)
-
-
 class BatchNormMLP(Torso):
     """XQC's (Palenicek et al., 2025): batch norm of the input, and before each activation."""
 
     @nn.compact
-    def __call__(self, x: Array, counted: Counted | None, key: Key | None) -> Array:
+    def __call__(self, x: Array, counted: Counted | None) -> Array:
         x = self.batch_norm("input_norm", 1e-3)(x, counted)
         for index, width in enumerate(self.config.hidden):
             x = self.linear(f"hidden_{index}", width, x, "unit_orthogonal", bias=False)
@@ -71,7 +84,7 @@ class BatchRenormMLP(Torso):
     """CrossQ's (Bhatt et al., 2024): batch renormalisation of the input, and after each activation."""
 
     @nn.compact
-    def __call__(self, x: Array, counted: Counted | None, key: Key | None) -> Array:
+    def __call__(self, x: Array, counted: Counted | None) -> Array:
         warmup = self.config.renorm_warmup
         x = self.batch_norm("input_norm", 1e-3, warmup)(x, counted)
         for index, width in enumerate(self.config.hidden):
@@ -84,7 +97,7 @@ class Residual(Torso):
     """Simba's (Lee et al., 2024). Each block is `x + linear(activation(linear(LayerNorm(x))))`."""
 
     @nn.compact
-    def __call__(self, x: Array, counted: Counted | None, key: Key | None) -> Array:
+    def __call__(self, x: Array, counted: Counted | None) -> Array:
         for index, width in enumerate(self.config.hidden):
             if index == 0 or width != x.shape[-1]:
                 x = self.linear(f"embed_{index}", width, x, "unit_orthogonal")
@@ -99,7 +112,7 @@ class ResidualBatchNorm(Torso):
     """FlashSAC's (Kim et al., 2026). Each block adds two rounds of linear, batch norm and activation."""
 
     @nn.compact
-    def __call__(self, x: Array, counted: Counted | None, key: Key | None) -> Array:
+    def __call__(self, x: Array, counted: Counted | None) -> Array:
         x = self.batch_norm("input_norm", 1e-5)(x, counted)
         for index, width in enumerate(self.config.hidden):
             if index == 0 or width != x.shape[-1]:
@@ -131,7 +144,7 @@ class Hyperspherical(Torso):
     """SimbaV2's (Lee et al., 2025). Features have length 1, and each block moves them along the sphere."""
 
     @nn.compact
-    def __call__(self, x: Array, counted: Counted | None, key: Key | None) -> Array:
+    def __call__(self, x: Array, counted: Counted | None) -> Array:
         # The constant keeps the input's length, which the division would lose.
         x = to_unit_length(jnp.concatenate([x, jnp.full_like(x[:, :1], 3.0)], -1))
         for index, width in enumerate(self.config.hidden):
@@ -154,7 +167,6 @@ class Hyperspherical(Torso):
 
 
 TORSOS: dict[str, type[Torso]] = {
-    "mlp": DropoutMLP,  # without dropout, stack.py has these layers itself
     "batch_norm": BatchNormMLP,
     "batch_renorm": BatchRenormMLP,
     "residual": Residual,

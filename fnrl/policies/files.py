@@ -10,7 +10,7 @@ import jax
 from fnrl.agents.agent import Agent
 from fnrl.agents.build import build_agent, build_public_agent
 from fnrl.algorithms.common.config import AgentSettings
-from fnrl.algorithms.settings import parse_settings
+from fnrl.algorithms.defaults import parse_settings
 from fnrl.core.trees import from_named_leaves, named_leaves, take
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError

@@ -42,6 +42,11 @@ class ReplayConfig(Settings):
         return self
 
     @property
+    def exponent(self) -> float:
+        papers = 0.4 if self.priority == "lap" else 0.6
+        return papers if self.priority_exponent is None else self.priority_exponent
+
+    @property
     def data_rows(self) -> int:
         """How many of a batch's rows come from `data`."""
         return round(self.data_fraction * self.batch_size) if self.data else 0

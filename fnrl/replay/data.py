@@ -10,8 +10,8 @@ import numpy as np
 
 from fnrl.core.trees import take
 from fnrl.core.types import Array, Key, Transition, Tree
+from fnrl.replay.buffer import Position, ReplayBuffer, ReplayState
 from fnrl.replay.hindsight import Endings
-from fnrl.replay.off_policy import Position, Replay, ReplayState
 from fnrl.replay.store import Sample
 
 _ALIGNMENT = 64  # bytes. JAX on a CPU uses such an array where it lies, and copies any other
@@ -21,7 +21,7 @@ _ALIGNMENT = 64  # bytes. JAX on a CPU uses such an array where it lies, and cop
 class Data:
     """`state` is in NumPy. A driver puts one copy on each device, and hands that to all the runs there."""
 
-    store: Replay
+    store: ReplayBuffer
     state: ReplayState
     checksum: str
     rows_per_batch: int  # once the env is stepped
@@ -31,14 +31,14 @@ class Data:
         return self.rows_per_batch == self.store.batch_size
 
     def sample_alone(self, state: ReplayState, key: Key) -> Sample:
-        return self.store.sample(state, key)
+        return self.store.draw(state, key)
 
     def mix_into(self, own: Sample, state: ReplayState, key: Key) -> Sample:
         """The run's `own` rows, and then the data's. Those are drawn uniformly, and weigh 1."""
         if not self.rows_per_batch:
             return own
         store = replace(self.store, batch_size=self.rows_per_batch)
-        both = [own.rows, store.sample(state, jax.random.fold_in(key, 2)).rows]
+        both = [own.rows, store.draw(state, key).rows]
         if any(rows.valid is not None for rows in both):
             both = [rows._replace(valid=_valid(rows.valid, rows.reward)) for rows in both]
         batch_axis = own.rows.reward.ndim - 1
@@ -60,7 +60,7 @@ def _allocated(like: jax.ShapeDtypeStruct) -> np.ndarray:
     return memory[start : start + size].view(like.dtype).reshape(like.shape)
 
 
-def filled(store: Replay, episodes: Iterable[Transition]) -> ReplayState:
+def filled(store: ReplayBuffer, episodes: Iterable[Transition]) -> ReplayState:
     """The state of a ring that `episodes` fill exactly, in NumPy. Only one of them is held at a time."""
     state = jax.tree.map(_allocated, jax.eval_shape(store.init))
     highest = np.full(2, -np.inf, np.float32)
@@ -83,7 +83,7 @@ def filled(store: Replay, episodes: Iterable[Transition]) -> ReplayState:
             last = jax.tree.map(lambda leaf: leaf.reshape(len(leaf), -1), take(steps.next_observation, ended))
             put(state.rows.last_frames, slice(number, number + ended.sum()), last)
             steps = steps._replace(next_observation=None)
-        put(state.rows.transitions, places, store.ring._pack(steps, np))
+        put(state.rows.transitions, places, store.packer.pack(steps, np))
         highest = np.maximum(
             highest, [steps.reward[steps.terminated == flag].max(initial=-np.inf) for flag in (True, False)]
         )

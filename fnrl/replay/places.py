@@ -14,6 +14,7 @@ class Filling(NamedTuple):
     length: int
     cursor: Array  # the index of the next row to be written
     size: Array
+    shards: int = 1
 
     def index_of(self, age: Array) -> Array:
         index = age + jnp.where(self.size < self.length, 0, self.cursor).astype(age.dtype)
@@ -23,11 +24,17 @@ class Filling(NamedTuple):
         return (index - jnp.where(self.size < self.length, 0, self.cursor)) % self.length
 
     def read(self, ring: Array, env: Array, age: Array) -> Array:
-        """Entries of an `[env, time, ...]` array."""
-        return gather(ring, env, self.index_of(age))
+        """Entries of an `[env, time, ...]` array. With shards, `env` counts within each sample's shard."""
+        time = self.index_of(age)
+        if self.shards == 1:
+            return _gather(ring, env, time)
+        # With the shard as a batch axis of the gather, no device reads another's transitions.
+        axis, rings = time.ndim - 1, ring.reshape(self.shards, -1, *ring.shape[1:])
+        places = (index.reshape(*index.shape[:-1], self.shards, -1) for index in (env, time))
+        return jax.vmap(_gather, (0, 0, axis), axis)(rings, *places).reshape(time.shape + ring.shape[2:])
 
 
-def gather(ring: Array, env: Array, index: Array) -> Array:
+def _gather(ring: Array, env: Array, index: Array) -> Array:
     if len(ring) == 1:  # one index is a cheaper gather than two
         return ring[0].at[index].get(mode="promise_in_bounds")
     return ring.at[env, index].get(mode="promise_in_bounds")

@@ -43,7 +43,7 @@ class Rollout:
         )
         return state._replace(rows=rows, cursor=(state.cursor + 1) % self.length)
 
-    def sample(self, state: RolloutState, key: Key) -> Sample:
+    def draw(self, state: RolloutState, key: Key) -> Sample:
         """The whole rollout. It is in time order just when it is full, which is when updates fall."""
         return Sample(state.rows, memory=state.memory)
 

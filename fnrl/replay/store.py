@@ -43,7 +43,7 @@ class Store(Protocol):
     def add(self, state: Tree, transition: Transition) -> Tree:
         """Store one step of every env copy."""
 
-    def sample(self, state: Tree, key: Key) -> Sample: ...
+    def draw(self, state: Tree, key: Key) -> Sample: ...
 
     def feedback(self, state: Tree, index: Tree, result: Tree, /) -> Tree:
         """Take in a weighted sample's TD errors (`[batch]`), or the memory that follows a rollout."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fnrl.config.schema import Config
-from fnrl.config.sources import Source, default_out, load_config, locate
+from fnrl.config.sources import Source, check_keys_apply, default_out, load_config, locate
 from fnrl.errors import ConfigError
 from fnrl.policies.files import load_policy
 from fnrl.policies.policy import Policy
@@ -57,16 +57,23 @@ def train(
     every row of metrics.jsonl, and stops the run by returning `True`. If the config is a run folder that
     names code, and you did not train that run, it needs `trust=True`.
     """
-    loaded = load_for_training(config, overrides, trust)
-    path = run_path(config, overrides, out)
-    loaded = settled(loaded, path)
+    loaded, path = load_for_training(config, overrides, out, trust)
     return finished_result(loaded, path) or train_with(RunEnvs(loaded), path, callbacks, progress)
 
 
-def load_for_training(source: Source, overrides: Mapping[str, Any] | None, trust: bool | None) -> Config:
+def load_for_training(
+    source: Source,
+    overrides: Mapping[str, Any] | None,
+    out: str | os.PathLike[str] | None,
+    trust: bool | None,
+) -> tuple[Config, Path]:
+    """The config as it will train, and its run folder."""
     config = load_config(source, overrides)
     check_source_trust(source, config, overrides or {}, trust)
-    return config
+    path = default_out(source, overrides) if out is None else Path(out).expanduser()
+    if not is_run_folder(path):  # a run resumes with the command that began it
+        check_keys_apply(config, source, overrides)
+    return settled(config, path), path
 
 
 def check_source_trust(
@@ -93,10 +100,6 @@ def finished_result(config: Config, path: Path) -> Result | None:
         return None
     log.info("%s is finished. A larger `train.steps` extends it.", path)
     return Result(path, read_summary(path))
-
-
-def run_path(source: Source, overrides: Mapping[str, Any] | None, out: str | os.PathLike[str] | None) -> Path:
-    return default_out(source, overrides) if out is None else Path(out).expanduser()
 
 
 def train_with(

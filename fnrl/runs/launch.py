@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 
 import jax
 
+from fnrl.backend.compiling import release_memory
+from fnrl.backend.garbage import gc_paused
 from fnrl.errors import TrainingError
 from fnrl.runs import restoring
 from fnrl.runs.callbacks import Callback
@@ -17,8 +19,6 @@ from fnrl.runs.session import Session
 from fnrl.runs.signals import StopRequest
 from fnrl.runs.writer import RunWriter
 from fnrl.training import distributed
-from fnrl.tuning.compiling import release_memory
-from fnrl.tuning.garbage import gc_paused
 
 log = logging.getLogger("fnrl")
 

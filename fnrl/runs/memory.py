@@ -11,7 +11,7 @@ from fnrl.config.schema import Config
 from fnrl.core.trees import byte_size
 from fnrl.errors import ConfigError
 from fnrl.evaluation.evaluator import check_episodes
-from fnrl.replay.ring import example_transition
+from fnrl.replay.transitions import example_transition
 from fnrl.storage.replay_files import piece_bytes
 from fnrl.training.iteration import Iteration
 from fnrl.training.memory_limits import host_memory_limit

@@ -8,6 +8,7 @@ import jax
 
 from fnrl.agents.agent import Agent
 from fnrl.agents.build import build_agent
+from fnrl.backend.garbage import gc_paused
 from fnrl.config.schema import Config, differences
 from fnrl.core.trees import byte_size, named_leaves
 from fnrl.envs.jax.adapter import PackedJaxEnv
@@ -25,7 +26,6 @@ from fnrl.training.host_driver import HostDriver
 from fnrl.training.iteration import Iteration
 from fnrl.training.scan_driver import ScanDriver
 from fnrl.training.schedule import Schedule
-from fnrl.tuning.garbage import gc_paused
 
 _COUNTER_LIMIT = 2**31 - 1
 _BURST_LIMIT = 2**24
@@ -148,6 +148,7 @@ class Plan:
             config.train.data_parallel,
             config.log.info,
             stores.data(self.envs.identity),
+            has_user_code=config.agent.is_custom,
             env_checks_masks=config.env.on_host and bool(self.task.names),
         )
         self.iterations = self.schedule.iterations_for(config.train.steps)

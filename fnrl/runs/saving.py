@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from fnrl.algorithms.common.state import AgentState
+from fnrl.agents.agent import update_counters
 from fnrl.core.trees import named_leaves, take
 from fnrl.core.types import Tree
 from fnrl.runs.group import Run, RunGroup
@@ -152,8 +152,10 @@ class Saver:
             return agents
         each = [self._kept_agents.get(slot, take(agents, slot)) for slot in range(len(self._group.runs))]
         # The count of updates is one for all the seeds of a program, so each holds the newest.
-        kept = jax.tree.map(lambda *leaves: np.stack(leaves), *each)
-        return kept._replace(updates=agents.updates) if isinstance(agents, AgentState) else kept
+        counters = set(map(id, update_counters(agents)))
+        return jax.tree.map(
+            lambda now, *leaves: now if id(now) in counters else np.stack(leaves), agents, *each
+        )
 
     def _policies(self, agents: Tree) -> list[Tree]:
         stacked = self._driver.iteration.agent.policy_state(self._with_kept_agents(agents))

@@ -12,19 +12,18 @@ from fnrl.core.types import Array, Key, Transition, Tree, float_dtype
 from fnrl.envs.goals import GoalJudge
 from fnrl.envs.identity import EnvIdentity
 from fnrl.errors import ConfigError
+from fnrl.replay.buffer import ReplayBuffer, ReplayState
 from fnrl.replay.data import Data, filled
 from fnrl.replay.frames import Frames, slots_for
 from fnrl.replay.hindsight import Hindsight
-from fnrl.replay.off_policy import Replay, ReplayState
 from fnrl.replay.priorities import Priorities
-from fnrl.replay.ring import ReplayBuffer, example_transition
 from fnrl.replay.rollout import Rollout
 from fnrl.replay.store import Store
+from fnrl.replay.transitions import example_transition
 from fnrl.runs.memory import check_data_fits
 from fnrl.spaces.tasks import Solo, Task
 from fnrl.storage.datasets import Checksum, Dataset
 
-_EXPONENTS = {"lap": 0.4, "per": 0.6}
 _ROWS_AT_ONCE = 1024
 
 
@@ -76,15 +75,22 @@ class Stores:
                 f"`replay.capacity` should be at least {copies * window:,}, to hold {window} steps "
                 f"of each of {copies} env copies, but is {config.replay.capacity:,}"
             )
-        ring = ReplayBuffer(example, config.replay.capacity // copies, copies, config.train.data_parallel)
-        batch_size = config.replay.batch_size - config.replay.data_rows
-        store = Replay(ring, batch_size, self._window, None, self._priorities, self._hindsight)
+        store = ReplayBuffer(
+            example,
+            config.replay.capacity // copies,
+            copies,
+            config.replay.batch_size - config.replay.data_rows,
+            self._window,
+            config.train.data_parallel,
+            priorities=self._priorities,
+            hindsight=self._hindsight,
+        )
         depth = config.env.frame_stack
-        if depth == 1 or ring.shards > 1:  # a sharded ring keeps whole stacks
+        if depth == 1 or store.shards > 1:  # a sharded buffer keeps whole stacks
             return store
-        ring = replace(ring, example=self._row_of_one_frame, length=ring.length + depth - 1)
-        frames = Frames(depth, slots_for(ring.example.observation, ring.length), history=depth - 1)
-        return replace(store, ring=ring, frames=frames)
+        example, length = self._of_one_frame(example), store.length + depth - 1
+        frames = Frames(depth, slots_for(example.observation, length), history=depth - 1)
+        return replace(store, example=example, length=length, frames=frames)
 
     def data(self, identity: EnvIdentity) -> Data | None:
         settings = self._config.replay
@@ -105,12 +111,12 @@ class Stores:
             raise ConfigError(
                 f"`replay.data` has {length} steps, but one sample takes {self._window} in a row"
             )
-        ring = ReplayBuffer(example_transition(task), length, 1)
-        store = Replay(ring, settings.batch_size, self._window, hindsight=self._hindsight)
+        example = example_transition(task)
+        store = ReplayBuffer(example, length, 1, settings.batch_size, self._window, hindsight=self._hindsight)
         if task.frame_stack > 1:
             episodes = sum(int((own.terminated | own.truncated).sum()) for own in dataset.episodes())
             frames = Frames(task.frame_stack, slots=episodes, history=0)
-            store = replace(store, ring=replace(ring, example=self._row_of_one_frame), frames=frames)
+            store = replace(store, example=self._of_one_frame(example), frames=frames)
         check_data_fits(byte_size(jax.eval_shape(store.init)))
         checksum = Checksum()
         state = filled(store, checksum.counting(dataset.episodes()))
@@ -123,20 +129,17 @@ class Stores:
 
         return jax.eval_shape(first_update, jax.random.key(0))
 
-    @property
-    def _row_of_one_frame(self) -> Transition:
+    def _of_one_frame(self, example: Transition) -> Transition:
         assert isinstance(self._task, Solo)
-        return example_transition(self._task.unstacked)._replace(next_observation=None)
+        return example._replace(observation=self._task.unstacked.example_observation, next_observation=None)
 
     @property
     def _priorities(self) -> Priorities | None:
         settings = self._config.replay
         if settings.priority == "none":
             return None
-        given = settings.priority_exponent
-        exponent = _EXPONENTS[settings.priority] if given is None else given
         return Priorities(
-            settings.priority, exponent, settings.importance_exponent, settings.importance_updates
+            settings.priority, settings.exponent, settings.importance_exponent, settings.importance_updates
         )
 
     @property

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fnrl.algorithms.common.state import ENCODER, NETWORKS, AgentState
+from fnrl.algorithms.common.state import ENCODER, NETWORKS, REWARD_STATISTICS, VALUE_SCALE, AgentState
 from fnrl.core.trees import from_named_leaves, named_leaves
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError
@@ -18,9 +18,9 @@ from fnrl.storage.migrations.absent import agent_state_prefixes, is_under
 from fnrl.storage.stored_state import AGENT
 
 log = logging.getLogger("fnrl")
-_CARRIED = (*NETWORKS, "normalizer", f"auxiliary.{ENCODER}")
-# Both runs must have the same arrays under these.
-_REQUIRED = ("actor", "critic", "normalizer", f"auxiliary.{ENCODER}")
+_AUXILIARY = tuple(f"auxiliary.{name}" for name in (ENCODER, REWARD_STATISTICS, VALUE_SCALE))
+_CARRIED = (*NETWORKS, "normalizer", *_AUXILIARY)
+_REQUIRED = ("actor", "critic", "normalizer", *_AUXILIARY)  # both runs must have the same arrays under these
 
 
 def with_networks_of(
@@ -104,7 +104,7 @@ def _match(
     if wanted and unmatched:
         problem = "missing from" if unmatched[0] in wanted else "left over in"
         hint = ". `agent.normalize_observations` and `agent.normalize_rewards` must be as they are there"
-        is_normalizer = is_under(unmatched[0], ("normalizer",))
+        is_normalizer = is_under(unmatched[0], ("normalizer", f"auxiliary.{REWARD_STATISTICS}"))
         raise ConfigError(f"`{unmatched[0]}` is {problem} {source}{hint if is_normalizer else ''}")
     origins = {}
     for name in sorted(wanted):

@@ -13,7 +13,7 @@ from fnrl.storage.checkpoints import Checkpoint
 from fnrl.storage.migrations import absent
 from fnrl.storage.replay_files import ROWS
 from fnrl.training.driver import RunSpec, identities
-from fnrl.training.iteration import Iteration, RunState, initial_agent, purpose_keys
+from fnrl.training.iteration import Iteration, RunState, initial_agent
 
 AGENT = "agent."  # how the names of the agents' arrays start
 EPISODES = "episodes."  # and of those that restore host envs
@@ -33,7 +33,7 @@ def read_agents(checkpoint: Checkpoint, agent: Agent, runs: Sequence[RunSpec]) -
     """The agent's state in each of the checkpoint's `runs`. Nothing else is read."""
 
     def init(seed: Array, numbers: Hyper) -> Tree:
-        return initial_agent(agent, purpose_keys(seed), numbers)
+        return initial_agent(agent, seed, numbers)
 
     def initial() -> Tree:
         return jax.vmap(init)(*jax.tree.map(jnp.asarray, identities(runs)))

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from fnrl.backend.compiling import Executable, Program, compile_together
 from fnrl.core.types import Array, Tree, float_dtype
 from fnrl.training.iteration import Iteration, RunState, seed_words
 from fnrl.training.placement import Placement
 from fnrl.training.schedule import Schedule
-from fnrl.tuning.compiling import Executable, Program, compile_together
 
 
 class RunSpec(NamedTuple):
@@ -32,7 +32,7 @@ class Driver(ABC):
         self.iteration = iteration
         self.schedule = schedule
         self.runs = runs
-        self.placement = Placement(len(runs), iteration.shards)
+        self.placement = Placement(len(runs), iteration.shards, iteration.counters)
         self.done = 0  # iterations
         self._packed: Tree = None  # the state on the devices, as `_pack` lays it out
         self._shardings: Tree = self.placement.by_run  # of `_packed`

@@ -9,16 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fnrl.backend import host_loop
+from fnrl.backend.compiling import Program, compile_together
 from fnrl.core.packing import Packer
 from fnrl.core.trees import named_leaves, take
 from fnrl.core.types import Tree
 from fnrl.envs.host.episodes import Episodes
 from fnrl.envs.host.vector_episodes import VectorEpisodes
 from fnrl.training.driver import Driver, RunSpec, given_fields
-from fnrl.training.iteration import Iteration, RunState, purpose_keys
+from fnrl.training.iteration import Iteration, RunState
 from fnrl.training.schedule import Schedule
-from fnrl.tuning import host_loop
-from fnrl.tuning.compiling import Program, compile_together
 
 
 class _Phase(NamedTuple):
@@ -104,7 +104,7 @@ class HostDriver(Driver):
 
     def _first_state(self, inputs: Tree, _: None) -> RunState:
         (seed, numbers), observation = inputs
-        return self.iteration.start(purpose_keys(seed), numbers, {}, observation, self.schedule.is_random(0))
+        return self.iteration.start(seed, numbers, {}, observation, self.schedule.is_random(0))
 
     def _packed_names(self, leaves: Sequence[bool]) -> list[str]:
         return sorted({name for (name, _), chosen in zip(self._packer.places, leaves, strict=True) if chosen})

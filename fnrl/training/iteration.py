@@ -12,8 +12,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.random import threefry_2x32
 
-from fnrl.agents.agent import MEMORY, Agent, ignore_rewards
+from fnrl.agents.agent import MEMORY, Agent, ignore_rewards, update_counters
 from fnrl.core.sums import Sum
 from fnrl.core.trees import all_finite, one_at_a_time, select, widen, zero_where
 from fnrl.core.types import Array, Hyper, Key, Metrics, Transition, Tree, float_dtype
@@ -33,17 +34,14 @@ from fnrl.training.faults import (
 )
 from fnrl.training.tally import MetricSums, add_step
 
-# What random numbers are for. A new purpose goes last: an older checkpoint then gains its key on loading.
-PURPOSES = 6
-INIT, ACT, SAMPLE, UPDATE, ENV, FIRST_RESET = range(PURPOSES)
-
+INIT, ACT, SAMPLE, UPDATE, ENV, FIRST_RESET = range(6)  # what random numbers are for
 _Learning = tuple[Tree, Tree, Sum, Array]  # the agent, the store, the metrics' sums and the fault
 
 
 class RunState(NamedTuple):
     """All of one run. `action` answers `observation`, and has not been executed yet.
 
-    Random numbers come from `keys[purpose]` and a counter, so nothing else can shift them.
+    Random numbers come from the `seed`, a purpose and a counter, so nothing else can shift them.
     `fault` is the iteration and the source of the first fault, as `describe_fault` reads it.
     """
 
@@ -55,7 +53,7 @@ class RunState(NamedTuple):
     carry: Tree
     episode: Sum
     tally: MetricSums
-    keys: Array
+    seed: Array
     iteration: Array
     updates: Array
     fault: Array
@@ -64,26 +62,19 @@ class RunState(NamedTuple):
     before_action: Tree = None
 
 
-def _wrap(data: Array) -> Key:
-    return jax.random.wrap_key_data(data, impl="threefry2x32")
-
-
 def seed_words(seeds: Sequence[int]) -> np.ndarray:
     """Each seed as two 32-bit words."""
     return np.array([divmod(seed, 2**32) for seed in seeds], np.uint32)
 
 
-def purpose_keys(seed: Array) -> Array:
-    """`seed` is a row of `seed_words`."""
-    return jax.random.key_data(jax.random.split(_wrap(seed), PURPOSES))
+def key_for(seed: Array, purpose: int, counter: Array | int = 0) -> Key:
+    """`seed` is a row of `seed_words`. This is `fold_in`, with the purpose in its spare word."""
+    words = threefry_2x32(seed, jnp.array([purpose, counter], jnp.uint32))
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
-def key_for(keys: Array, purpose: int, counter: Array | None = None) -> Key:
-    return _wrap(keys[purpose]) if counter is None else jax.random.fold_in(_wrap(keys[purpose]), counter)
-
-
-def initial_agent(agent: Agent, keys: Array, numbers: Hyper) -> Tree:
-    return one_at_a_time(lambda key, numbers: agent.init(key, **numbers))(key_for(keys, INIT), numbers)
+def initial_agent(agent: Agent, seed: Array, numbers: Hyper) -> Tree:
+    return one_at_a_time(lambda key, numbers: agent.init(key, **numbers))(key_for(seed, INIT), numbers)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,13 +87,14 @@ class Iteration:
     shards: int = 1
     info_keys: Sequence[str] = ()
     data: Data | None = None  # its rows reach the functions below as their argument `data`
+    has_user_code: bool = False
     env_checks_masks: bool = False  # only it knows whose turn it is
 
-    def start(self, keys: Array, numbers: Hyper, env: Tree, observation: Tree, random: bool) -> RunState:
+    def start(self, seed: Array, numbers: Hyper, env: Tree, observation: Tree, random: bool) -> RunState:
         zero = jnp.zeros((), jnp.int32)
         columns = 2 + len(self.task.names or [0])
         state = RunState(
-            agent=initial_agent(self.agent, keys, numbers),
+            agent=initial_agent(self.agent, seed, numbers),
             replay=self.store.init(),
             env=env,
             observation=observation,
@@ -116,7 +108,7 @@ class Iteration:
                 info=Sum.zeros(1 + len(self.info_keys), 2),
                 diverged=zero,
             ),
-            keys=keys,
+            seed=seed,
             iteration=zero,
             updates=zero,
             fault=jnp.zeros(2, jnp.int32),
@@ -130,7 +122,7 @@ class Iteration:
         """`interact` and then `learn`, for a driver that runs both in one program. It acts once."""
         if not self.on_policy:
             return self.learn(self.interact(state, outcome, random), count, data)
-        state = self._run_updates(self.absorb(state, outcome), count, self.store.sample)
+        state = self._run_updates(self.absorb(state, outcome), count, self.store.draw)
         return self.choose(state, _previous_reward(outcome), random)
 
     def interact(self, state: RunState, outcome: Outcome, random: Array) -> RunState:
@@ -188,7 +180,7 @@ class Iteration:
         return self.choose(state, self._no_reward(), random)
 
     def choose(self, state: RunState, reward: Array, random: Array | bool) -> RunState:
-        key = key_for(state.keys, ACT, state.iteration)
+        key = key_for(state.seed, ACT, state.iteration)
         if self.on_policy and jax.tree.leaves(state.carry):
             state = state._replace(before_action=(state.carry, reward))
         action, carry = self.agent.act(
@@ -233,6 +225,35 @@ class Iteration:
         _, metrics, _ = self.traced_update.out_info
         return sorted(metrics)
 
+    def counters(self, state: RunState) -> list[Array]:
+        """Those of `state`'s arrays that are equal in every run."""
+        of_agent = update_counters(state.agent) if self._runs_count_alike else []
+        return [
+            state.updates,
+            state.iteration,
+            state.tally.updates,
+            state.replay.cursor,
+            state.replay.size,
+            *of_agent,
+        ]
+
+    @cached_property
+    def _runs_count_alike(self) -> bool:
+        """A user's agent may skip an update, or reset its count, in only some runs."""
+        if not self.has_user_code:
+            return True
+        shapes = (self.agent_shapes, self.sample_shapes, self._key_shape)
+        counters = set(map(id, update_counters(shapes[0])))
+        axes = jax.tree.map(lambda leaf: None if id(leaf) in counters else 0, shapes)
+        stacked = jax.tree.map(
+            lambda leaf: leaf if id(leaf) in counters else leaf.update(shape=(2, *leaf.shape)), shapes
+        )
+        try:
+            jax.eval_shape(jax.vmap(lambda *inputs: self._update(*inputs)[0], axes, axes[0]), *stacked)
+        except ValueError:  # a counter came out with an axis of runs
+            return False
+        return True
+
     def _watch_masks(self, state: RunState, valid: Array | None) -> RunState:
         task = self.task
         if isinstance(task, Solo):
@@ -252,10 +273,11 @@ class Iteration:
 
     def _sample(self, data: Tree, replay: Tree, key: Key) -> Sample:
         if self.data is None:
-            return self.store.sample(replay, key)
+            return self.store.draw(replay, key)
         if self.data.fills_batches:
             return self.data.sample_alone(data, key)
-        return self.data.mix_into(self.store.sample(replay, key), data, key)
+        own_key, data_key = jax.random.split(key)
+        return self.data.mix_into(self.store.draw(replay, own_key), data, data_key)
 
     def _run_updates(self, state: RunState, count: Array, draw: Callable[[Tree, Key], Sample]) -> RunState:
         # A store that takes no feedback stays out of the loop's carry, where XLA could copy it.
@@ -263,8 +285,8 @@ class Iteration:
 
         def update(number: Array, learning: _Learning) -> _Learning:
             agent, replay, sums, fault = learning
-            sample = draw(replay if listens else state.replay, key_for(state.keys, SAMPLE, number))
-            agent, metrics, result = self._update(agent, sample, key_for(state.keys, UPDATE, number))
+            sample = draw(replay if listens else state.replay, key_for(state.seed, SAMPLE, number))
+            agent, metrics, result = self._update(agent, sample, key_for(state.seed, UPDATE, number))
             if sample.weight is not None:
                 own_rows = len(sample.weight) - (self.data.rows_per_batch if self.data else 0)
                 replay = self.store.feedback(replay, sample.index, result[:own_rows])
@@ -310,7 +332,7 @@ class Iteration:
 
     @cached_property
     def _key_shape(self) -> jax.ShapeDtypeStruct:
-        return jax.eval_shape(_wrap, jax.ShapeDtypeStruct((2,), jnp.uint32))
+        return jax.eval_shape(lambda: key_for(jnp.zeros(2, jnp.uint32), INIT))
 
     def _no_reward(self) -> Array:
         return jnp.zeros((self.copies, *self.task.reward_shape), float_dtype())

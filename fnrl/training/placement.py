@@ -5,22 +5,13 @@ from collections.abc import Callable
 import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, Sharding
-from jax.tree_util import KeyPath
 
 from fnrl.core.trees import take
 from fnrl.core.types import Array, Tree
 from fnrl.training import distributed
 from fnrl.training.iteration import RunState
 
-# Equal in every run, and kept out of the vmap: with a batched predicate `cond` runs both branches,
-# and with a batched cursor an insert becomes a scatter.
-_COUNTERS = {".updates", ".iteration", ".agent.updates", ".tally.updates", ".replay.cursor", ".replay.size"}
 _BY_COPY = ("env", "observation", "action", "carry", "episode", "returns", "before_action")
-
-
-def _is_counter(path: KeyPath, leaf: Array) -> bool:
-    """`path` leads through a `RunState`, which may be the first of a tuple."""
-    return jax.tree_util.keystr(path).removeprefix("[0]") in _COUNTERS and leaf.ndim == 1
 
 
 class Placement:
@@ -30,7 +21,10 @@ class Placement:
     XLA then partitions the same program that one device would run, so every mean is the whole batch's.
     """
 
-    def __init__(self, runs: int, shards: int = 1) -> None:
+    def __init__(
+        self, runs: int, shards: int = 1, counters: Callable[[RunState], list[Array]] = lambda state: []
+    ) -> None:
+        self._counters = counters
         devices = jax.devices()
         self.runs = runs
         self.per_device = -(-runs // len(devices))
@@ -53,8 +47,12 @@ class Placement:
             if self.per_device == 1:
                 squeezed = jax.tree.map(lambda leaf: leaf.reshape(leaf.shape[1:]), per_run)
                 return jax.tree.map(lambda leaf: leaf.reshape(1, *leaf.shape), function(squeezed, shared))
-            axes = jax.tree.map_with_path(lambda path, x: None if _is_counter(path, x) else 0, per_run)
-            per_run = jax.tree.map_with_path(lambda path, x: x[0] if _is_counter(path, x) else x, per_run)
+            # Counters stay out of the vmap: with a batched predicate `cond` runs both branches, and with a
+            # batched cursor an insert becomes a scatter.
+            nodes = jax.tree.leaves(per_run, is_leaf=lambda node: isinstance(node, RunState))
+            counters = {id(x) for node in nodes if isinstance(node, RunState) for x in self._counters(node)}
+            axes = jax.tree.map(lambda x: None if id(x) in counters else 0, per_run)
+            per_run = jax.tree.map(lambda x: x[0] if id(x) in counters else x, per_run)
             return jax.vmap(function, (axes, None))(per_run, shared)
 
         def over_mesh(per_run: Tree, shared: Tree) -> Tree:

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 import jax
 import numpy as np
 
+from fnrl.backend.compiling import compile_together
 from fnrl.core.types import Array, Tree
 from fnrl.envs.jax.adapter import PackedJaxEnv
 from fnrl.training import distributed
 from fnrl.training.driver import Driver, RunSpec, given_fields
-from fnrl.training.iteration import ENV, FIRST_RESET, Iteration, RunState, key_for, purpose_keys
+from fnrl.training.iteration import ENV, FIRST_RESET, Iteration, RunState, key_for
 from fnrl.training.schedule import Schedule
-from fnrl.tuning.compiling import compile_together
 
 _LONGEST_CHUNK = 2048
 
@@ -25,9 +25,8 @@ class ScanDriver(Driver):
 
         def start(identity: Tree, _: None) -> RunState:
             seed, numbers = identity
-            keys = purpose_keys(seed)
-            states, observation = env.reset_copies(key_for(keys, FIRST_RESET), iteration.copies)
-            return iteration.start(keys, numbers, states, observation, schedule.is_random(0))
+            states, observation = env.reset_copies(key_for(seed, FIRST_RESET), iteration.copies)
+            return iteration.start(seed, numbers, states, observation, schedule.is_random(0))
 
         def chunk(state: RunState, shared: Tree) -> RunState:
             """Row 0 of `step_plan` holds the length, which is traced so that any length is one program."""
@@ -35,7 +34,7 @@ class ScanDriver(Driver):
 
             def step(row: Array, state: RunState) -> RunState:
                 states, outcome = env.step_copies(
-                    key_for(state.keys, ENV, state.iteration), state.env, state.action
+                    key_for(state.seed, ENV, state.iteration), state.env, state.action
                 )
                 updates, random = step_plan[row]
                 return iteration.step(state._replace(env=states), outcome, random > 0, updates, data)

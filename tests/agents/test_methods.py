@@ -11,10 +11,10 @@ from numpy.testing import assert_allclose
 import fnrl
 from fnrl.algorithms.common.distributions import soft_clamp
 from fnrl.algorithms.common.optimizer import lr_factor
+from fnrl.algorithms.defaults import parse_settings
 from fnrl.algorithms.methods import METHODS
-from fnrl.algorithms.settings import parse_settings
 from fnrl.config.sources import load_config
-from fnrl.networks.dropout import kept_units
+from fnrl.networks.cpu_layers import kept_units
 from tests.agents.tools import KEY, repeat_updates, start
 from tests.batches import ACTIONS, CHOICES, OBSERVATIONS, batch_for
 

@@ -19,15 +19,16 @@ from numpy.testing import assert_allclose
 
 import fnrl
 from fnrl.agents import constructors
+from fnrl.agents.layout import make_agent
 from fnrl.agents.multi_agent.by_name import by_name
-from fnrl.agents.multi_agent.team import team_agent
-from fnrl.agents.solo import solo_agent
+from fnrl.agents.multi_agent.team import TeamLayout
+from fnrl.agents.single import SingleLayout
 from fnrl.algorithms import discrete_sac, ppo, sac
 from fnrl.algorithms.common.config import MultiAgentConfig
 from fnrl.algorithms.common.distributional import TDError
 from fnrl.algorithms.common.distributions import categorical, gumbel_softmax
+from fnrl.algorithms.defaults import parse_settings
 from fnrl.algorithms.registry import REGISTRY
-from fnrl.algorithms.settings import parse_settings
 from fnrl.core import losses
 from fnrl.spaces.actions import DiscreteActions
 from fnrl.spaces.tasks import Solo, Team
@@ -109,7 +110,7 @@ def test_another_td_error_needs_no_change_to_the_algorithm():
         update = partial(sac.update, critic_loss=partial(sac.critic_loss, td_error=absolute_error))
         return dataclasses.replace(sac.algorithm(config, network, actions, shapes), update=update)
 
-    agent = solo_agent(Solo(*SOLO), with_absolute_errors)
+    agent = make_agent(SingleLayout(Solo(*SOLO), with_absolute_errors))
     state = start(agent)
     batch = batch_for(agent, *SOLO)
     errors = agent.q(state, batch.observation, batch.action) - batch.reward
@@ -122,7 +123,7 @@ def team_of_ppo(spaces, **team):
         {"name": "ppo", "rollout_length": 4, "minibatch_size": 5}, {"hidden": [4]}
     )
     task = Team(*spaces)
-    packed = team_agent(task, MultiAgentConfig(**team), partial(ppo.algorithm, config, network))
+    packed = make_agent(TeamLayout(task, MultiAgentConfig(**team), partial(ppo.algorithm, config, network)))
     return by_name(task, packed, reads_state=False)
 
 

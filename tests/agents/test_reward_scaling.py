@@ -23,7 +23,7 @@ def after_four_steps(agent):
 @pytest.mark.parametrize(("bound", "divisor"), [(None, 5**0.5), (5, 5**0.5), (2, 4)])
 def test_the_divisor_is_the_returns_spread_unless_the_largest_would_pass_the_bound(bound, divisor):
     agent = fnrl.sac(*SOLO, hidden=[], gamma=0.5, normalize_rewards=True, return_bound=bound)
-    assert after_four_steps(agent).normalizer.reward_divisor == pytest.approx(divisor)
+    assert after_four_steps(agent).auxiliary["reward_statistics"].reward_divisor == pytest.approx(divisor)
 
 
 @pytest.mark.parametrize("make", [fnrl.td3, fnrl.ppo])
@@ -40,7 +40,7 @@ def test_an_update_only_divides_and_leaves_the_statistics_alone(make):
 
 def test_the_bound_holds_whatever_the_reward_scale():
     agent = fnrl.sac(*SOLO, hidden=[], gamma=0.5, normalize_rewards=True, return_bound=2, reward_scale=10)
-    assert 8 * after_four_steps(agent).normalizer.reward_scale == pytest.approx(2)
+    assert 8 * after_four_steps(agent).auxiliary["reward_statistics"].reward_scale == pytest.approx(2)
 
 
 def test_q_is_in_the_envs_units():
@@ -56,7 +56,7 @@ def test_an_absent_agent_has_no_return():
     agent = fnrl.matd3(TEAM_OBSERVATIONS, TEAM_ACTIONS, hidden=[], normalize_rewards=True)
     state, returns = agent.observe_rewards(start(agent), {"b": 50.0}, {"a": 1.0, "c": 7.0}, {})
     assert returns == {"a": 1, "b": 50, "c": 7}
-    assert state.normalizer.reward_divisor == pytest.approx(3)
+    assert state.auxiliary["reward_statistics"].reward_divisor == pytest.approx(3)
 
 
 @pytest.mark.parametrize("suite", ["gymnasium", "builtin"])
@@ -70,7 +70,9 @@ def test_a_run_stores_raw_rewards_and_follows_each_copys_own_return(suite):
     for reward, done in zip(stored["reward"].T, stored["truncated"].T, strict=True):
         returns.append(0.9 * ~done * returns[-1] + reward)
     np.testing.assert_allclose(saved("run")["returns"][0], returns[-1], rtol=1e-5)
-    assert saved("run")["agent.normalizer.reward_divisor"] == pytest.approx(np.std(returns[1:]), rel=1e-4)
+    assert saved("run")["agent.auxiliary.reward_statistics.reward_divisor"] == pytest.approx(
+        np.std(returns[1:]), rel=1e-4
+    )
     assert rows("run")[-1]["reward_divisor"] == pytest.approx(np.std(returns[1:]), rel=0.1)
 
 

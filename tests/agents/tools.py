@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 
 from fnrl.algorithms.common.parts import InputShapes
+from fnrl.algorithms.defaults import parse_settings
 from fnrl.algorithms.registry import REGISTRY
-from fnrl.algorithms.settings import parse_settings
 from fnrl.networks.config import NetworkConfig
 from fnrl.spaces.tasks import Solo
 

@@ -14,7 +14,7 @@ TINY = ["sac-pendulum", "train.steps=20", "train.warmup=10", "network.hidden=[8]
 
 @pytest.fixture
 def cache(tmp_path):
-    return tmp_path / "home" / "fnrl" / "compiled"
+    return tmp_path / "home" / "fnrl" / "programs"
 
 
 def launch(cache, out, *flags):
@@ -24,21 +24,20 @@ def launch(cache, out, *flags):
     return subprocess.run(command, env=variables, check=True, capture_output=True, text=True).stderr
 
 
-def test_programs_are_kept_by_default_and_a_damaged_one_is_replaced(cache):
+def test_programs_are_kept_by_default_and_a_damaged_one_stops_nothing(cache):
     launch(cache, "first")
-    entries = list(cache.iterdir())
+    entries = list(cache.glob("*-cache"))
     assert entries
     for entry in entries:
         entry.write_bytes(entry.read_bytes()[:100])
-    assert launch(cache, "second").count("compilation cache") == 1
+    assert "compilation cache" in launch(cache, "second")
     assert_same_state("first", "second")
-    assert all(entry.stat().st_size > 100 for entry in cache.iterdir())
 
 
 @pytest.mark.slow
 def test_a_cache_that_cannot_be_written_stops_nothing(cache):
     cache.parent.parent.write_text("a file where the folder should be")
-    assert launch(cache, "run").count("compilation cache") == 1
+    assert "compilation cache" in launch(cache, "run")
 
 
 @pytest.mark.slow
@@ -47,17 +46,13 @@ def test_the_cache_can_be_switched_off(cache):
     assert not cache.exists()
 
 
-def test_the_entries_read_longest_ago_go_first(tmp_path):
-    for name, read_at in (("a-cache", 3), ("b-cache", 1), ("c-cache", 2), ("notes", 0)):
-        (tmp_path / name).write_bytes(bytes(100))
-        os.utime(tmp_path / name, (read_at, 9))
-    compilation_cache._trim(tmp_path, 250)
-    assert {path.name for path in tmp_path.iterdir()} == {"a-cache", "c-cache", "notes"}
-
-
-def test_a_bucket_reaches_jax_as_it_is():
+@pytest.mark.parametrize(("named", "limited"), [("s3://team/cache", False), (None, True)])
+def test_a_bucket_reaches_jax_as_it_is_and_only_the_default_cache_is_cut(named, limited):
     with (
         mock.patch.object(jax.config, "update") as update,
-        compilation_cache.keeping_compilations("s3://team/cache", False),
+        mock.patch.object(type(jax.config), "values", {"jax_compilation_cache_dir": None}),
     ):
-        update.assert_any_call("jax_compilation_cache_dir", "s3://team/cache")
+        compilation_cache.keep_compilations(named, False)
+    settings = dict(call.args for call in update.call_args_list)
+    assert settings["jax_compilation_cache_dir"].endswith(named or "programs")
+    assert ("jax_compilation_cache_max_size" in settings) == limited

@@ -10,13 +10,13 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 import fnrl
 from fnrl.algorithms.registry import REGISTRY
+from fnrl.backend.compiling import compile_together
 from fnrl.config.schema import SECTIONS
 from fnrl.config.sources import load_config
 from fnrl.core.trees import named_leaves
 from fnrl.runs.plan import Plan
 from fnrl.storage.checkpoints import Checkpoints
 from fnrl.storage.policy_file import read_description
-from fnrl.tuning.compiling import compile_together
 from tests import own_code
 from tests.edge_envs import reach
 from tests.running import rows, tiny, train
@@ -213,7 +213,7 @@ def whole_program(plan):
         state = plan.iteration.learn(state._replace(agent=agent), 1)
         return state._replace(agent=state.agent._replace(hyper=None))
 
-    return jax.make_jaxpr(program)(np.zeros((6, 2), np.uint32), plan.config.agent.numbers())
+    return jax.make_jaxpr(program)(np.zeros(2, np.uint32), plan.config.agent.numbers())
 
 
 FINGERPRINTS = {}

@@ -19,7 +19,7 @@ class Case(NamedTuple):
 SMALL = {"hidden": (16, 12), "actor_lr": 1e-3, "critic_lr": 2e-3, "tau": 0.05, "gamma": 0.9}
 MEMORY = SMALL | {"hidden": (12,), "encoder": (8,), "memory_size": 6, "sequence_length": 3, "burn_in": 2}
 DECAY = {"actor_weight_decay": 0.02, "critic_weight_decay": 0.05, "max_grad_norm": 0.3}
-SCHEDULE = {"lr_schedule_updates": 60, "lr_final_fraction": 0.2}
+SCHEDULE = {"lr_schedule_updates": 15, "lr_final_fraction": 0.2}
 ROLLOUT = {
     "hidden": (16, 12),
     "rollout_length": 10,
@@ -36,6 +36,9 @@ def team(algorithm, settings, actions=TEAM_ACTIONS):
 def preset(name, observations, actions):
     config = load_config(name)
     settings = config.agent.plain() | config.network.plain()
+    settings = {
+        key: value for key, value in settings.items() if {f"agent.{key}", f"network.{key}"} & config.given
+    }
     return Case(
         settings.pop("name"),
         settings,
@@ -118,11 +121,11 @@ CASES = {
 }
 
 BLOCKS = SMALL | {"hidden": (8, 8)}
-ATOMS = {"atoms": 11, "lr_schedule_updates": 60}
+ATOMS = {"atoms": 11, "lr_schedule_updates": 15}
 # The named methods, shrunk, and the parts that none of them uses.
 METHOD_CASES = {
     "TQC": Case("tqc", SMALL | {"critics": 3, "quantiles": 5, "dropped_quantiles": 1}),
-    "CrossQ": Case("crossq", SMALL | {"renorm_warmup": 20, "batch_norm_momentum": 0.9}),
+    "CrossQ": Case("crossq", SMALL | {"renorm_warmup": 5, "batch_norm_momentum": 0.9}),
     "DroQ": Case("droq", SMALL | {"critic_dropout": 0.2, "policy_delay": 3}),
     "REDQ": Case("sac", SMALL | {"critics": 5, "target_q": "subset", "actor_q": "mean", "adam_beta2": 0.95}),
     "Simba": Case("simba", BLOCKS),
@@ -150,7 +153,7 @@ DATA_CASES = {
     "TD3: LAP's Huber loss": Case("td3", SMALL | {"huber_loss": True}),
     "DrQ-v2": Case(
         "drqv2",
-        SMALL | {"conv_channels": (4, 3), "image_features": 5, "random_shift": 2, "noise_decay_updates": 60},
+        SMALL | {"conv_channels": (4, 3), "image_features": 5, "random_shift": 2, "noise_decay_updates": 15},
         Box(0, 255, (2, 11, 12), "uint8"),
         batch_size=6,
     ),
@@ -158,6 +161,7 @@ DATA_CASES = {
 
 RECURRENT = ROLLOUT | {"hidden": (12,), "encoder": (8,), "memory_size": 6, "sequence_length": 5}
 RECURRENT |= {"minibatch_size": 20}
+STATE = Box(-10, 10, (4,))
 PARTS = Dict(move=ACTIONS, pick=CHOICES, switches=MultiDiscrete([2, 3]))
 
 
@@ -180,6 +184,17 @@ CHOICE_CASES = {
         dict.fromkeys("ab", masked(4)),
         dict.fromkeys("ab", CHOICES),
         4,
+    ),
+    "MAPPO: the env's state": Case(
+        "mappo",
+        ROLLOUT | {"critic_input": "state", "state_space": STATE},
+        dict.fromkeys("ab", OBSERVATIONS),
+        dict.fromkeys("ab", ACTIONS),
+        4,
+    ),
+    "IPPO: shared": Case("ippo", ROLLOUT, dict.fromkeys("ab", masked(4)), dict.fromkeys("ab", CHOICES), 4),
+    "IPPO: unequal and leaving agents, GRU": Case(
+        "ippo", RECURRENT | {"memory": "gru", "share_parameters": False}, TEAM_OBSERVATIONS, MIXED_ACTIONS, 9
     ),
     "SAC: masks": Case("sac", SMALL, masked(4), CHOICES),
     "SAC: a mixed Dict action, masks": Case("sac", SMALL, masked(9), PARTS),

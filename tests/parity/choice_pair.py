@@ -72,9 +72,15 @@ class ChoicePair(Pair):
         widths = [sum(flatdim(own[0]) for own in self.spaces.values())]
         widths.append(sum(flatdim(p) for own in self.spaces.values() for p in parts_of(own[1])))
         self.shared = self.team and s.share_parameters
+        view = getattr(s, "critic_input", "all")
+        widths[0] = flatdim(case.settings["state_space"]) if view == "state" else widths[0]
         self.learners = [
             ChoosingSAC(s, flatdim(seen), parts_of(space))
             if case.algorithm == "sac"
+            else RolloutPPO(
+                s, flatdim(seen), flatdim(seen), parts_of(space), sum(map(flatdim, parts_of(space)))
+            )
+            if view == "own"
             else RolloutPPO(
                 s, flatdim(seen), widths[0] + len(names) * bool(self.shared), parts_of(space), widths[1]
             )
@@ -114,13 +120,23 @@ class ChoicePair(Pair):
             "next_state": torch.cat([own["following"] for own in rows.values()], -1),
             "joint": torch.cat([own["encoded"] * own["valid"][..., None] for own in rows.values()], -1),
         }
-        each = [own | joint for own in rows.values()]
+        batch = fnrl.Transition(*({name: own[i] for name, own in batches.items()} for i in range(7)))
+        if self.s.critic_input == "state":
+            states = generator.normal(size=(2, *joint["state"].shape[:2], 4)).astype(self.dtype)
+            batch.observation["state"], batch.next_observation["state"] = states
+            joint |= tensors({"state": states[0], "next_state": states[1]})
+        if self.s.critic_input == "own":
+            each = [
+                own | {"state": own["observation"], "next_state": own["following"]} for own in rows.values()
+            ]
+        else:
+            each = [own | joint for own in rows.values()]
         if self.shared:  # one learner, whose batch has each sample's agents side by side
             for own, identity in zip(each, torch.eye(len(each)), strict=True):
-                for key in ("state", "next_state"):
+                for key in ("state", "next_state") if self.s.critic_input != "own" else ():
                     own[key] = torch.cat([own[key], identity.expand(*own["reward"].shape, -1)], -1)
             each = [jax.tree.map(lambda *agents: torch.stack(agents, 2).flatten(1, 2), *each)]
-        return fnrl.Transition(*({name: own[i] for name, own in batches.items()} for i in range(7))), each
+        return batch, each
 
     def update(self, number):
         generator = np.random.default_rng(number)

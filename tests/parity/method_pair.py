@@ -7,7 +7,7 @@ import torch
 from fnrl import testing
 from fnrl.algorithms.common.noise import Keys, NoiseAndKey
 from fnrl.core.trees import take
-from fnrl.networks.dropout import kept_units
+from fnrl.networks.cpu_layers import kept_units
 from tests.batches import batch_for
 from tests.parity.pair import agent_and_settings, networks, tensors
 from tests.parity.reference import methods

@@ -9,7 +9,7 @@ import torch
 
 import fnrl
 from fnrl import testing
-from fnrl.algorithms.settings import parse_settings
+from fnrl.algorithms.defaults import parse_settings
 from fnrl.core.trees import take
 from fnrl.networks.config import NetworkConfig
 from fnrl.spaces.tasks import Team
@@ -51,7 +51,7 @@ def networks(learner):
 def agent_and_settings(case):
     """A reference gets every setting as a plain value."""
     network = {key: value for key, value in case.settings.items() if key in NetworkConfig.model_fields}
-    agent = {key: value for key, value in case.settings.items() if key not in network}
+    agent = {key: value for key, value in case.settings.items() if key not in (*network, "state_space")}
     configs = parse_settings(agent | {"name": case.algorithm}, network)
     settings = SimpleNamespace(**configs[0].plain(), **configs[1].plain())
     return getattr(fnrl, case.algorithm)(case.observations, case.actions, **case.settings), settings
@@ -179,4 +179,5 @@ def long_run(case, kind=Pair, updates=100):
         pair = kind(case, "float64")
         metrics = [pair.update(number) for number in range(1, updates + 1)]
         ours, theirs = pair.everything()
-        return testing.compare(ours | {"metrics": metrics[-1][0]}, theirs | {"metrics": metrics[-1][1]}, 1e-9)
+        sides = [{"first metrics": metrics[0][side], "metrics": metrics[-1][side]} for side in (0, 1)]
+        return testing.compare(ours | sides[0], theirs | sides[1], 1e-9)

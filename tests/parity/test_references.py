@@ -3,51 +3,27 @@ from pathlib import Path
 
 import pytest
 
+from tests.marks import slow_unless
 from tests.parity.cases import CASES, CHOICE_CASES, DATA_CASES, METHOD_CASES
 from tests.parity.choice_pair import ChoicePair
 from tests.parity.data_pair import DataPair
 from tests.parity.method_pair import MethodPair
-from tests.parity.pair import first_step, long_run
+from tests.parity.pair import Pair, first_step, long_run
+
+KINDS = {Pair: CASES, MethodPair: METHOD_CASES, DataPair: DATA_CASES, ChoicePair: CHOICE_CASES}
+EVERY_CASE = {name: (case, kind) for kind, cases in KINDS.items() for name, case in cases.items()}
+BASE_CASES = ["DDPG", "TD3", "SAC", "MADDPG", "PPO"]
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", slow_unless(BASE_CASES, list(EVERY_CASE)))
 def test_losses_and_raw_gradients_of_one_step_in_float32(name):
-    first_step(CASES[name]).check()
+    first_step(*EVERY_CASE[name]).check()
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_everything_after_100_updates_in_float64(name):
-    long_run(CASES[name]).check()
-
-
-@pytest.mark.parametrize("name", METHOD_CASES)
-def test_a_methods_losses_and_raw_gradients_of_one_step_in_float32(name):
-    first_step(METHOD_CASES[name], MethodPair).check()
-
-
-@pytest.mark.parametrize("name", METHOD_CASES)
-def test_everything_of_a_method_after_100_updates_in_float64(name):
-    long_run(METHOD_CASES[name], MethodPair).check()
-
-
-@pytest.mark.parametrize("name", DATA_CASES)
-def test_cloning_weights_and_pixels_for_one_step_in_float32(name):
-    first_step(DATA_CASES[name], DataPair).check()
-
-
-@pytest.mark.parametrize("name", DATA_CASES)
-def test_cloning_weights_and_pixels_after_100_updates_in_float64(name):
-    long_run(DATA_CASES[name], DataPair).check()
-
-
-@pytest.mark.parametrize("name", CHOICE_CASES)
-def test_rollouts_masks_and_parts_for_one_step_in_float32(name):
-    first_step(CHOICE_CASES[name], ChoicePair).check()
-
-
-@pytest.mark.parametrize("name", CHOICE_CASES)
-def test_rollouts_masks_and_parts_after_100_updates_in_float64(name):
-    long_run(CHOICE_CASES[name], ChoicePair).check()
+@pytest.mark.parametrize("name", EVERY_CASE)
+def test_every_metric_weight_and_moment_in_float64(name):
+    """A wrong term shows within a few updates, and the base cases show that no error builds up."""
+    long_run(*EVERY_CASE[name], updates=100 if name in BASE_CASES else 24).check()
 
 
 def test_the_references_share_no_code_with_fnrl():

@@ -39,7 +39,7 @@ def through_arrays(store, state):
     @jax.jit
     def move(state):
         restored = state._replace(rows=store.init().rows)
-        for start, length in ((0, 3), (3, store.ring.length - 3)):
+        for start, length in ((0, 3), (3, store.length - 3)):
             restored = store.from_arrays(restored, start, store.to_arrays(state, start, length))
         return restored
 

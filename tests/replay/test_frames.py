@@ -8,10 +8,9 @@ import pytest
 
 from fnrl.core.trees import byte_size, take
 from fnrl.core.types import Transition
+from fnrl.replay.buffer import ReplayBuffer
 from fnrl.replay.frames import Frames, slots_for
-from fnrl.replay.off_policy import Replay
 from fnrl.replay.priorities import Priorities
-from fnrl.replay.ring import ReplayBuffer
 from tests.replay.filling import KEY, assert_equal, ends, example, fill, through_arrays
 
 DEPTH = 3
@@ -34,10 +33,10 @@ def stacked_rows(steps, copies):
 
 def stores(rows, window, length=20, slots=None):
     copies = rows.reward.shape[1]
-    plain = Replay(ReplayBuffer(example(rows), length, copies), 500, window)
+    plain = ReplayBuffer(example(rows), length, copies, 500, window)
     row = example(rows)._replace(observation=take(example(rows).observation, 0), next_observation=None)
-    ring = ReplayBuffer(row, length + DEPTH - 1, copies)
-    return plain, replace(plain, ring=ring, frames=Frames(DEPTH, slots or ring.length, DEPTH - 1))
+    length += DEPTH - 1
+    return plain, replace(plain, example=row, length=length, frames=Frames(DEPTH, slots or length, DEPTH - 1))
 
 
 @pytest.mark.parametrize("window", [None, 4])
@@ -46,7 +45,7 @@ def test_samples_equal_a_plain_stores_across_episode_ends_and_the_write_head(win
     both = stores(rows, window)
     states = [jax.jit(store.init)() for store in both]
     step = jax.jit(
-        lambda store, state, row: (new := store.add(state, row), store.sample(new, KEY)), static_argnums=0
+        lambda store, state, row: (new := store.add(state, row), store.draw(new, KEY)), static_argnums=0
     )
     for t in range(50):
         states, samples = zip(
@@ -61,7 +60,7 @@ def test_samples_equal_a_plain_stores_across_episode_ends_and_the_write_head(win
 def test_priorities_never_draw_the_rows_that_only_complete_stacks():
     rows = stacked_rows(50, 2)
     store = replace(stores(rows, 2)[1], priorities=Priorities("lap", 0.4, 0.4, 1))
-    drawn = jax.jit(store.sample)(fill(store, rows), KEY).rows
+    drawn = jax.jit(store.draw)(fill(store, rows), KEY).rows
     assert set(np.ravel(drawn.reward[0])) == set(rows.reward[30:49].ravel())
 
 
@@ -69,7 +68,7 @@ def test_where_episodes_are_too_short_for_their_slots_only_truncated_last_rows_a
     rows = stacked_rows(50, 2)
     plain, frames = stores(rows, None, slots=2)
     state = fill(frames, rows)
-    expected = jax.jit(plain.sample)(fill(plain, rows), KEY).rows
+    expected = jax.jit(plain.draw)(fill(plain, rows), KEY).rows
     for own in (state, through_arrays(frames, state)):
         found = jax.jit(frames.sample)(own, KEY).rows
         assert_equal(found.observation, expected.observation)
@@ -83,12 +82,12 @@ def test_an_episode_that_a_resume_cuts_short_ends_its_stacks():
     samples = []
     for store in stores(first, 3):
         state = jax.jit(store.end_episodes)(fill(store, first), np.array([True, True]))
-        samples.append(jax.jit(store.sample)(fill(store, second, state), KEY))
+        samples.append(jax.jit(store.draw)(fill(store, second, state), KEY))
     assert_equal(*samples)
 
 
 def test_a_stack_of_four_84x84_frames_takes_under_8_kb_a_row():
     frame = np.zeros((84, 84), np.uint8)
     row = Transition(frame, np.zeros(6, np.float32), np.float32(0), None, np.False_, np.False_)
-    store = Replay(ReplayBuffer(row, 10_003, 1), 1, None, Frames(4, slots_for(frame, 10_003), 3))
+    store = ReplayBuffer(row, 10_003, 1, frames=Frames(4, slots_for(frame, 10_003), 3))
     assert byte_size(jax.eval_shape(store.init)) / 10_000 < 7_600

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 from fnrl.core.types import Transition
+from fnrl.replay.buffer import ReplayBuffer
 from fnrl.replay.hindsight import Hindsight
-from fnrl.replay.off_policy import Replay
-from fnrl.replay.ring import ReplayBuffer
 from tests.replay.filling import KEY, example, fill
 
 # Time:       0  1  2  3  4  5  6  7  8  9  10 11 12
@@ -30,10 +29,8 @@ def sampled(strategy, window=None, fraction=1.0):
     t = time[..., 0]
     reward = np.float32(-1) + (t == SUCCESS) - np.float32(5) * (t == CRASH)
     rows = Transition(now, t, reward, then, (t == CRASH) | (t == SUCCESS), t == 4)
-    store = Replay(
-        ReplayBuffer(example(rows), 11, 1), 5000, window, hindsight=Hindsight(strategy, fraction, judge)
-    )
-    batch = jax.device_get(jax.jit(store.sample)(fill(store, rows), KEY).rows)
+    store = ReplayBuffer(example(rows), 11, 1, 5000, window, hindsight=Hindsight(strategy, fraction, judge))
+    batch = jax.device_get(jax.jit(store.draw)(fill(store, rows), KEY).rows)
     np.testing.assert_array_equal(batch.observation["desired_goal"], batch.next_observation["desired_goal"])
     return batch, batch.action.astype(int), batch.observation["desired_goal"][..., 0].astype(int) - 100
 

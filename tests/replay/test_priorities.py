@@ -5,9 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from fnrl.replay.off_policy import Replay
+from fnrl.replay.buffer import ReplayBuffer
 from fnrl.replay.priorities import Priorities, build_tree, find_leaves, leaves_of, set_leaves
-from fnrl.replay.ring import ReplayBuffer
 from tests.replay.filling import KEY, assert_equal, example, fill, numbered, through_arrays
 
 PER = Priorities("per", 0.6, first_beta=0.4, beta_updates=4)
@@ -17,7 +16,7 @@ LAP = Priorities("lap", 0.4, first_beta=0.4, beta_updates=4)
 def filled(priorities, steps, length=37, copies=3, window=None, batch_size=20_000):
     """The capacity is no power of two, and the tree has two levels."""
     rows = numbered(steps, copies)
-    store = Replay(ReplayBuffer(example(rows), length, copies), batch_size, window, priorities=priorities)
+    store = ReplayBuffer(example(rows), length, copies, batch_size, window, priorities=priorities)
     return store, fill(store, rows)
 
 
@@ -28,7 +27,7 @@ def test_frequencies_and_weights(priorities, by_hand):
     store, state = filled(priorities, steps=20)
     errors = np.random.default_rng(0).exponential(3, 60).astype(np.float32)
     state = jax.jit(store.feedback)(state, np.arange(60), errors)
-    rows, weight, leaf = jax.jit(store.sample)(state, KEY)[:3]
+    rows, weight, leaf = jax.jit(store.draw)(state, KEY)[:3]
     np.testing.assert_array_equal(rows.reward, leaf // 3 + 1000 * (leaf % 3))
     priority = by_hand(errors)
     # One draw from each slice of the total leaves a count within 2 of its expectation.
@@ -49,7 +48,7 @@ def test_a_new_row_gets_the_largest_priority_unrounded_and_a_repeated_row_its_la
 @pytest.mark.parametrize("steps", [2, 20, 37, 38, 100])
 def test_windows_are_contiguous_and_all_that_fit_are_drawn(steps):
     store, state = filled(LAP, steps, window=4)
-    rows = jax.jit(store.sample)(state, KEY).rows
+    rows = jax.jit(store.draw)(state, KEY).rows
     time = np.asarray(rows.reward) % 1000
     assert set(time[0]) == set(range(max(steps - 37, 0), max(steps - 3, 1)))
     assert (np.diff(time[:steps], axis=0) == 1).all()
@@ -83,11 +82,11 @@ def test_a_steps_work_grows_with_the_logarithm_of_capacity():
     """test_programs.py shows that no operation copies the tree."""
 
     def operations(length):
-        store = Replay(ReplayBuffer(example(numbered(1, 1)), length, 1), 32, None, priorities=PER)
+        store = ReplayBuffer(example(numbered(1, 1)), length, 1, 32, None, priorities=PER)
 
         def step(state, row):
             state = store.add(state, row)
-            sample = store.sample(state, KEY)
+            sample = store.draw(state, KEY)
             return store.feedback(state, sample.index, sample.rows.reward * sample.weight)
 
         row = jax.tree.map(lambda leaf: leaf[0], numbered(1, 1))

@@ -20,7 +20,7 @@ from tests.running import ROOT, assert_same_state, rows, saved, tiny, train
 PENDULUM = {"suite": "builtin", "id": "Pendulum-v1"}
 LOSSES = {"critic_loss": own_code.small_q, "actor_loss": own_code.cloning}
 TQC = {
-    "factory": "tests.own_agent:tqc",
+    "factory": "examples.tqc:tqc",
     "kwargs": {"hidden": [8], "atoms": 3, "drop": 1},
     "extra": {"lr": 1e-2},
 }
@@ -143,7 +143,7 @@ def test_an_optax_optimiser_gets_the_rate_and_named_parameters():
         ({"agent.critic_loss": lambda terms: terms.q}, "single numbers"),
         ({"agent.critic_loss": own_code.small_q}, "KeyError: 'weight'"),
         ({"agent.extra.gamma": 1}, "already a setting"),
-        ({"agent.factory": "tests.own_agent:tqc"}, "only to custom"),
+        ({"agent.factory": "examples.tqc:tqc"}, "only to custom"),
         ({"agent": {"name": "custom", **TQC}}, "network.hidden"),
     ],
 )

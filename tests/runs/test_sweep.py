@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import fnrl
+from fnrl.backend import compiling
 from fnrl.cli import main
 from fnrl.config.yaml_text import dump_yaml
-from fnrl.tuning import compiling
 from tests.running import ROOT, saved, tiny, train
 
 PENDULUM = {"suite": "builtin", "id": "Pendulum-v1"}

@@ -56,14 +56,13 @@ def add_a_metric(patch):
 def add_everything(patch):
     add_a_traced_setting(patch)
     add_a_metric(patch)
-    patch.setattr(iteration, "PURPOSES", iteration.PURPOSES + 1)
 
 
 @pytest.mark.parametrize(
     "name",
     slow_unless(["two-seeds", "ppo", "team"], ["two-seeds", "ppo", "team", "recurrent", "custom-network"]),
 )
-def test_a_new_setting_metric_and_random_purpose_leave_a_stored_run_as_it_was(name, monkeypatch):
+def test_a_new_setting_and_metric_leave_a_stored_run_as_it_was(name, monkeypatch):
     add_everything(monkeypatch)
     assert_acts_as_stored(f"format-1/{name}")
     assert fnrl.load_agent(FIXTURES / name, trust=True)[1].hyper["added"] == 0.25
@@ -74,9 +73,6 @@ def test_a_new_setting_metric_and_random_purpose_leave_a_stored_run_as_it_was(na
     assert_training_goes_on(folder)
     state = saved(folder)
     assert (state["agent.hyper.added"] == 0.25).all()
-    seeds = iteration.seed_words([run.seed for run in Checkpoints(folder).newest().progress.runs])
-    assert state["keys"].shape[1] == iteration.PURPOSES
-    np.testing.assert_array_equal(state["keys"], jax.vmap(iteration.purpose_keys)(seeds))
     # A row whose sum missed some updates would show less than 0.25.
     assert {row["a_new_metric"] for row in rows(folder) if "a_new_metric" in row} == {0.25}
 

@@ -89,7 +89,7 @@ def test_carries_and_noise_last_across_chunks_and_reset_at_their_own_copys_end()
     expected = [after_0["memory"], policy.act([1], after_0)[1]["memory"]]
     np.testing.assert_allclose(state["carry.memory"][0], expected, atol=1e-6)
 
-    draws = [0.1 * jax.random.normal(key_for(state["keys"][0], ACT, step), (2, 1)) for step in (3, 4)]
+    draws = [0.1 * jax.random.normal(key_for(state["seed"][0], ACT, step), (2, 1)) for step in (3, 4)]
     np.testing.assert_allclose(state["carry.noise"][0], [draws[1][0], draws[0][1] + draws[1][1]], atol=1e-6)
 
 

@@ -184,7 +184,7 @@ def test_only_small_updates_get_one_thread_and_a_users_choice_holds(overrides, t
     configs = [load_config("sac-pendulum", overrides)]
     with (
         mock.patch.dict(os.environ, PJRT_NPROC="7"),
-        mock.patch("fnrl.tuning.cpu_threads.find_spec", return_value=None),
+        mock.patch("fnrl.backend.cpu_threads.find_spec", return_value=None),
     ):
         arrange_cpu(configs)
         assert os.environ.pop("PJRT_NPROC") == "7"

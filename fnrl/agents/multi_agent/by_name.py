@@ -58,7 +58,7 @@ def _pack_batch(task: Team, batch: Transition) -> Transition:
     observation = _pack(task, batch.observation)
     next_observation = dict(batch.next_observation)
     stated = None if "present" in task.names else next_observation.pop("present", None)
-    following = _pack(task, next_observation)
+    after = _pack(task, next_observation)
     terminated = _columns(task, batch.terminated, False).astype(bool)
     present = observation.present
     valid = batch.valid
@@ -66,13 +66,13 @@ def _pack_batch(task: Team, batch: Transition) -> Transition:
         present = present & _columns(task, valid, False).astype(bool)
         valid = present.any(-1)
     # Targets see the agents that go on, and those that join in this step.
-    has_next = following.present & ~observation.present if stated is None else _columns(task, stated, False)
+    has_next = after.present & ~observation.present if stated is None else _columns(task, stated, False)
     joins = ~present & has_next.astype(bool)
     return Transition(
         observation._replace(present=present),
         _pack_actions(task, batch.action, batch.observation, present.shape[:-1]),
         _columns(task, batch.reward, 0.0),
-        following._replace(present=(present & ~terminated) | joins),
+        after._replace(present=(present & ~terminated) | joins),
         terminated,
         _columns(task, batch.truncated, False),
         valid,
@@ -120,8 +120,8 @@ def by_name(task: Team, agent: Agent, reads_state: bool) -> Agent:
         """Agents that have no reward are absent, and those that have no return yet start from 0."""
         counted = _columns(task, dict.fromkeys(reward, True) if valid is None else valid, False)
         columns = _columns(task, returns, 0.0), _columns(task, reward, 0.0), _columns(task, done, False)
-        state, following = agent.observe_rewards(state, *columns, valid=counted)
-        return state, {name: following[..., index] for index, name in enumerate(task.names)}
+        state, next_returns = agent.observe_rewards(state, *columns, valid=counted)
+        return state, {name: next_returns[..., index] for index, name in enumerate(task.names)}
 
     def reset_carry(carry: Carry, done: ByName | ArrayLike) -> Carry:
         each = done if isinstance(done, Mapping) else dict.fromkeys(task.names, done)

@@ -13,15 +13,15 @@ import jax
 from jax.typing import ArrayLike
 
 from fnrl.agents import acting
+from fnrl.agents.transforms.reward_scaling import scaled_hyper
 from fnrl.algorithms.common.batch import Batch
 from fnrl.algorithms.common.parts import Algorithm, Parts
 from fnrl.algorithms.common.state import LEARNED, AgentState, Carry, Info
 from fnrl.core.types import Array, Features, Hyper, Key, Metrics, Tree
-from fnrl.networks.inputs import NetworkInputs
 from fnrl.spaces.tasks import Group
 
 # Each agent has its own networks and optimisers. The hyperparameters and the count of updates are the team's.
-_LEARNED_AXES: dict[str, Tree] = dict.fromkeys(LEARNED, 0)
+_LEARNED_AXES: dict[str, Tree] = dict.fromkeys((*LEARNED, "auxiliary"), 0)
 STATE_AXES = AgentState(**_LEARNED_AXES)
 
 
@@ -31,23 +31,22 @@ def merge_axes(array: Array, axis: int) -> Array:
     return array.reshape(*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :])
 
 
-def group_state(state: AgentState, index: int) -> AgentState:
-    learned = {name: getattr(state, name)[index] for name in LEARNED if getattr(state, name) is not None}
-    return state._replace(normalizer=None, **learned)
-
-
 def team_state(state: AgentState, groups: list[AgentState]) -> AgentState:
-    learned = {name: tuple(getattr(group, name) for group in groups) for name in LEARNED}
-    used: dict[str, Tree] = {
-        name: each for name, each in learned.items() if any(part is not None for part in each)
+    """`state`, with what the groups have learnt."""
+    learned: dict[str, Tree] = {
+        name: tuple(getattr(group, name) for group in groups)
+        for name in LEARNED
+        if any(getattr(group, name) is not None for group in groups)
     }
-    return state._replace(**used)
+    auxiliary = {name: tuple(group.auxiliary[name] for group in groups) for name in groups[0].auxiliary}
+    return state._replace(**learned).with_auxiliary(auxiliary)
 
 
 @dataclass(frozen=True)
 class GroupAlgorithm:
     """An algorithm's functions, over the agents of one group."""
 
+    index: int
     group: Group
     algorithm: Algorithm
     shared: bool
@@ -63,6 +62,18 @@ class GroupAlgorithm:
     @property
     def agent_axis(self) -> int:
         return self.parts.windows.batch_axis + 1
+
+    def state_in(self, team: AgentState) -> AgentState:
+        """This group's part of the team's state, or of its policy's."""
+        learned = {
+            name: getattr(team, name)[self.index] for name in LEARNED if getattr(team, name) is not None
+        }
+        auxiliary = {
+            name: entry[self.index]
+            for name, entry in team.auxiliary.items()
+            if name in self.algorithm.auxiliary
+        }
+        return team._replace(normalizer=None, hyper=scaled_hyper(team), auxiliary=auxiliary, **learned)
 
     def init(self, keys: Key, hyper: Hyper) -> AgentState:
         """`keys` has one for each agent of the group."""
@@ -102,18 +113,14 @@ class GroupAlgorithm:
             )
         return self._unfold(self.algorithm.draw_noise(self.parts, key, (*rows[:-1], rows[-1] * self.size)))
 
-    def actions(
-        self, choose: Callable[..., Array], state: AgentState, inputs: NetworkInputs, noise: Array
-    ) -> Array:
-        """Each agent's `choose(parts, state, inputs, noise)`."""
-
-        def one(state: AgentState, inputs: NetworkInputs, noise: Array) -> Array:
-            return choose(self.parts, state, inputs, noise)
-
+    def for_each(self, function: Callable[..., Array], team: AgentState, *inputs: Tree) -> Array:
+        """Each agent's `function(parts, state, *inputs)`."""
+        of_one, state = partial(function, self.parts), self.state_in(team)
         if self.shared:
-            return self._unfold(one(state, *self._fold((inputs, noise))))
-        axis = self.agent_axis
-        return jax.vmap(one, (STATE_AXES, axis, axis), axis)(state, inputs, noise)
+            return self._unfold(of_one(state, *self._fold(inputs)))
+        return jax.vmap(of_one, (STATE_AXES, *[self.agent_axis] * len(inputs)), self.agent_axis)(
+            state, *inputs
+        )
 
     def update(self, state: AgentState, batch: Batch, noise: Tree, key: Key) -> tuple[AgentState, Info]:
         """Its metrics are the agents' means. The rest of its info has an agent axis."""

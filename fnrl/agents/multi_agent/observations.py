@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from fnrl.agents.multi_agent.central_critic import join_observations
+from fnrl.agents.multi_agent.groups import merge_axes
 from fnrl.agents.transforms.observations import ObservationPreprocessor
 from fnrl.core.normalizer import Normalizer
 from fnrl.core.trees import zero_where
@@ -50,7 +50,13 @@ class TeamPreprocessor(NamedTuple):
         return each
 
     def joint_features(self, normalizers: Normalizers, observation: TeamObservation) -> Features:
-        """What a central critic reads: the env's state, or else all the observations."""
+        """What a central critic reads: the env's state, or all agents' vectors end to end.
+
+        The images of a group become the channels of one.
+        """
         if self.state is not None:
             return self.state.features(normalizers[-1], observation.state)
-        return join_observations(self.features(normalizers, observation))
+        groups = self.features(normalizers, observation)
+        vector = jnp.concatenate([merge_axes(group.vector, group.vector.ndim - 2) for group in groups], -1)
+        images = [jnp.moveaxis(image, -4, -2) for group in groups for image in group.images]
+        return Features(vector, tuple(merge_axes(image, image.ndim - 2) for image in images))

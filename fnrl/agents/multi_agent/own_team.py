@@ -73,10 +73,10 @@ def packed(task: Team, agent: Agent) -> Agent:
     def observe_rewards(
         state: Tree, returns: Tree, reward: Tree, done: Tree, *, valid: Tree = None
     ) -> tuple[Tree, Tree]:
-        state, following = agent.observe_rewards(
+        state, next_returns = agent.observe_rewards(
             state, *map(by_name, (returns, reward, done)), valid=by_name(valid)
         )
-        return state, columns(following)
+        return state, columns(next_returns)
 
     return replace(
         agent,

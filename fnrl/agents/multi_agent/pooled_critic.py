@@ -13,12 +13,17 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from fnrl.agents.multi_agent.batches import TeamBatch
+from fnrl.agents.multi_agent.groups import GroupAlgorithm
+from fnrl.algorithms.common.parts import Algorithm, InputShapes, MakeAlgorithm
 from fnrl.core.trees import take
-from fnrl.core.types import Array, Features, Key, Tree
+from fnrl.core.types import Array, Key, Tree
+from fnrl.errors import ConfigError
 from fnrl.networks.build import make_network
 from fnrl.networks.config import NetworkConfig
 from fnrl.networks.inputs import NetworkInputs, Step
-from fnrl.networks.network import Network
+from fnrl.networks.network import Params, View
+from fnrl.spaces.tasks import Group, Team
 
 _POOL = "pool"
 EMBEDDING_SIZE = 64
@@ -34,69 +39,65 @@ class PooledInputs(NamedTuple):
     next_present: Array
 
 
-def pooled(
-    critic: Network,
-    config: NetworkConfig,
-    shapes: Features,
-    action_size: int,
-    agents: int,
-    lists_actions: bool,
-) -> Network:
-    """`critic` takes its own action and then the others' summary, where other critics take an action."""
-    settings = NetworkConfig(
-        hidden=(EMBEDDING_SIZE,),
-        **config.model_dump(include={"activation", "compute_dtype", "matmul_precision"}),
-    )
-    phi = make_network(settings, "critic", Step(shapes), EMBEDDING_SIZE, action_size=action_size)
+class PooledCritic(NamedTuple):
+    """The critic takes its own action and then the others' summary, where other critics take an action."""
 
-    def init(key: Key) -> Tree:
-        # It gets a leading axis of one, since every array of the critics has theirs.
-        critic_key, phi_key = jax.random.split(key)
-        return critic.init(critic_key) | {_POOL: take(phi.init(phi_key), None)}
+    task: Team
+    shared: bool
 
-    def summary(params: Tree, steps: Step, action: Array, present: Array) -> Array:
-        embedding = jax.nn.relu(phi.now(take(params[_POOL], 0), NetworkInputs(steps, steps), action))
-        counted = present.reshape(-1, agents, 1).astype(embedding.dtype)
-        own = counted * embedding.reshape(-1, agents, EMBEDDING_SIZE)
-        others = jnp.maximum(counted.sum(1, keepdims=True) - counted, 1)
-        return ((own.sum(1, keepdims=True) - own) / others).reshape(embedding.shape)
-
-    def beside(own: Array | None, others: Array) -> Array:
-        if own is None or lists_actions:
-            own = jnp.zeros((len(others), action_size), others.dtype)
-        return jnp.concatenate([own, others], -1)
-
-    def members(params: Tree) -> Tree:
-        return {name: part for name, part in params.items() if name != _POOL}
-
-    def stored(params: Tree, inputs: PooledInputs) -> NetworkInputs:
-        assert inputs.stored.action is not None
-        others = summary(params, inputs.stored.steps, inputs.stored.action, inputs.present)
-        return inputs.stored._replace(action=beside(inputs.stored.action, others))
-
-    def at_next(params: Tree, inputs: PooledInputs, action: Array | None) -> Array:
-        return beside(
-            action, summary(params, inputs.stored.next_steps, inputs.next_action, inputs.next_present)
+    def algorithm(self, group: Group, make_algorithm: MakeAlgorithm) -> Algorithm:
+        shapes, size = group.observations.feature_shapes(), group.actions.size
+        algorithm = make_algorithm(group.actions, InputShapes(shapes, shapes, size + EMBEDDING_SIZE))
+        parts = algorithm.parts
+        needs = {
+            "agents whose spaces are all equal": len(self.task.groups) == 1,
+            "`agent.share_parameters=true`": self.shared,
+            "`network.memory=none`": not parts.network.recurrent,
+        }
+        if unmet := [need for need, met in needs.items() if not met]:
+            raise ConfigError(f"`agent.critic_input=pooled` needs {' and '.join(unmet)}")
+        settings = parts.network.model_dump(include={"activation", "compute_dtype", "matmul_precision"})
+        phi = make_network(
+            NetworkConfig(hidden=(EMBEDDING_SIZE,), **settings),
+            "critic",
+            Step(shapes),
+            EMBEDDING_SIZE,
+            action_size=size,
         )
 
-    def train(params: Tree, inputs: PooledInputs, mask: Array | None, key: Key | None) -> tuple[Array, Tree]:
-        return critic.train(members(params), stored(params, inputs), mask, key)
+        def init(key: Key) -> Params:
+            # It gets a leading axis of one, since every array of the critics has theirs.
+            critic_key, phi_key = jax.random.split(key)
+            return parts.critic.init(critic_key) | {_POOL: take(phi.init(phi_key), None)}
 
-    def now(params: Tree, inputs: PooledInputs, action: Array | None = None, key: Key | None = None) -> Array:
-        others = summary(params, inputs.stored.steps, inputs.action, inputs.present)
-        return critic.now(members(params), inputs.stored, beside(action, others), key)
+        def view(params: Params, inputs: PooledInputs) -> View:
+            def beside_others(own: Array | None, steps: Step, action: Tree, present: Array) -> Array:
+                embedding = jax.nn.relu(phi.now(take(params[_POOL], 0), NetworkInputs(steps, steps), action))
+                own = jnp.zeros_like(action) if own is None or parts.critic_lists_actions else own
+                return jnp.concatenate([own, _mean_of_others(embedding, present, len(group.names))], -1)
 
-    def following(
-        params: Tree, inputs: PooledInputs, action: Array | None = None, key: Key | None = None
-    ) -> Array:
-        return critic.next(members(params), inputs.stored, at_next(params, inputs, action), key)
+            stored = inputs.stored
+            return View(
+                {name: layer for name, layer in params.items() if name != _POOL},
+                stored._replace(
+                    action=beside_others(stored.action, stored.steps, stored.action, inputs.present)
+                ),
+                now=lambda own: beside_others(own, stored.steps, inputs.action, inputs.present),
+                next=lambda own: beside_others(
+                    own, stored.next_steps, inputs.next_action, inputs.next_present
+                ),
+            )
 
-    def both(
-        params: Tree, inputs: PooledInputs, action: Array | None, mask: Array | None
-    ) -> tuple[Array, Array, Tree]:
-        assert critic.joint is not None
-        return critic.joint(members(params), stored(params, inputs), at_next(params, inputs, action), mask)
+        return algorithm.with_critic(init=init, view=view)
 
-    return critic._replace(
-        init=init, train=train, now=now, next=following, joint=both if critic.joint else None
-    )
+    def inputs(self, group: GroupAlgorithm, team: TeamBatch) -> PooledInputs:
+        window = team.prepared.window
+        presence = (window.observation.present, window.next_observation.present)
+        return PooledInputs(team.batches[0].actor_inputs, team.actions[0], team.next_actions[0], *presence)
+
+
+def _mean_of_others(embedding: Array, present: Array, agents: int) -> Array:
+    counted = present.reshape(-1, agents, 1).astype(embedding.dtype)
+    own = counted * embedding.reshape(-1, agents, EMBEDDING_SIZE)
+    others = jnp.maximum(counted.sum(1, keepdims=True) - counted, 1)
+    return ((own.sum(1, keepdims=True) - own) / others).reshape(embedding.shape)

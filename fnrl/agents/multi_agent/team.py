@@ -12,114 +12,85 @@ A group is the agents whose spaces are equal (groups.py). `present` says which a
 a next observation it includes those that were only truncated, and those that join.
 """
 
+import math
 import operator
-from dataclasses import replace
-from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from fnrl.agents import acting
-from fnrl.agents.agent import MEMORY, TD_ERROR, Agent, acting_part, init_hyper
-from fnrl.agents.multi_agent.batches import central_batches, identities, independent_batches, pooled_batches
-from fnrl.agents.multi_agent.central_critic import JointActionLayout, central, with_identity
-from fnrl.agents.multi_agent.groups import GroupAlgorithm, group_state, team_state
+from fnrl.agents.multi_agent.batches import CriticView, OwnCritic, TeamBatch, team_batch
+from fnrl.agents.multi_agent.central_critic import CentralCritic
+from fnrl.agents.multi_agent.groups import GroupAlgorithm, team_state
 from fnrl.agents.multi_agent.observations import TeamPreprocessor
-from fnrl.agents.multi_agent.pooled_critic import EMBEDDING_SIZE, pooled
-from fnrl.agents.multi_agent.values import team_q, team_value
-from fnrl.agents.transforms.augmentation import augment
+from fnrl.agents.multi_agent.pooled_critic import PooledCritic
 from fnrl.algorithms.common.batch import Batch
 from fnrl.algorithms.common.config import MultiAgentConfig
-from fnrl.algorithms.common.noise import drawn_noise, noise_and_key, target_noise_at
-from fnrl.algorithms.common.parts import InputShapes, MakeAlgorithm
-from fnrl.algorithms.common.state import AgentState, Carry
-from fnrl.algorithms.common.windows import Prepared, prepare
-from fnrl.core.trees import take
-from fnrl.core.types import Array, Features, Key, Metrics, Transition, Tree
+from fnrl.algorithms.common.noise import Noise, target_noise_at
+from fnrl.algorithms.common.parts import ActorCritic, MakeAlgorithm, Parts
+from fnrl.algorithms.common.state import AgentState, Carry, Info
+from fnrl.algorithms.common.windows import Prepared, Returns
+from fnrl.core.types import Array, Hyper, Key, Transition, Tree, float_dtype
 from fnrl.errors import ConfigError
-from fnrl.spaces.tasks import Group, Team, TeamObservation
+from fnrl.networks.inputs import NetworkInputs
+from fnrl.spaces.tasks import Team, TeamObservation
 
 
-def _group_algorithm(
-    task: Team, group: Group, config: MultiAgentConfig, make_algorithm: MakeAlgorithm
-) -> GroupAlgorithm:
-    actor_shapes = group.observations.feature_shapes()
+def _critic_view(config: MultiAgentConfig, preprocessor: TeamPreprocessor) -> CriticView:
     if config.critic_input == "own":
-        algorithm = make_algorithm(group.actions, InputShapes(actor_shapes, actor_shapes))
-        return GroupAlgorithm(group, algorithm, config.share_parameters)
+        return OwnCritic()
     if config.critic_input == "pooled":
-        return _pooled_algorithm(task, group, config, make_algorithm)
-
-    def critic_features(observation: TeamObservation) -> Features:
-        preprocessor = TeamPreprocessor.of(task, normalized=False, reads_state=config.critic_input == "state")
-        one_hots = identities(len(group.names), config.share_parameters)
-        joint = preprocessor.joint_features(preprocessor.init(), observation)
-        return with_identity(joint, None if one_hots is None else one_hots[0])
-
-    layout = JointActionLayout.of(task)
-    critic_shapes = jax.eval_shape(critic_features, task.example_observation)
-    algorithm = make_algorithm(group.actions, InputShapes(actor_shapes, critic_shapes, len(layout.owner)))
-    if algorithm.has_q:
-        parts = algorithm.parts
-        own_entry = layout.entry % group.actions.size  # keeps others' entries in range; a mask drops them
-        critic = central(parts.critic, own_entry, parts.critic_lists_actions)
-        algorithm = replace(algorithm, parts=replace(parts, critic=critic))
-    return GroupAlgorithm(group, algorithm, config.share_parameters)
+        return PooledCritic(preprocessor.task, config.share_parameters)
+    return CentralCritic(preprocessor, config.share_parameters)
 
 
-def _pooled_algorithm(
-    task: Team, group: Group, config: MultiAgentConfig, make_algorithm: MakeAlgorithm
-) -> GroupAlgorithm:
-    shapes = group.observations.feature_shapes()
-    algorithm = make_algorithm(
-        group.actions, InputShapes(shapes, shapes, group.actions.size + EMBEDDING_SIZE)
-    )
-    parts = algorithm.parts
-    needs = {
-        "agents whose spaces are all equal": len(task.groups) == 1,
-        "`agent.share_parameters=true`": config.share_parameters,
-        "`network.memory=none`": not parts.network.recurrent,
-    }
-    if unmet := [need for need, met in needs.items() if not met]:
-        raise ConfigError(f"`agent.critic_input=pooled` needs {' and '.join(unmet)}")
-    critic = pooled(
-        parts.critic, parts.network, shapes, group.actions.size, len(group.names), parts.critic_lists_actions
-    )
-    return GroupAlgorithm(group, replace(algorithm, parts=replace(parts, critic=critic)), shared=True)
+def _policy_action(parts: ActorCritic, state: AgentState, inputs: NetworkInputs, noise: Array) -> Array:
+    action, _ = parts.policy.sample(parts.actor.now(state.actor, inputs), noise, state.hyper)
+    return action
 
 
-def _carry_name(index: int) -> str:
-    return f"group_{index}"
+def _carry_name(group: GroupAlgorithm) -> str:
+    return f"group_{group.index}"
 
 
-def team_agent(task: Team, config: MultiAgentConfig, make_algorithm: MakeAlgorithm) -> Agent:
-    """An agent over packed arrays: a `TeamObservation`, actions by group, and `[..., agents]` rewards."""
-    groups = [_group_algorithm(task, group, config, make_algorithm) for group in task.groups]
-    settings = groups[0].parts.config
-    windows = groups[0].parts.windows
-    needs_key = any(each.parts.needs_key for each in groups)
-    preprocessor = TeamPreprocessor.of(task, settings.normalize_observations, config.critic_input == "state")
+class TeamLayout:
+    """Over packed arrays: a `TeamObservation`, actions by group, and `[..., agents]` rewards."""
 
-    def init(key: Key, **numbers: ArrayLike) -> AgentState:
-        hyper = init_hyper(settings, numbers)
-        keys = jax.random.split(key, len(task.names))
-        state = AgentState(normalizer=preprocessor.init(), hyper=hyper, updates=jnp.zeros((), jnp.int32))
-        return team_state(state, [each.init(keys[each.group.members], hyper) for each in groups])
+    def __init__(self, task: Team, config: MultiAgentConfig, make_algorithm: MakeAlgorithm) -> None:
+        self.task = task
+        self.config = config
+        normalized = dict(config).get("normalize_observations", False)
+        self.preprocessor = TeamPreprocessor.of(task, normalized, config.critic_input == "state")
+        self.view = _critic_view(config, self.preprocessor)
+        self.groups = [
+            GroupAlgorithm(index, group, self.view.algorithm(group, make_algorithm), config.share_parameters)
+            for index, group in enumerate(task.groups)
+        ]
+        self.algorithm = self.groups[0].algorithm
 
-    def initial_carry(*batch: int, critics: bool = False) -> Carry:
-        carries = [acting.initial_carry(each.parts, (*batch, each.size)) for each in groups]
-        return {_carry_name(index): carry for index, carry in enumerate(carries) if carry}
+    def init(self, key: Key, hyper: Hyper) -> AgentState:
+        keys = jax.random.split(key, len(self.task.names))
+        states = [group.init(keys[group.group.members], hyper) for group in self.groups]
+        return team_state(AgentState(normalizer=self.preprocessor.init()), states)
 
-    def reset_carry(carry: Carry, done: Array) -> Carry:
+    def initial_carry(self, *batch: int, critics: bool = False) -> Carry:
+        carries = {
+            _carry_name(group): acting.initial_carry(group.parts, (*batch, group.size))
+            for group in self.groups
+        }
+        return {name: carry for name, carry in carries.items() if carry}
+
+    def reset_carry(self, carry: Carry, done: Array) -> Carry:
         """`done` is `[..., agents]`."""
-        members = {_carry_name(index): group.members for index, group in enumerate(task.groups)}
+        members = {_carry_name(group): group.group.members for group in self.groups}
         return {name: acting.reset_carry(part, done[..., members[name]]) for name, part in carry.items()}
 
-    def observe(state: AgentState, observation: TeamObservation) -> AgentState:
-        return state._replace(normalizer=preprocessor.observe(state.normalizer, observation))
+    def observe(self, state: AgentState, observation: TeamObservation) -> AgentState:
+        return state._replace(normalizer=self.preprocessor.observe(state.normalizer, observation))
 
     def act(
+        self,
         state: AgentState,
         observation: TeamObservation,
         carry: Carry,
@@ -128,85 +99,96 @@ def team_agent(task: Team, config: MultiAgentConfig, make_algorithm: MakeAlgorit
         reward: Array | None = None,
         random: ArrayLike = False,
     ) -> tuple[tuple[Array, ...], Carry]:
-        features = preprocessor.features(state.normalizer, observation)
-        actions = []
-        carries = {}
-        for index, each in enumerate(groups):
-            name = _carry_name(index)
-            action, carries[name] = each.act(
-                group_state(state, index),
-                features[index],
-                carry.get(name, {}),
-                None if key is None else jax.random.fold_in(key, index),
-                None if reward is None else reward[..., each.group.members],
+        features = self.preprocessor.features(state.normalizer, observation)
+        actions, carries = [], {}
+        for group in self.groups:
+            action, carries[_carry_name(group)] = group.act(
+                group.state_in(state),
+                features[group.index],
+                carry.get(_carry_name(group), {}),
+                None if key is None else jax.random.fold_in(key, group.index),
+                None if reward is None else reward[..., group.group.members],
                 random,
             )
             actions.append(action)
-        return tuple(actions), reset_carry({name: carries[name] for name in carry}, ~observation.present)
+        return tuple(actions), self.reset_carry({name: carries[name] for name in carry}, ~observation.present)
 
-    def draw_noise(key: Key, batch: Transition) -> Tree:
+    def draw_noise(self, key: Key, shape: tuple[int, ...]) -> Tree:
         """For each group, with an agent axis after the batch axis."""
-        rows = windows.check(batch, task.reward_shape)
+        keys = jax.random.split(key, len(self.groups))
+        return tuple(group.draw_noise(keys[group.index], shape) for group in self.groups)
 
-        def draw(key: Key) -> Tree:
-            keys = jax.random.split(key, len(groups))
-            return tuple(group.draw_noise(key, rows) for group, key in zip(groups, keys, strict=True))
-
-        return noise_and_key(draw, key, needs_key)
-
-    def batches_of(state: AgentState, prepared: Prepared, noises: list[Tree]) -> list[Batch]:
-        if config.critic_input == "own":
-            return independent_batches(groups, preprocessor, state, prepared)
-        joined = pooled_batches if config.critic_input == "pooled" else central_batches
-        return joined(groups, preprocessor, state, prepared, noises, config.other_actions == "policy")
-
-    def update(
-        state: AgentState,
-        batch: Transition,
-        key: Key | None = None,
-        *,
-        noise: Tree = None,
-        weight: ArrayLike | None = None,
-        memory: Tree = None,
-    ) -> tuple[AgentState, Metrics]:
-        windows.check(batch, task.reward_shape)
-        noise, shift_key, update_key = drawn_noise(draw_noise, batch, key, noise, needs_key)
-        prepared = prepare(windows, batch, state.hyper, weight, batch.observation.present)
-        prepared = augment(task, windows, prepared, shift_key)
+    def learn(
+        self, state: AgentState, prepared: Prepared, noise: Tree, key: Key, memory: Tree
+    ) -> tuple[AgentState, Info]:
         noises = [target_noise_at(of_group, prepared.bootstrap_row) for of_group in noise]
-        batches = batches_of(state, prepared, noises)
+        team = self._with_others_actions(
+            state, team_batch(self.groups, self.preprocessor, state.normalizer, prepared), noises
+        )
 
         states, infos = [], []
-        for index, (group, group_key) in enumerate(
-            zip(groups, jax.random.split(update_key, len(groups)), strict=True)
-        ):
-            group_batch = batches[index]._replace(start=None if memory is None else take(memory[index], None))
-            stepped, info = group.update(group_state(state, index), group_batch, noises[index], group_key)
+        for group, group_key in zip(self.groups, jax.random.split(key, len(self.groups)), strict=True):
+            batch = self._batch(group, team)._replace(start=memory and memory[group.index])
+            stepped, info = group.update(group.state_in(state), batch, noises[group.index], group_key)
             states.append(stepped)
             infos.append(info)
 
-        shares = [group.size / len(task.names) for group in groups]
+        shares = [group.size / len(self.task.names) for group in self.groups]
         means = jax.tree.map(
             lambda *values: sum(map(operator.mul, shares, values)), *(info.metrics for info in infos)
         )
-        if weight is not None:
-            of_any_agent = jnp.concatenate(jax.tree.leaves([info.td_error for info in infos]), -1).max(-1)
-            means[TD_ERROR] = of_any_agent.max(0) if windows.sequence_length else of_any_agent
-        if infos[0].carry is not None:
-            means[MEMORY] = take(tuple(info.carry for info in infos), 0)
-        return team_state(state, states)._replace(updates=state.updates + 1), means
+        td_errors = jax.tree.leaves([info.td_error for info in infos])
+        return team_state(state, states), Info(
+            means,
+            td_error=jnp.concatenate(td_errors, -1).max(-1) if td_errors else None,
+            carry=None if infos[0].carry is None else tuple(info.carry for info in infos),
+        )
 
-    agent = Agent(
-        init,
-        act,
-        update,
-        initial_carry=initial_carry,
-        reset_carry=reset_carry,
-        observe=observe,
-        draw_noise=draw_noise,
-        policy_state=partial(acting_part, "actor"),
-        window=windows.size,
-    )
-    if not groups[0].algorithm.has_q:
-        return replace(agent, value=team_value(groups, preprocessor, config.critic_input))
-    return replace(agent, q=team_q(groups, preprocessor, config.critic_input))
+    def _with_others_actions(self, state: AgentState, team: TeamBatch, noises: list[Noise]) -> TeamBatch:
+        """Every agent's target action `mu'_j(o'_j)`, from its parameters before this update."""
+        actions, next_actions = list(team.actions), list(team.next_actions)
+        for group, batch, noise in zip(self.groups, team.batches, noises, strict=True):
+            if target_action := group.algorithm.target_action:
+                next_actions[group.index] = group.for_each(
+                    target_action, state, batch.actor_inputs, noise.target
+                )
+            if self.config.other_actions == "policy":
+                actions[group.index] = group.for_each(_policy_action, state, batch.actor_inputs, noise.actor)
+        return team._replace(actions=actions, next_actions=next_actions)
+
+    def _batch(self, group: GroupAlgorithm, team: TeamBatch) -> Batch:
+        return team.batches[group.index]._replace(critic_inputs=self.view.inputs(group, team))
+
+    def expected_return(
+        self, state: AgentState, observation: TeamObservation, action: Tree, carry: Tree, reward: Tree
+    ) -> Array:
+        """`[critics, ..., agents]`, or `[..., agents]` of a value function. The critics read one batch."""
+        parts, has_q, shape = self.algorithm.parts, self.algorithm.has_q, observation.present.shape
+        if parts.network.recurrent:
+            raise ConfigError(
+                f"`agent.{'q' if has_q else 'value'}` does not support a team with `network.memory`"
+            )
+        if action is None:
+            action = jax.tree.map(
+                lambda leaf: jnp.broadcast_to(leaf, shape[:-1] + leaf.shape), self.task.example_action
+            )
+        rows = (1,) * parts.windows.batch_axis + (math.prod(shape[:-1]),)
+        observation, action = jax.tree.map(
+            lambda leaf: jnp.reshape(leaf, rows + jnp.shape(leaf)[len(shape) - 1 :]), (observation, action)
+        )
+        zeros, flags = (jnp.zeros(observation.present.shape, dtype) for dtype in (float_dtype(), bool))
+        step = Transition(observation, action, zeros, observation, flags, flags)
+        prepared = Prepared(step, Returns(zeros, zeros, flags, flags, None, None), None)
+        team = team_batch(self.groups, self.preprocessor, state.normalizer, prepared)
+
+        def of_agent(parts: Parts, state: AgentState, batch: Batch) -> Array:
+            action = batch.action if has_q else None
+            values = parts.expected_return(
+                state, parts.critic.now(state.critic, batch.critic_inputs, action), action
+            )
+            return jnp.moveaxis(values, 0, -1) if has_q else values[..., None]
+
+        values = jnp.concatenate(
+            [group.for_each(of_agent, state, self._batch(group, team)) for group in self.groups], -2
+        )
+        return jnp.moveaxis(values, -1, 0).reshape((-1, *shape) if has_q else shape)

@@ -14,6 +14,7 @@ from fnrl.algorithms.common.optimizer import Optimizer, make_optimizer
 from fnrl.algorithms.common.state import ENCODER, ENCODER_OPTIMIZER, AgentState, Info
 from fnrl.core.types import Features, Key, Tree
 from fnrl.errors import ConfigError
+from fnrl.networks.build import image_encoder
 from fnrl.networks.config import NetworkConfig
 from fnrl.networks.images import Encoder, make_encoder
 from fnrl.spaces.tasks import Solo
@@ -31,12 +32,10 @@ class SharedEncoder(NamedTuple):
 
     def encode(self, state: AgentState, features: Features) -> Features:
         """Each image becomes a vector, which the other networks take in its place."""
-        assert state.auxiliary is not None
         return features._replace(images=self.network.apply(state.auxiliary[ENCODER], features.images))
 
     def around(self, update: Update, state: AgentState, features: Features) -> tuple[AgentState, Info]:
         """Calls `update` on the encoded `features`, and steps the encoder on the critics' gradient."""
-        assert state.auxiliary is not None
         weights, moments = state.auxiliary[ENCODER], state.auxiliary[ENCODER_OPTIMIZER]
         images, pull_back = jax.vjp(lambda weights: self.network.learn(weights, features.images), weights)
         state, info = update(state, features._replace(images=images))
@@ -54,7 +53,7 @@ def shared_encoder(task: Solo, config: AgentConfig, network: NetworkConfig) -> S
             "`network.shared_encoder` is the actor's too, so `env.critic_only` cannot name an image"
         )
     images = task.actor_observations.feature_shapes().images
-    return SharedEncoder(make_encoder(network, images), make_optimizer(config, "critic"))
+    return SharedEncoder(make_encoder(network, images, image_encoder()), make_optimizer(config, "critic"))
 
 
 def _with_encoder(state: AgentState, weights: Tree, moments: Tree) -> AgentState:

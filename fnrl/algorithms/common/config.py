@@ -23,6 +23,8 @@ from fnrl.settings.base import (
     setting,
 )
 
+Explained = dict[str, tuple[object, str]]  # by key, a value and the reason for it
+
 
 class AgentSettings(Settings):
     """What fnrl's agents and a user's own have in common."""
@@ -34,7 +36,7 @@ class AgentSettings(Settings):
 
     @model_validator(mode="after")
     def _extra_names_are_new(self) -> Self:
-        # Stored configs may use the name of any setting that came later, so only those in `hyper` are taken.
+        # They lie in `state.hyper`, beside the traced settings that are in use.
         taken = self.numbers_in_use()
         for name in self.extra:
             if name in taken or name == "key" or not name.isidentifier():
@@ -45,8 +47,8 @@ class AgentSettings(Settings):
     def is_custom(self) -> bool:
         return self.name == "custom"
 
-    def conditional_defaults(self, given: Collection[str], network: NetworkConfig) -> dict[str, Any]:
-        """Defaults that follow from other settings. `given` are the keys that the user set."""
+    def conditional_defaults(self, given: Collection[str], network: NetworkConfig) -> Explained:
+        """Defaults that follow from other settings. `given` are the dotted keys that the user set."""
         return {}
 
     def check_network(self, network: NetworkConfig) -> None:
@@ -209,13 +211,10 @@ class OffPolicyConfig(TDConfig, ActorConfig):
     def scales_rewards(self) -> bool:
         return self.normalize_rewards or (self.critic_head == "categorical" and self.return_bound is not None)
 
-    def conditional_defaults(self, given: Collection[str], network: NetworkConfig) -> dict[str, Any]:
-        has_own_range = "value_min" in given or "value_max" in given
-        return (
-            {"return_bound": self.value_max}
-            if self.critic_head == "categorical" and not has_own_range
-            else {}
-        )
+    def conditional_defaults(self, given: Collection[str], network: NetworkConfig) -> Explained:
+        if self.critic_head != "categorical" or "agent.value_min" in given or "agent.value_max" in given:
+            return {}
+        return {"return_bound": (self.value_max, "returns have to fit the categorical head's range")}
 
     def updates_per_tick(self, role: Role) -> int:
         return self.policy_delay if self.lr_schedule_counts == "own_steps" and role != "critic" else 1

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from fnrl.algorithms.common.batch import Batch
 from fnrl.algorithms.common.config import OffPolicyConfig
@@ -75,9 +76,7 @@ def categorical_td_error(
     # An excess repeats at every step of the bootstrap. It counts if it adds up to 5% of the range.
     margin = 0.05 * (high - low) * (1 - batch.discount[..., None])
     clipped = (chosen * ((returns < low - margin) | (returns > high + margin))).sum(-1)
-    return TDError(
-        return_distributions.cross_entropy(q, target), mean(jax.nn.softmax(q)), mean(target), clipped
-    )
+    return TDError(optax.softmax_cross_entropy(q, target), mean(jax.nn.softmax(q)), mean(target), clipped)
 
 
 def make_head(config: OffPolicyConfig) -> Head:

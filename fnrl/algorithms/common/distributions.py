@@ -37,9 +37,7 @@ class Distribution(NamedTuple):
     penalty: Callable[[Array], Array]  # output -> its mean square before tanh or softmax
     log_prob: Callable[[Array, Array], Array] = _no_closed_form  # (output, an action in the env's units)
     entropy: Callable[[Array], Array] = _no_closed_form
-    bar: Callable[[Array, Array], Array] = lambda output, allowed: (
-        output
-    )  # (output, [..., A] flags) -> output
+    mask: Callable[[Array, Array], Array] = lambda output, legal: output  # `legal` is [..., A] flags
 
 
 def log_tanh_slope(pre_tanh: Array) -> Array:
@@ -187,7 +185,7 @@ def clipped_gaussian(actions: BoxActions) -> Distribution:
 
 
 def categorical(actions: DiscreteActions) -> Distribution:
-    """The output is logits, and one of `-inf` bars its action. Noise is Gumbel."""
+    """The output is logits, and an illegal action's is `-inf`. Noise is Gumbel."""
 
     def log_prob_of(logits: Array, one_hot: Array) -> Array:
         return jnp.where(one_hot > 0, jax.nn.log_softmax(logits), 0).sum(-1)
@@ -206,7 +204,7 @@ def categorical(actions: DiscreteActions) -> Distribution:
         penalty=lambda logits: jnp.square(zero_if_illegal(logits)).mean(-1),
         log_prob=lambda logits, executed: log_prob_of(logits, actions.encode(executed)),
         entropy=lambda logits: categorical_entropy(jax.nn.log_softmax(logits)),
-        bar=lambda logits, allowed: jnp.where(allowed, logits, -jnp.inf),
+        mask=lambda logits, allowed: jnp.where(allowed, logits, -jnp.inf),
     )
 
 

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from fnrl.backend import cpu_shuffles
 from fnrl.core.losses import weighted_mean
 from fnrl.core.trees import take
 from fnrl.core.types import Array, Key, Tree
-from fnrl.tuning import cpu_shuffles
 
 
 def shuffled_orders(key: Key, rows: int, epochs: int) -> Array:

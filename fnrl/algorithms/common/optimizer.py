@@ -1,14 +1,13 @@
 """One optimiser step, with torch's conventions for clipping and weight decay."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Annotated, Literal, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import optax
-from jax.flatten_util import ravel_pytree
 from pydantic import Field
 
+from fnrl.backend.joined_arrays import join
 from fnrl.core.types import Array, Hyper, Tree, float_dtype
 from fnrl.errors import ConfigError
 from fnrl.settings.base import (
@@ -24,7 +23,6 @@ from fnrl.settings.base import (
 )
 from fnrl.settings.user_code import resolve
 
-_SMALL_LEAF = 2048  # entries. It decides how moments are stored, so it is part of the format.
 _USUAL_BETAS = (0.9, 0.999)
 
 Beta = Annotated[Real, Field(ge=0, lt=1)]
@@ -85,35 +83,6 @@ def lr_factor(config: OptimizerConfig, role: Role, hyper: Hyper, updates: Array)
     return optax.cosine_decay_schedule(1.0, config.lr_schedule_updates, final)(ticks.astype(final.dtype))
 
 
-def bundle(params: Tree) -> tuple[tuple[Array, ...], Callable[[Sequence[Array]], Tree]]:
-    """The small leaves joined into one vector, then each large leaf; and the way back.
-
-    Adam is one kernel for each array, and joining is worth its copy only for small ones.
-    """
-    leaves, structure = jax.tree.flatten(params)
-    small = [leaf.size <= _SMALL_LEAF for leaf in leaves]
-    vector, unravel = ravel_pytree([leaf for leaf, joined in zip(leaves, small, strict=True) if joined])
-
-    def unbundle(arrays: Sequence[Array]) -> Tree:
-        sources = {True: iter(unravel(arrays[0])), False: iter(arrays[1:])}
-        return jax.tree.unflatten(structure, [next(sources[joined]) for joined in small])
-
-    large = [leaf for leaf, joined in zip(leaves, small, strict=True) if not joined]
-    return (vector.astype(leaves[0].dtype), *large), unbundle
-
-
-def _adam(
-    gradient: Tree, moments: optax.ScaleByAdamState, betas: tuple[float, float], epsilon: Array
-) -> tuple[Tree, Tree]:
-    """`optax.scale_by_adam`, with one division for each weight instead of three."""
-    count = optax.safe_increment(moments.count)
-    mu = optax.tree.update_moment(gradient, moments.mu, betas[0], 1)
-    nu = optax.tree.update_moment(gradient, moments.nu, betas[1], 2)
-    first, second = (1 / (1 - beta ** count.astype(epsilon.dtype)) for beta in betas)
-    direction = jax.tree.map(lambda m, v: first * m / (jnp.sqrt(second * v) + epsilon), mu, nu)
-    return direction, moments._replace(count=count, mu=mu, nu=nu)
-
-
 def _user_optimizer(config: OptimizerConfig, rate: Array) -> optax.GradientTransformation:
     """Made anew for each step, so that the rate can be traced and scheduled."""
     assert config.optimizer is not None
@@ -133,30 +102,31 @@ def make_optimizer(config: OptimizerConfig, role: Role) -> Optimizer:
 
     def init(params: Tree) -> Tree:
         if uses_adam:
-            return optax.scale_by_adam().init(bundle(params)[0])
+            return optax.scale_by_adam().init(join(params)[0])
         return _user_optimizer(config, jnp.zeros((), float_dtype())).init(params)
 
     def step(
-        params: Tree, grads: Tree, moments: Tree, hyper: Hyper, updates: Array
+        weights: Tree, gradient: Tree, moments: Tree, hyper: Hyper, updates: Array
     ) -> tuple[Tree, Tree, Array]:
-        weights, unbundle = bundle(params)
-        gradient, _ = bundle(grads)
+        if uses_adam:  # a user's optimiser sees the parameters by their names
+            (weights, split), (gradient, _) = join(weights), join(gradient)
         rate = hyper[f"{role}_lr"] * lr_factor(config, role, hyper, updates)
         decay = 0.0 if role == "alpha" else hyper[f"{role}_weight_decay"]
 
-        norm = jnp.sqrt(sum(jnp.vdot(part, part) for part in gradient))
+        norm = jnp.sqrt(optax.tree.vdot(gradient, gradient))
         if "max_grad_norm" in hyper and role != "alpha":
             gradient = optax.tree.scale(jnp.minimum(1, hyper["max_grad_norm"] / (norm + 1e-6)), gradient)
         if coupled:
             gradient = optax.tree.add_scale(gradient, decay, weights)
 
-        if not uses_adam:
-            changes, moments = _user_optimizer(config, rate).update(unbundle(gradient), moments, params)
-            decayed = params if coupled else optax.tree.scale(1 - rate * decay, params)
-            return optax.apply_updates(decayed, changes), moments, norm
-        direction, moments = _adam(gradient, moments, betas, hyper["adam_epsilon"])
+        if uses_adam:
+            direction, moments = optax.scale_by_adam(*betas, hyper["adam_epsilon"]).update(gradient, moments)
+            changes = optax.tree.scale(-rate, direction)
+        else:
+            changes, moments = _user_optimizer(config, rate).update(gradient, moments, weights)
         if not coupled:
-            direction = optax.tree.add_scale(direction, decay, weights)
-        return unbundle(optax.tree.add_scale(weights, -rate, direction)), moments, norm
+            changes = optax.tree.add_scale(changes, -rate * decay, weights)
+        weights = optax.apply_updates(weights, changes)
+        return split(weights) if uses_adam else weights, moments, norm
 
     return Optimizer(init, step)

@@ -1,7 +1,7 @@
 """What is static about an agent, chosen once when it is built; and an algorithm as its file hands it on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, NamedTuple, TypeVar
 
 import jax
@@ -16,6 +16,7 @@ from fnrl.algorithms.common.noise import draw_action_noise
 from fnrl.algorithms.common.optimizer import Optimizer, make_optimizer
 from fnrl.algorithms.common.products import masked
 from fnrl.algorithms.common.state import AgentState, Info
+from fnrl.algorithms.common.value_scale import as_return
 from fnrl.algorithms.common.windows import Windows
 from fnrl.core.types import Array, Features, Hyper, Key, Tree
 from fnrl.networks.build import make_network
@@ -69,6 +70,10 @@ class Parts(Generic[ConfigT]):
             return (self.head.value(self.by_action(output)) * action).sum(-1)
         return self.head.value(output)
 
+    def expected_return(self, state: AgentState, output: Array, action: Array | None) -> Array:
+        """What the critics' output says, in units of the scaled rewards. A value function has no `action`."""
+        return as_return(state, self.head.value(output)) if action is None else self.q_values(output, action)
+
     def values(self, critic: Tree, batch: Batch, action: Array | None, key: Key) -> Array:
         """Each critic's Q of `action` at the stored observation, `[K, ...]`; if listed, `[K, ..., A]`."""
         output = self.critic.now(critic, batch.critic_inputs, action, key)
@@ -109,11 +114,16 @@ class Algorithm(Generic[PartsT]):
     update: Callable[[PartsT, AgentState, Batch, Tree, Key], tuple[AgentState, Info]]
     target_action: Callable[[PartsT, AgentState, NetworkInputs, Array], Array] | None = None
     draw_noise: Callable[[PartsT, Key, tuple[int, ...]], Tree] = _action_noise
+    auxiliary: tuple[str, ...] = ()  # the entries of `state.auxiliary` that `init` may make
 
     @property
     def has_q(self) -> bool:
         """Whether the critic is a Q function, and not a value function of the observation alone."""
         return self.parts.critic_count is not None
+
+    def with_critic(self, **changes: Tree) -> "Algorithm[PartsT]":
+        """With these fields of its critic's `Network` replaced."""
+        return replace(self, parts=replace(self.parts, critic=replace(self.parts.critic, **changes)))
 
 
 MakeAlgorithm = Callable[[Actions, InputShapes], Algorithm]
@@ -149,7 +159,7 @@ def off_policy_parts(
         network=network,
         actions=actions,
         windows=windows,
-        actor=masked(actor, policy, actions, windows),
+        actor=masked(actor, policy, actions),
         policy=policy,
         exploration=exploration,
         critic=ensemble(critic, config.critics),

@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from fnrl.algorithms.common.distributions import Distribution
-from fnrl.algorithms.common.windows import Windows
 from fnrl.core.types import Array, Hyper, Key, Tree
-from fnrl.networks.inputs import NetworkInputs, Step
-from fnrl.networks.network import Network
+from fnrl.networks.inputs import Encoded
+from fnrl.networks.network import Network, Params, with_outputs
 from fnrl.spaces.actions import BoxActions, DiscreteActions
 from fnrl.spaces.masks import allowed_entries
 from fnrl.spaces.products import Actions, Layout, ProductActions
@@ -55,10 +54,10 @@ def _product(actions: ProductActions, blocks: Sequence[Distribution]) -> Distrib
         samples = each("sample", outputs_of(output), entries.split(noise), [hyper] * len(blocks))
         return entries.join([action for action, _ in samples]), _total([own for _, own in samples])
 
-    def bar(output: Tree, allowed: Array) -> Tree:
+    def mask(output: Tree, allowed: Array) -> Tree:
         if isinstance(output, tuple):
-            return bar(output[0], allowed), output[1]
-        return outputs.join(each("bar", outputs.split(output), entries.split(allowed)))
+            return mask(output[0], allowed), output[1]
+        return outputs.join(each("mask", outputs.split(output), entries.split(allowed)))
 
     return Distribution(
         outputs=outputs.size,
@@ -74,35 +73,15 @@ def _product(actions: ProductActions, blocks: Sequence[Distribution]) -> Distrib
             each("log_prob", outputs_of(output), actions.stack(executed))
         ),
         entropy=lambda output: _total(each("entropy", outputs_of(output))),
-        bar=bar,
+        mask=mask,
     )
 
 
-def masked(actor: Network, policy: Distribution, actions: Actions, windows: Windows) -> Network:
-    """`actor`, with a logit of `-inf` for each illegal choice. So no loss, target or entropy has to know."""
+def masked(actor: Network, policy: Distribution, actions: Actions) -> Network:
+    """`actor`, with a logit of `-inf` for each illegal action. So no loss, target or entropy has to know."""
 
-    def only_legal(output: Tree, mask: Array | None) -> Tree:
-        return output if mask is None else policy.bar(output, allowed_entries(mask, actions))
+    def only_legal(params: Params, features: Encoded, output: Tree) -> Tree:
+        mask = features.action_mask
+        return output if mask is None else policy.mask(output, allowed_entries(mask, actions))
 
-    def stored_mask(inputs: NetworkInputs) -> Array | None:
-        return windows.trained(inputs.steps.features.action_mask)
-
-    def step(params: Tree, memory: Array | None, step: Step, action: Array | None = None) -> Tree:
-        memory, output = actor.step(params, memory, step, action)
-        return memory, only_legal(output, step.features.action_mask)
-
-    def train(params: Tree, inputs: NetworkInputs, mask: Array | None, key: Key | None) -> tuple[Array, Tree]:
-        output, statistics = actor.train(params, inputs, mask, key)
-        return only_legal(output, stored_mask(inputs)), statistics
-
-    def now(
-        params: Tree, inputs: NetworkInputs, action: Array | None = None, key: Key | None = None
-    ) -> Array:
-        return only_legal(actor.now(params, inputs, action, key), stored_mask(inputs))
-
-    def following(
-        params: Tree, inputs: NetworkInputs, action: Array | None = None, key: Key | None = None
-    ) -> Array:
-        return only_legal(actor.next(params, inputs, action, key), inputs.next_steps.features.action_mask)
-
-    return actor._replace(step=step, train=train, now=now, next=following)
+    return with_outputs(actor, only_legal)

@@ -46,16 +46,16 @@ def with_memories(
     ended = rollout.terminated | rollout.truncated
     ended = ended if rollout.mask is None else ended | (rollout.mask == 0)
     inputs = {"actor": rollout.actor_inputs, "critic": rollout.critic_inputs}
-    following = {}
+    next_start = {}
     for role in inputs:
         own = inputs[role] if rollout.start is None else _continued(inputs[role], rollout.start[role])
-        before, after = getattr(parts, role).memories(getattr(state, role), own)
+        before, after = getattr(parts, role).features.memories(getattr(state, role), own)
         inputs[role] = own._replace(memory=before)
         last = take(Remembered(after, own.next_steps.previous), slice(-1, None))
-        following[role] = zero_where(last, ended[-1:])
+        next_start[role] = zero_where(last, ended[-1:])
     return rollout._replace(
         actor_inputs=inputs["actor"], critic_inputs=inputs["critic"], start=None
-    ), following
+    ), next_start
 
 
 def sequence_length(wanted: int, steps: int) -> int:

@@ -25,13 +25,16 @@ class AgentState(NamedTuple):
     normalizer: Tree = None
     hyper: Hyper = None  # type: ignore[assignment]  # a policy or a user's own agent may lack these
     updates: Array = None  # type: ignore[assignment]
-    auxiliary: dict[str, Tree] | None = None  # by name, what has no field of its own
+    auxiliary: dict[str, Tree] = {}  # noqa: RUF012  # by name, what has no field of its own
 
     def with_auxiliary(self, entries: dict[str, Tree]) -> "AgentState":
-        return self._replace(auxiliary=(self.auxiliary or {}) | entries)
+        return self._replace(auxiliary=self.auxiliary | entries)
 
 
-ENCODER, ENCODER_OPTIMIZER = "encoder", "encoder_optimizer"  # in `auxiliary`, with `network.shared_encoder`
+# fnrl's own entries of `auxiliary`.
+ENCODER, ENCODER_OPTIMIZER = "encoder", "encoder_optimizer"  # with `network.shared_encoder`
+REWARD_STATISTICS = "reward_statistics"  # with `agent.normalize_rewards` or `agent.return_bound`
+VALUE_SCALE = "value_scale"  # with `agent.normalize_values`
 NETWORKS = ("actor", "critic", "target_actor", "target_critic", "log_alpha")
 LEARNED = (*NETWORKS, "actor_optimizer", "critic_optimizer", "alpha_optimizer")
 

@@ -39,7 +39,7 @@ def bellman_sides(
     (Bhatt et al., 2024). Stored actions are older policies', and two passes would hide that difference.
     """
     network, inputs = parts.critic, batch.critic_inputs
-    if network.joint is None:
+    if not network.has_batch_norm:
         target_critic = state.critic if state.target_critic is None else state.target_critic
         next_q = network.next(target_critic, inputs, next_action, keys.target)
         q, statistics = network.train(critic, inputs, batch.mask, keys.critic)
@@ -79,7 +79,7 @@ def critic_variants(parts: ActorCritic[OffPolicyConfig]) -> dict[str, Any]:
     """The keywords of a `critic_loss` in which the config departs from the papers."""
     config = parts.config
     variants: dict[str, Any] = {}
-    if not config.target_critic or parts.critic.joint or config.target_q == "subset":
+    if not config.target_critic or parts.critic.has_batch_norm or config.target_q == "subset":
         variants["sides"] = bellman_sides
     if config.critic_head == "quantile":
         variants["td_error"] = partial(quantile_td_error, dropped=config.dropped_quantiles)

@@ -13,6 +13,7 @@ import cloudpickle
 import gymnasium
 import jax
 
+from fnrl.backend import host_loop
 from fnrl.core.trees import take
 from fnrl.core.types import Tree, float_dtype
 from fnrl.envs.base import Outcome
@@ -24,7 +25,6 @@ from fnrl.envs.host.supervisor import GRACE
 from fnrl.envs.host.worker import Worker
 from fnrl.envs.make import Env, make_env
 from fnrl.errors import ConfigError, EnvError
-from fnrl.tuning import host_loop
 
 Request = tuple[int, tuple[object, ...]]  # a copy, and the arguments for it
 _STEP_ALL = "step every copy"

@@ -59,6 +59,8 @@ class Pixels(gymnasium.ObservationWrapper, Transparent):
 
 
 class FrameStack(gymnasium.Wrapper):
+    """Gymnasium's own would stack one frame several times for an env that reuses its observation's array."""
+
     def __init__(self, env: gymnasium.Env, depth: int) -> None:
         super().__init__(env)
         self._depth = depth

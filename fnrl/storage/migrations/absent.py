@@ -2,7 +2,6 @@
 
     a traced setting        takes its value from the run's config, where it has its default
     a metric                is logged from the first row that saw all of its updates
-    a random purpose        takes its key from the run's seed
     a field of `AgentState` takes its value from `agent.init`
     a field of a store      takes its value from `store.init`, unless it is among the rows
     a field of `RunState` or of its `tally`, or beside a JAX env's `inner` state, starts at zero
@@ -14,7 +13,6 @@ Any other array that a file lacks is an error, so that a renamed one is never si
 from collections.abc import Callable, Mapping, Sequence
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from fnrl.algorithms.common.state import AgentState
@@ -22,7 +20,7 @@ from fnrl.core.trees import from_named_leaves, named_leaves
 from fnrl.core.types import Array, Tree
 from fnrl.envs.info import info_names
 from fnrl.storage.progress import RunProgress
-from fnrl.training.iteration import Iteration, RunState, purpose_keys, seed_words
+from fnrl.training.iteration import Iteration, RunState, seed_words
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -30,20 +28,13 @@ Arrays = Mapping[str, np.ndarray]
 _FIRST_AGENT_FIELDS = (
     *("actor", "critic", "target_actor", "target_critic", "log_alpha"),
     *("actor_optimizer", "critic_optimizer", "alpha_optimizer", "normalizer", "updates"),
-    *("auxiliary.encoder", "auxiliary.encoder_optimizer"),  # which were parts of those
+    *("auxiliary.encoder", "auxiliary.encoder_optimizer"),  # these four were parts of those
+    *("auxiliary.value_scale", "auxiliary.reward_statistics"),
 )
 _FIRST_RUN_FIELDS = (
     *("agent", "replay.cursor", "replay.size", "env.inner", "env.present", "observation", "action", "carry"),
-    *(
-        "episode.total",
-        "tally.episodes.total",
-        "tally.metrics.total",
-        "tally.updates",
-        "keys",
-        "iteration",
-        "updates",
-        "fault",
-    ),
+    *("episode.total", "tally.episodes.total", "tally.metrics.total", "tally.updates"),
+    *("iteration", "updates", "fault"),
 )
 _FIRST_METRICS = (
     *("actor_grad_norm", "actor_loss", "actor_updated", "alpha", "alpha_loss", "approximate_kl"),
@@ -93,7 +84,7 @@ def run_state(
         if not is_under(name, _FIRST_RUN_FIELDS)
     }
     changed = {
-        "keys": _with_new_purposes(arrays["keys"], template.keys.shape[1], progress),
+        "seed": seed_words([run.seed for run in progress.runs]),
         **_metric_sums(arrays, progress, iteration.metric_names),
         **_info_sums(arrays, progress, iteration.info_keys),
     }
@@ -104,14 +95,6 @@ def _empty_arrays(template: Tree) -> dict[str, np.ndarray]:
     """Checkpoints leave out arrays that have no entries."""
     leaves = named_leaves(template).items()
     return {name: np.zeros(wanted.shape, wanted.dtype) for name, wanted in leaves if not wanted.size}
-
-
-def _with_new_purposes(keys: np.ndarray, purposes: int, progress: RunProgress) -> np.ndarray:
-    if keys.shape[1] >= purposes:
-        return keys
-    seeds = jnp.asarray(seed_words([run.seed for run in progress.runs]))
-    of_a_new_run = np.asarray(jax.vmap(purpose_keys)(seeds))
-    return np.concatenate([keys, of_a_new_run[:, keys.shape[1] :]], 1)
 
 
 def _metric_sums(arrays: Arrays, progress: RunProgress, names: Sequence[str]) -> Arrays:

@@ -5,8 +5,8 @@ import re
 Names = dict[str, str]
 
 
-def encoder_in_auxiliary(names: Names) -> Names:
-    """A shared encoder lay inside the actor, and its optimiser beside the critics'."""
+def into_auxiliary(names: Names) -> Names:
+    """A shared encoder lay in the actor, and statistics in the critic and the normaliser."""
     moves = {}
     for name in names:
         if found := re.match(r"((?:.+\.)?)actor\.shared_encoder\.", name):
@@ -14,6 +14,12 @@ def encoder_in_auxiliary(names: Names) -> Names:
             moves[f"{state}actor.shared_encoder."] = f"{state}auxiliary.encoder."
             moves[f"{state}critic_optimizer.shared_encoder."] = f"{state}auxiliary.encoder_optimizer."
             moves[f"{state}critic_optimizer.critic."] = f"{state}critic_optimizer."
+        if found := re.match(r"((?:.+\.)?)critic\.((?:\d+\.)?)value_scale\.", name):
+            moves[found[0]] = f"{found[1]}auxiliary.value_scale.{found[2]}"
+        if found := re.fullmatch(r"((?:.+\.)?)normalizer\.reward_divisor", name):
+            state = found[1]
+            moves[f"{state}normalizer.observations."] = f"{state}normalizer."
+            moves[f"{state}normalizer."] = f"{state}auxiliary.reward_statistics."
 
     def moved(name: str) -> str:
         return next(

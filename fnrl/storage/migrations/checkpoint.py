@@ -9,7 +9,7 @@ import numpy as np
 
 from fnrl.core.types import Tree
 from fnrl.storage.migrations import Chain, Stored
-from fnrl.storage.migrations.array_names import encoder_in_auxiliary
+from fnrl.storage.migrations.array_names import into_auxiliary
 
 _SUMS = ("episode", "tally.episodes", "tally.metrics", "tally.info")
 
@@ -29,7 +29,7 @@ def _to_3(manifest: Stored) -> Stored:
         run | {"picked_return": run.get("best_return"), "best_return": None} for run in progress["runs"]
     ]
     progress["first_data_checksum"] = progress.pop("data_checksum", None)
-    return manifest | {"progress": progress, "arrays": encoder_in_auxiliary(names)}
+    return manifest | {"progress": progress, "arrays": into_auxiliary(names)}
 
 
 CHAIN: Chain = (_to_2, _to_3)

@@ -1,14 +1,14 @@
 """The description in a policy file. Its `arrays` are a map from today's names to those in the file."""
 
 from fnrl.storage.migrations import Chain, Stored
-from fnrl.storage.migrations.array_names import encoder_in_auxiliary
+from fnrl.storage.migrations.array_names import into_auxiliary
 from fnrl.storage.migrations.config import without_idle_bound
 
 
 def _to_2(description: Stored) -> Stored:
     """Only the run's config knew the action repeat. `evaluation` spelt out settings that may be secret."""
     unknown = {"checksum": None, "action_repeat": None, "evaluation": None}
-    agent, arrays = without_idle_bound(description["agent"]), encoder_in_auxiliary(description["arrays"])
+    agent, arrays = without_idle_bound(description["agent"]), into_auxiliary(description["arrays"])
     return description | unknown | {"agent": agent, "arrays": arrays}
 
 

@@ -1,7 +1,4 @@
-"""The layers of a network in order: images, encoder, memory, hidden layers and head.
-
-Attribute names are the names of stored parameters, and they seed the initial weights.
-"""
+"""A network's first stage: images, encoder and recurrent cell. Attribute names are those of parameters."""
 
 import flax.linen as nn
 import jax
@@ -13,20 +10,13 @@ from fnrl.core.types import Array
 from fnrl.networks.cells import Cell, memory_width
 from fnrl.networks.config import NetworkConfig
 from fnrl.networks.images import ImageEncoder
-from fnrl.networks.inputs import NetworkInputs, Step
-from fnrl.networks.layers import Linear, activate, layer_norm
+from fnrl.networks.inputs import Encoded, NetworkInputs, Step
+from fnrl.networks.layers import Linear, activate, joined, layer_norm
 
 
-def _join(*parts: Array | None) -> Array:
-    return jnp.concatenate([part for part in parts if part is not None], -1)
-
-
-class Stack(nn.Module):
-    """With no `outputs` it has no head, and gives what a head would read."""
-
+class FeatureLayers(nn.Module):
     config: NetworkConfig
-    outputs: int | None
-    head_gain: float
+    image_encoder: type[ImageEncoder]
     image_count: int
     action_layer: int | None  # None for a network that has no action input, and so ignores one
     burn_in: int
@@ -36,43 +26,39 @@ class Stack(nn.Module):
         config = self.config
         encoder = config.encoder if config.recurrent else ()
         inputs = range(self.image_count)
-        self.image = [ImageEncoder(config, self.dtype) for _ in inputs if not config.shared_encoder]
+        self.image = [self.image_encoder(config, self.dtype) for _ in inputs if not config.shared_encoder]
         if config.image_features:
             self.image_trunk = [Linear(config.image_features, config.init, dtype=self.dtype) for _ in inputs]
             self.image_norm = [layer_norm() for _ in inputs]
         self.encoder = [Linear(width, config.init, dtype=self.dtype) for width in encoder]
         self.encoder_norm = [layer_norm() for _ in encoder if config.layer_norm]
-        self.hidden = [Linear(width, config.init, dtype=self.dtype) for width in config.hidden]
-        self.hidden_norm = [layer_norm() for _ in config.hidden if config.layer_norm]
-        self.head = Linear(self.outputs, config.init, self.head_gain) if self.outputs else _join
         if config.recurrent:
             self.cell = Cell(config.memory, config.memory_size, self.dtype)
 
     def __call__(
-        self, memory: Array | None, step: Step, action: Array | None = None
-    ) -> tuple[Array | None, Array]:
-        """One step: the new memory, and the output."""
+        self, memory: Array | None, step: Step, action: Array | None
+    ) -> tuple[Array | None, Encoded]:
+        """One step: the new recurrent state, and the features."""
         embedding = self._embed(step)
         if memory is not None:
             memory = self.cell(memory, self._encode(embedding, step.previous, action))
-        return memory, self._head(memory, embedding, action)
+        return memory, self._features(memory, embedding, action, step.features.action_mask)
 
-    def now(self, inputs: NetworkInputs, action: Array | None = None) -> Array:
-        """The output at each trained row, for the stored action unless another is given."""
+    def now(self, inputs: NetworkInputs, action: Array | None) -> Encoded:
+        """At each trained step, for the stored action unless another is given."""
         if not self.config.recurrent:
             return self(None, inputs.steps, inputs.action if action is None else action)[1]
         trained = slice(self.burn_in, self.burn_in + len(inputs.next_steps.features.vector))
         embedding, before, after = self._history(inputs, trained)
-        previous, stored = take((inputs.steps.previous, inputs.action), trained)
-        if action is None:
-            return self._head(after, embedding, stored)
-        if self.action_layer is not None and self.action_layer < len(self.encoder):
-            # The cell reads the action, so this one branches off the stored history for one step.
-            after = self.cell(before, self._encode(embedding, previous, action))
-        return self._head(after, embedding, action)
+        steps, stored = take((inputs.steps, inputs.action), trained)
+        if action is not None and self._cell_reads_action:
+            after = self.cell(before, self._encode(embedding, steps.previous, action))
+        return self._features(
+            after, embedding, stored if action is None else action, steps.features.action_mask
+        )
 
-    def next(self, inputs: NetworkInputs, action: Array | None = None) -> Array:
-        """The output where each trained row's target bootstraps."""
+    def next(self, inputs: NetworkInputs, action: Array | None) -> Encoded:
+        """Where each trained step's target bootstraps."""
         if not self.config.recurrent:
             return self(None, inputs.next_steps, action)[1]
         _, _, after = self._history(inputs, slice(self.burn_in, None))
@@ -104,7 +90,7 @@ class Stack(nn.Module):
 
     def _embed(self, step: Step) -> Array:
         vector, images, _ = step.features
-        return _join(vector, *(self._embed_image(index, image) for index, image in enumerate(images)))
+        return joined(vector, *(self._embed_image(index, image) for index, image in enumerate(images)))
 
     def _embed_image(self, index: int, image: Array) -> Array:
         x = image if self.config.shared_encoder else self.image[index](image)  # that one has encoded it
@@ -113,25 +99,25 @@ class Stack(nn.Module):
         )
 
     def _encode(self, embedding: Array, previous: Array | None, action: Array | None) -> Array:
-        x = _join(embedding, previous)
+        x = joined(embedding, previous)
         for index, layer in enumerate(self.encoder):
-            x = layer(self._with_action(x, action, index))
+            x = layer(joined(x, action if index == self.action_layer else None))
             if self.config.layer_norm:
                 x = self.encoder_norm[index](x)
             if self.config.encoder_activation or index < len(self.encoder) - 1:
                 x = activate(self.config.activation, x)
         return x
 
-    def _head(self, memory: Array | None, embedding: Array, action: Array | None) -> Array:
+    def _features(
+        self, memory: Array | None, embedding: Array, action: Array | None, action_mask: Array | None
+    ) -> Encoded:
         x = embedding
         if memory is not None:
-            x = _join(memory[..., : self.config.memory_size], embedding if self.config.bypass else None)
-        for index, layer in enumerate(self.hidden):
-            x = layer(self._with_action(x, action, len(self.encoder) + index))
-            if self.config.layer_norm:
-                x = self.hidden_norm[index](x)
-            x = activate(self.config.activation, x)
-        return self.head(self._with_action(x, action, len(self.encoder) + len(self.hidden)))
+            x = joined(memory[..., : self.config.memory_size], embedding if self.config.bypass else None)
+        return Encoded(
+            x, None if self.action_layer is None or self._cell_reads_action else action, action_mask
+        )
 
-    def _with_action(self, x: Array, action: Array | None, layer: int) -> Array:
-        return _join(x, action if layer == self.action_layer else None)
+    @property
+    def _cell_reads_action(self) -> bool:
+        return self.action_layer is not None and self.action_layer < len(self.encoder)

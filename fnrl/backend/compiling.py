@@ -4,15 +4,14 @@ import contextlib
 import ctypes
 import logging
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NoReturn, cast
 
 import jax
 
+from fnrl.backend.garbage import gc_paused
 from fnrl.core.types import Tree
-from fnrl.tuning.garbage import gc_paused
 
 log = logging.getLogger("fnrl")
 
@@ -21,7 +20,9 @@ Executable = Callable[..., Tree]
 Options = Mapping[str, str | int | bool]
 
 # On CPU. For code that runs once, compiling is the whole cost, and these cut it to a third.
-_RUNS_ONCE: Options = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 0}
+_RUNS_ONCE: Options = {"xla_backend_optimization_level": 0} | (
+    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+)
 # YNNPACK's matrix products are XLA's fastest, but its reductions slow LayerNorm several times over.
 _RUNS_OFTEN: Options = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 # On a GPU, the whole loop becomes one CUDA graph, whose independent kernels run side by side.
@@ -41,22 +42,16 @@ def _tuning(once: bool) -> Options:
 
 
 def _compile(lowered: jax.stages.Lowered, required: Options, tuning: Options) -> Executable:
-    """Tuning only changes speed, so what XLA refuses of it is left out. XLA's options come and go."""
+    """XLA's options come and go. Tuning only changes speed, so the program may do without it."""
     try:
         # JAX's annotation leaves out integers, which XLA's numeric options need.
         return lowered.compile(cast(jax.stages.CompilerOptions, {**required, **tuning}))
     except jax.errors.JaxRuntimeError as error:
         if not tuning:
             raise
-        reason = str(error)
-    # XLA checks the options before it compiles anything, and names the first that it refuses.
-    refused = tuning.keys() & re.findall(r"\w+", reason)
-    if refused:
-        log.debug("Compiling without the XLA option %s: %s", ", ".join(refused), reason)
-        return _compile(lowered, required, {name: tuning[name] for name in tuning if name not in refused})
-    compiled = _compile(lowered, required, {})  # if the fault is the program's, this raises it
-    log.warning("XLA failed with fnrl's tuning options, so training may be slower without them: %s", reason)
-    return compiled
+        compiled = _compile(lowered, required, {})  # if the fault is the program's, this raises it
+        log.info("XLA refused fnrl's tuning options, so training may be slower: %s", error)
+        return compiled
 
 
 def release_memory() -> None:

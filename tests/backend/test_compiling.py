@@ -1,4 +1,4 @@
-"""XLA's options come and go between versions, and only the ones that it refuses may be lost."""
+"""XLA's options come and go between versions, and a run must not depend on them."""
 
 from unittest import mock
 
@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from fnrl.tuning import compiling
+from fnrl.backend import compiling
 
 KNOWN = {"xla_backend_optimization_level": 0}
 
@@ -31,23 +31,15 @@ def compile_with(tuning, fault=None):
     return spy.call_args.args[1]
 
 
-@pytest.mark.parametrize(
-    "refused",
-    [
-        {"xla_cpu_gone": True},
-        {"xla_cpu_gone": True, "xla_backend_optimization_level_2": 1},
-        {"xla_gpu_command_buffer_scheduling_mode": "NO_SUCH_MODE"},
-    ],
-    ids=str,
-)
-def test_an_option_that_xla_refuses_does_not_cost_the_others(refused):
-    assert compile_with(refused | KNOWN) == KNOWN | {"xla_gpu_deterministic_ops": True}
-
-
-def test_a_failure_that_names_no_option_drops_the_tuning_with_a_warning(caplog):
-    options = compile_with(KNOWN, fault=lambda options: KNOWN.keys() <= options.keys())
-    assert options == {"xla_gpu_deterministic_ops": True}
+def test_an_option_that_xla_refuses_drops_the_tuning_and_not_what_was_asked_for(caplog):
+    caplog.set_level("INFO", "fnrl")
+    assert compile_with({"xla_cpu_gone": True} | KNOWN) == {"xla_gpu_deterministic_ops": True}
     assert "may be slower" in caplog.text
+
+
+@pytest.mark.parametrize("once", [False, True])
+def test_this_xla_knows_every_option(once):
+    assert compile_with(compiling._tuning(once)).keys() >= compiling._tuning(once).keys()
 
 
 def test_a_fault_of_the_program_is_raised_and_not_blamed_on_the_tuning(caplog):

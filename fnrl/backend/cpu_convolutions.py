@@ -11,15 +11,9 @@ import jax
 import jax.numpy as jnp
 
 from fnrl.core.types import Array
-from fnrl.tuning import cpu_kernels
 
 Layers = Sequence[Mapping[str, Array]]  # each has a `kernel` of `[3, 3, in, out]`, and a `bias`
 _PIECE = 2**15  # pixels. That is four images of 84x84
-
-
-def are_faster(images: Array) -> bool:
-    """For a batch. One image keeps the convolution, which is what exports hold."""
-    return images.ndim > 3 and jax.default_backend() == "cpu"
 
 
 def encode(layers: Layers, images: Array, strides: Sequence[int] | None = None) -> Array:
@@ -49,10 +43,11 @@ def _encode_at_once(strides: Sequence[int] | None, layers: Layers, images: Array
     for index, layer in enumerate(layers):
         patches = _patches(images) if strides is None else _unpadded_patches(images, strides[index])
         if index == 0:
-            patches = cpu_kernels.for_each_member(patches, layer["bias"])
+            # Given shared patches, an ensemble's `vmap` would join its products, and then have to transpose.
+            patches += 0 * jax.lax.stop_gradient(layer["bias"][0])
         rows = patches if _is_sharded() else patches.reshape(-1, patches.shape[-1])
         outputs = _add_bias(rows @ layer["kernel"].reshape(patches.shape[-1], -1), layer["bias"])
-        images = cpu_kernels.relu(outputs).reshape(*patches.shape[:-1], -1)
+        images = _relu(outputs).reshape(*patches.shape[:-1], -1)
     return images.reshape(*images.shape[:-3], -1)
 
 
@@ -94,3 +89,12 @@ def _add_bias_tangent(primals: tuple[Array, Array], tangents: tuple[Array, Array
     rows_dot, bias_dot = tangents
     ones = jax.lax.optimization_barrier(jnp.ones((*rows.shape[:-1], 1), rows.dtype))
     return rows + bias, rows_dot + ones @ bias_dot[None]
+
+
+@jax.custom_jvp
+def _relu(x: Array) -> Array:
+    """Its gradient needs only the result, so a layer's input to it is not kept."""
+    return jnp.where(x < 0, 0, x)
+
+
+_relu.defjvps(lambda tangent, result, _: jnp.where(result > 0, tangent, 0))

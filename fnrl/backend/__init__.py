@@ -1,0 +1,1 @@
+"""What makes fnrl faster on one kind of device. benchmarks/tuning.py measures each piece alone."""

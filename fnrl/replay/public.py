@@ -1,0 +1,47 @@
+"""`fnrl.replay_buffer`: the trainer's buffer with no option on, for a loop of the user's own."""
+
+import numpy as np
+from gymnasium import spaces
+
+from fnrl.core.types import Transition
+from fnrl.errors import ConfigError
+from fnrl.replay.buffer import ReplayBuffer
+from fnrl.replay.transitions import example_transition
+from fnrl.spaces.tasks import Solo, Team
+
+
+def replay_buffer(
+    observation_space: spaces.Space | dict[str, spaces.Space],
+    action_space: spaces.Space | dict[str, spaces.Space],
+    capacity: int,
+    *,
+    env_count: int | None = None,
+    state_space: spaces.Space | None = None,
+    agents_join: bool = False,
+) -> ReplayBuffer:
+    """A buffer of `capacity` transitions. With `env_count`, `add` takes that many at a time.
+
+    Add a step that is no transition, such as a vector env's reset, with `valid` false. A batch has that flag
+    too, and it is false for what was never added.
+
+    For a team, give dicts of spaces. Each field of a transition is then a dict over all agents,
+    and `valid` says which of them took part in the step. If `agents_join` in mid-episode, `next_observation`
+    also holds `present`, a flag for each agent that is there after the step.
+    """
+    if capacity < (env_count or 1) or (env_count is not None and env_count < 1):
+        raise ConfigError(f"a capacity of {capacity} cannot hold a step of {env_count or 1} env copies")
+    if isinstance(observation_space, dict) and isinstance(action_space, dict):
+        team = Team(observation_space, action_space, state_space)
+        each = {n: example_transition(Solo(observation_space[n], action_space[n])) for n in team.names}
+        example = Transition._make(
+            {name: getattr(row, field) for name, row in each.items()} for field in Transition._fields
+        )
+        example = example._replace(valid={name: np.zeros((), bool) for name in team.names}, info=None)
+        if team.state is not None:
+            example.observation["state"] = example.next_observation["state"] = team.state.example
+        if agents_join:
+            example.next_observation["present"] = dict(example.valid)
+    else:
+        example = example_transition(Solo(observation_space, action_space))  # type: ignore[arg-type]
+        example = example._replace(valid=np.zeros((), bool))
+    return ReplayBuffer(example, int(capacity) // (env_count or 1), env_count)

@@ -1,1 +1,0 @@
-"""All tuning for a backend. None of it changes a result beyond rounding."""
