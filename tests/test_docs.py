@@ -9,7 +9,6 @@ import pytest
 
 from fnrl.config.reference import reference_page
 from fnrl.config.sources import presets
-from tests.marks import slow_unless
 from tests.running import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -29,9 +28,7 @@ def run_page(page, shorter):
     return names
 
 
-@pytest.mark.parametrize(
-    "name", slow_unless(["porting.md"], [page.name for page in PAGES[1:] if "```python" in page.read_text()])
-)
+@pytest.mark.parametrize("name", [page.name for page in PAGES[1:] if "```python" in page.read_text()])
 def test_a_pages_examples_run(name):
     assert "fnrl" in run_page(ROOT / "docs" / name, SHORTER)
 

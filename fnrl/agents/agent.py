@@ -82,7 +82,7 @@ class ObserveRewardsFn(Protocol):
     def __call__(
         self, state: Tree, returns: Tree, reward: Tree, done: Tree, *, valid: Tree = None
     ) -> tuple[Tree, Tree]:
-        """`returns` is each env copy's running discounted return: zeros like `reward` at first."""
+        """`returns` is each parallel env's running discounted return: zeros like `reward` at first."""
 
 
 def ignore_rewards(

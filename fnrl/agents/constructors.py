@@ -3,7 +3,7 @@
 import inspect
 import textwrap
 from collections.abc import Mapping
-from typing import Any, Protocol, Unpack
+from typing import Any, TypeVar, Unpack
 
 from gymnasium import Space
 
@@ -18,6 +18,8 @@ from fnrl.settings.base import key_suggestion
 from fnrl.settings.parts import refuse_idle_keys
 from fnrl.spaces.tasks import Solo, Task, Team
 
+Signature = TypeVar("Signature")
+Spaces = Mapping[str, Space]
 _MULTI_AGENT = "Observations, actions and each field of a batch are dicts by agent name."
 _ON_POLICY = "Its `update` takes a `[time, env]` rollout of the current parameters."
 
@@ -39,15 +41,18 @@ def _from_keywords(name: str, task: Task, settings: dict[str, object]) -> Agent:
     return build_public_agent(task, config, network)
 
 
-def _constructor(name: str) -> Any:
-    """The function for one name of the registry, with every setting spelled out for `help`."""
+def _constructor(name: str, typed: Signature) -> Signature:
+    """The function for one name of the registry, with every setting spelled out for `help`.
+
+    Editors and type checkers see the signature of `typed`.
+    """
 
     def single_agent(observation_space: Space, action_space: Space, **settings: object) -> Agent:
         return _from_keywords(name, Solo(observation_space, action_space, masks=True), settings)
 
     def multi_agent(
-        observation_spaces: Mapping[str, Space],
-        action_spaces: Mapping[str, Space],
+        observation_spaces: Spaces,
+        action_spaces: Spaces,
         *,
         state_space: Space | None = None,
         **settings: object,
@@ -78,74 +83,38 @@ def _constructor(name: str) -> Any:
     return constructor
 
 
-class _SAC(Protocol):
-    def __call__(
-        self, observation_space: Space, action_space: Space, **settings: Unpack[keywords.SAC]
-    ) -> Agent: ...
+def _sac(observation_space: Space, action_space: Space, **settings: Unpack[keywords.SAC]) -> Agent: ...
+def _td3(observation_space: Space, action_space: Space, **settings: Unpack[keywords.TD3]) -> Agent: ...
+def _ppo(observation_space: Space, action_space: Space, **settings: Unpack[keywords.PPO]) -> Agent: ...
+def _dqn(observation_space: Space, action_space: Space, **settings: Unpack[keywords.DQN]) -> Agent: ...
+def _masac(
+    observation_spaces: Spaces, action_spaces: Spaces, **settings: Unpack[keywords.MASAC]
+) -> Agent: ...
+def _matd3(
+    observation_spaces: Spaces, action_spaces: Spaces, **settings: Unpack[keywords.MATD3]
+) -> Agent: ...
+def _mappo(
+    observation_spaces: Spaces, action_spaces: Spaces, **settings: Unpack[keywords.MAPPO]
+) -> Agent: ...
 
 
-class _TD3(Protocol):
-    def __call__(
-        self, observation_space: Space, action_space: Space, **settings: Unpack[keywords.TD3]
-    ) -> Agent: ...
-
-
-class _PPO(Protocol):
-    def __call__(
-        self, observation_space: Space, action_space: Space, **settings: Unpack[keywords.PPO]
-    ) -> Agent: ...
-
-
-class _DQN(Protocol):
-    def __call__(
-        self, observation_space: Space, action_space: Space, **settings: Unpack[keywords.DQN]
-    ) -> Agent: ...
-
-
-class _MASAC(Protocol):
-    def __call__(
-        self,
-        observation_spaces: Mapping[str, Space],
-        action_spaces: Mapping[str, Space],
-        **settings: Unpack[keywords.MASAC],
-    ) -> Agent: ...
-
-
-class _MATD3(Protocol):
-    def __call__(
-        self,
-        observation_spaces: Mapping[str, Space],
-        action_spaces: Mapping[str, Space],
-        **settings: Unpack[keywords.MATD3],
-    ) -> Agent: ...
-
-
-class _MAPPO(Protocol):
-    def __call__(
-        self,
-        observation_spaces: Mapping[str, Space],
-        action_spaces: Mapping[str, Space],
-        **settings: Unpack[keywords.MAPPO],
-    ) -> Agent: ...
-
-
-sac: _SAC = _constructor("sac")
-crossq: _SAC = _constructor("crossq")
-droq: _SAC = _constructor("droq")
-flashsac: _SAC = _constructor("flashsac")
-simba: _SAC = _constructor("simba")
-simbav2: _SAC = _constructor("simbav2")
-tqc: _SAC = _constructor("tqc")
-xqc: _SAC = _constructor("xqc")
-td3: _TD3 = _constructor("td3")
-ddpg: _TD3 = _constructor("ddpg")
-drqv2: _TD3 = _constructor("drqv2")
-fasttd3: _TD3 = _constructor("fasttd3")
-td3bc: _TD3 = _constructor("td3bc")
-ppo: _PPO = _constructor("ppo")
-dqn: _DQN = _constructor("dqn")
-masac: _MASAC = _constructor("masac")
-matd3: _MATD3 = _constructor("matd3")
-maddpg: _MATD3 = _constructor("maddpg")
-mappo: _MAPPO = _constructor("mappo")
-ippo: _MAPPO = _constructor("ippo")
+sac = _constructor("sac", _sac)
+crossq = _constructor("crossq", _sac)
+droq = _constructor("droq", _sac)
+flashsac = _constructor("flashsac", _sac)
+simba = _constructor("simba", _sac)
+simbav2 = _constructor("simbav2", _sac)
+tqc = _constructor("tqc", _sac)
+xqc = _constructor("xqc", _sac)
+td3 = _constructor("td3", _td3)
+ddpg = _constructor("ddpg", _td3)
+drqv2 = _constructor("drqv2", _td3)
+fasttd3 = _constructor("fasttd3", _td3)
+td3bc = _constructor("td3bc", _td3)
+ppo = _constructor("ppo", _ppo)
+dqn = _constructor("dqn", _dqn)
+masac = _constructor("masac", _masac)
+matd3 = _constructor("matd3", _matd3)
+maddpg = _constructor("maddpg", _matd3)
+mappo = _constructor("mappo", _mappo)
+ippo = _constructor("ippo", _mappo)

@@ -1,60 +1,31 @@
-"""The one builder of an `Agent`. A layout maps an algorithm over the env's agents: one, or several."""
+"""The one builder of an `Agent`. A layout maps an algorithm over the env's agents: one, or several.
+
+A layout's functions are an `Agent`'s, but for three. `init` gives only the networks and the normaliser,
+`learn` is the algorithm's update on a prepared batch, and `expected_return` is in the scaled rewards' units.
+"""
 
 from dataclasses import replace
 from functools import partial
-from typing import Protocol
 
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from fnrl.agents.agent import MEMORY, TD_ERROR, Agent, RolloutLength
+from fnrl.agents.multi_agent.team import TeamLayout
+from fnrl.agents.single import SingleLayout
 from fnrl.agents.transforms import reward_scaling
 from fnrl.agents.transforms.augmentation import augment
 from fnrl.agents.transforms.reward_scaling import scaled_hyper
 from fnrl.algorithms.common.config import AgentConfig
 from fnrl.algorithms.common.noise import drawn_noise, noise_and_key
-from fnrl.algorithms.common.parts import Algorithm
-from fnrl.algorithms.common.state import ENCODER, AgentState, Carry, Info
-from fnrl.algorithms.common.windows import Prepared, prepare
+from fnrl.algorithms.common.state import ENCODER, AgentState
+from fnrl.algorithms.common.windows import prepare
 from fnrl.algorithms.registry import REGISTRY
 from fnrl.core.trees import take
 from fnrl.core.types import Array, Hyper, Key, Metrics, Transition, Tree, float_dtype
 from fnrl.errors import ConfigError
 from fnrl.settings.base import suggestion
-from fnrl.spaces.tasks import Task, Team
-
-
-class Layout(Protocol):
-    """single.py has the identity, and multi_agent/team.py the other. Most functions are an `Agent`'s."""
-
-    algorithm: Algorithm  # of any one agent
-
-    @property
-    def task(self) -> Task: ...
-
-    def init(self, key: Key, hyper: Hyper) -> AgentState:
-        """The networks, their optimisers and the normaliser."""
-
-    def act(self, state: AgentState, observation: Tree, carry: Carry) -> tuple[Tree, Carry]: ...
-
-    def initial_carry(self, *batch: int) -> Carry: ...
-
-    def reset_carry(self, carry: Carry, done: Array) -> Carry: ...
-
-    def observe(self, state: AgentState, observation: Tree) -> AgentState: ...
-
-    def draw_noise(self, key: Key, shape: tuple[int, ...]) -> Tree:
-        """For a batch with these leading axes."""
-
-    def learn(
-        self, state: AgentState, prepared: Prepared, noise: Tree, key: Key, memory: Tree
-    ) -> tuple[AgentState, Info]:
-        """The algorithm's update. The info's `td_error` has no agent axis."""
-
-    def expected_return(
-        self, state: AgentState, observation: Tree, action: Tree, carry: Tree, reward: Tree
-    ) -> Array:
-        """`q`, or with no `action` `value`, in units of the scaled rewards."""
+from fnrl.spaces.tasks import Team
 
 
 def init_hyper(config: AgentConfig, numbers: dict[str, ArrayLike]) -> Hyper:
@@ -66,7 +37,7 @@ def init_hyper(config: AgentConfig, numbers: dict[str, ArrayLike]) -> Hyper:
     return {name: jnp.array(value, float_dtype()) for name, value in (config.numbers() | numbers).items()}
 
 
-def make_agent(layout: Layout) -> Agent:
+def make_agent(layout: SingleLayout | TeamLayout) -> Agent:
     task, parts = layout.task, layout.algorithm.parts
     config, windows = parts.config, parts.windows
 

@@ -19,7 +19,7 @@ from pydantic import Field
 from fnrl.algorithms.common.batch import Batch
 from fnrl.algorithms.common.config import TDConfig
 from fnrl.algorithms.common.distributional import Head, TDError
-from fnrl.algorithms.common.distributions import Distribution, categorical
+from fnrl.algorithms.common.distributions import Distribution, categorical, one_hot_argmax
 from fnrl.algorithms.common.exploration import Draws, Exploration
 from fnrl.algorithms.common.noise import Keys
 from fnrl.algorithms.common.optimize import LossInfo, on_every, polyak, regression_info, step_critic
@@ -118,9 +118,7 @@ def critic_loss(
     next_q = dqn.critic.next(state.target_critic, inputs, None, keys.target)[0]  # [..., A]
     # Double Q-learning (van Hasselt et al., 2016) lets the network itself choose.
     choosing_q = dqn.critic.next(state.critic, inputs)[0] if dqn.config.double else next_q
-    next_action = dqn.policy.mode(
-        only_legal(choosing_q, inputs.next_steps.features.action_mask)
-    )  # the argmax
+    next_action = one_hot_argmax(only_legal(choosing_q, inputs.next_steps.features.action_mask))
     target = jax.lax.stop_gradient(batch.reward + batch.discount * q_of(next_q, next_action))
 
     chex.assert_equal_shape([q[0], target])

@@ -11,7 +11,7 @@ Defaults = Mapping[str, object]
 
 
 class Method(NamedTuple):
-    """`loop(env copies)` gives defaults of the `replay` and `train` sections, by their dotted names."""
+    """`loop(parallel envs)` gives defaults of the `replay` and `train` sections, by their dotted names."""
 
     title: str
     family: str

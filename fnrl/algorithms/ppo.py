@@ -61,7 +61,7 @@ _NORMALIZE_VALUES = "The critic predicts returns that are standardised by runnin
 
 
 class PPOConfig(ActorConfig):
-    rollout_length: SmallCount = setting(256, "Steps of each env copy between updates.")
+    rollout_length: SmallCount = setting(256, "Steps of each parallel env between updates.")
     epochs: Annotated[Count, Field(le=10_000)] = setting(10, "Passes over a rollout.")
     minibatch_size: SmallCount | None = setting(64, _MINIBATCH)
     minibatches: SmallCount = setting(1, _MINIBATCHES)

@@ -248,9 +248,8 @@ def update(
 
     def step_policy(state: AgentState) -> tuple[AgentState, Metrics]:
         state, metrics = step_actor(actor_loss, sac, state, batch, noise, keys)
-        state, alpha_metrics = step_temperature(
-            sac, state, batch, metrics["entropy"]
-        )  # from before that step
+        # The entropy is that of the policy before this step.
+        state, alpha_metrics = step_temperature(sac, state, batch, metrics["entropy"])
         return state, metrics | alpha_metrics
 
     state, info = step_in_turn(sac.config, state, step_critics, step_policy)

@@ -86,7 +86,7 @@ class TD3Config(OffPolicyConfig):
         0.1, "Sigma of the exploration noise, in normalised units."
     )
     noise_scale_min: Annotated[NonNegative | None, TRACED] = setting(
-        None, "If set, each env copy draws its sigma for each episode, between this and `noise_scale`."
+        None, "If set, each parallel env draws its sigma for each episode, between this and `noise_scale`."
     )
     noise_decay_updates: Count | None = setting(
         None, "If set, `noise_scale` and `target_noise` fall linearly over this many updates."

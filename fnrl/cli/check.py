@@ -14,16 +14,14 @@ from fnrl.runs.api import check_source_trust
 from fnrl.runs.cautions import cautions
 from fnrl.runs.plan import Plan
 from fnrl.runs.same_run import settled
-from fnrl.spaces.tasks import Group, Solo, Task, Team
+from fnrl.spaces.tasks import Task
 from fnrl.storage.init_from import with_networks_of
 
 
 def _spaces(task: Task) -> list[str]:
-    holders: dict[str, Solo | Group]
-    if isinstance(task, Team):
-        holders = {f" of {', '.join(map(str, group.names))}": group for group in task.groups}
-    else:
-        holders = {"": task}
+    holders = {
+        f" of {', '.join(map(str, group.names))}" if group.names else "": group for group in task.groups
+    }
     return [
         *(f"observations{whose}: {holder.observations.space}" for whose, holder in holders.items()),
         *(f"actions{whose}: {holder.actions.space}" for whose, holder in holders.items()),

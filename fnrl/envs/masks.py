@@ -61,7 +61,7 @@ class _Masker:
         mask = flat_mask(mask, self._actions)  # with none, as after an episode's end, all is allowed
         if acts and allows_nothing(mask, self._actions):
             raise EmptyMask(
-                f"the action mask of {self._who} bars every action, at step {step} of an episode. "
+                f"the action mask of {self._who} allows no action, at step {step} of an episode. "
                 "To train without masks, set `env.action_masks=false`."
             )
         return observation if self.inside else with_mask(self.space, observation, mask)
@@ -245,7 +245,7 @@ def _ask_each(copies: list[Any]) -> list[Tree]:
 
 def check_masks_fit(env: Any, task: Task) -> None:
     """Refuses a mask that would not be obeyed, or that describes other actions than the agent's."""
-    for holder in [task] if isinstance(task, Solo) else task.groups:
+    for holder in task.groups:
         space, choices = holder.observations.space, sum(choice_counts(holder.actions))
         if (
             choices

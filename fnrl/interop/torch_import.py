@@ -224,7 +224,7 @@ def _check_fits(plan: Plan, layout: Layout, file: object) -> None:
         raise ConfigError(
             f"{file} holds {len(layout.agents)} agent(s), but the env has {len(task.names) or 1}"
         )
-    holders = [task] if isinstance(task, Solo) else task.groups
+    holders = task.groups
     if any(isinstance(holder.actions, ProductActions) for holder in holders) and not plan.config.on_policy:
         raise ConfigError("only PPO's weights can be imported for an action that has several parts")
     if any(isinstance(holder.actions, IntegerBoxActions) for holder in holders):

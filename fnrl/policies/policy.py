@@ -105,7 +105,7 @@ class Policy:
             if codec.mask_key and allows_nothing(codec.mask_of(codec.cast(observation)), holder.actions):
                 stuck.append(who)
         if stuck and len(stuck) == len(seen):  # in a game of turns, all but one agent have no move
-            raise ConfigError(f"the action mask of {stuck[0]} bars every action")
+            raise ConfigError(f"the action mask of {stuck[0]} allows no action")
 
     def _step(
         self, raw: Tree, carry: Tree, key: Key | None, reward: Tree, batch: tuple[int, ...]

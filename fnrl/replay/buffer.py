@@ -21,7 +21,7 @@ from fnrl.replay.transitions import TransitionPacker, as_column
 
 
 class Position(NamedTuple):
-    """A row's place in its env copy's life."""
+    """A row's place in its parallel env's life."""
 
     episode: Array
     step: Array  # within the episode

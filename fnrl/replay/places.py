@@ -9,7 +9,7 @@ from fnrl.core.types import Array, Key
 
 
 class Filling(NamedTuple):
-    """How far a ring of `length` time steps is filled. All of its env copies share this."""
+    """How far a ring of `length` time steps is filled. All of its parallel envs share this."""
 
     length: int
     cursor: Array  # the index of the next row to be written
@@ -41,7 +41,7 @@ def _gather(ring: Array, env: Array, index: Array) -> Array:
 
 
 def draw_uniformly(key: Key, count: int, envs: int, rows: Array, window: int | None) -> tuple[Array, Array]:
-    """The env copy and the first age of `count` windows, each of which ends within `rows` rows."""
+    """The parallel env and the first age of `count` windows, each of which ends within `rows` rows."""
     # One draw and a remainder: `randint` costs twice as much, to remove a bias below rows / 2^32.
     bits = jax.random.bits(key, (2, count), jnp.uint32)
     starts = jnp.maximum(rows - (window or 1) + 1, 1)

@@ -29,7 +29,7 @@ def replay_buffer(
     also holds `present`, a flag for each agent that is there after the step.
     """
     if capacity < (env_count or 1) or (env_count is not None and env_count < 1):
-        raise ConfigError(f"a capacity of {capacity} cannot hold a step of {env_count or 1} env copies")
+        raise ConfigError(f"a capacity of {capacity} cannot hold a step of {env_count or 1} parallel envs")
     if isinstance(observation_space, dict) and isinstance(action_space, dict):
         team = Team(observation_space, action_space, state_space)
         each = {n: example_transition(Solo(observation_space[n], action_space[n])) for n in team.names}

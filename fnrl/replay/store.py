@@ -41,7 +41,7 @@ class Store(Protocol):
     def init(self) -> Tree: ...
 
     def add(self, state: Tree, transition: Transition) -> Tree:
-        """Store one step of every env copy."""
+        """Store one step of every parallel env."""
 
     def draw(self, state: Tree, key: Key) -> Sample: ...
 

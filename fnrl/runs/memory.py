@@ -101,7 +101,7 @@ class Peak:
 
 
 class MemoryEstimate:
-    """A seed lives on one device, unless `train.data_parallel` splits its replay, env copies and batch."""
+    """A seed lives on one device, unless `train.data_parallel` splits its replay, parallel envs and batch."""
 
     def __init__(self, config: Config, iteration: Iteration) -> None:
         self._config = config
@@ -155,7 +155,7 @@ class MemoryEstimate:
 
     @property
     def _copies_bytes(self) -> int:
-        """One step of every env copy."""
+        """One step of every parallel env."""
         return self._iteration.copies * byte_size(example_transition(self._iteration.task))
 
     @property

@@ -179,7 +179,7 @@ class Plan:
         schedule = self.schedule
         if max(self.iterations, self.updates) > _COUNTER_LIMIT:
             raise ConfigError(
-                f"`train.steps` asks for {self.iterations:,} steps of each env copy and {self.updates:,} "
+                f"`train.steps` asks for {self.iterations:,} steps of each parallel env and {self.updates:,} "
                 f"updates, but neither may pass {_COUNTER_LIMIT:,}"
             )
         if (schedule.copies + schedule.every) * schedule.ratio > _BURST_LIMIT:

@@ -104,7 +104,7 @@ def _restore_envs(plan: Plan, driver: Driver, group: RunGroup) -> None:
     episodes = [(slots, arrays_under(_checkpoint(writer), EPISODES)) for writer, slots in group.folders()]
     if lost := driver.restore_envs(episodes):
         writers = dict.fromkeys(group.runs[slot].writer for slot in lost)
-        _note_inexact(writers, f"{len(lost)} env copies could not be restored, and start a new episode")
+        _note_inexact(writers, f"{len(lost)} parallel envs could not be restored, and start a new episode")
 
 
 def _note_inexact(writers: Iterable[RunWriter], reason: str) -> None:

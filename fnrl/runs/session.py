@@ -47,6 +47,9 @@ class Session:
         self._stop = stop
         self._clock = began
         self._profiled = False
+        # While it makes `train.offline_updates`, every interval counts updates in place of steps.
+        self._is_offline = not self.step and plan.config.train.offline_updates > 0
+        self._offline_chunk = 1
         on_training_env = plan.config.evaluates_on_training_env
         self._lender = driver if on_training_env and isinstance(driver, HostDriver) else None
         self._saver = Saver(driver, group, plan.config.replay.save)
@@ -59,7 +62,10 @@ class Session:
     def run(self, shown: bool) -> None:
         self._stop.save = self._stop_here
         try:
-            status = self._offline_loop(shown) or self._loop(shown)
+            status = self._loop(shown)
+            if status is None:  # the offline updates are made, and the env's steps follow
+                self._is_offline = False
+                status = self._loop(shown) or "finished"
             if status != "interrupted" and self._config.eval.episodes:
                 self._score_held_out(status == "stopped")
             self._saver.save()
@@ -93,56 +99,46 @@ class Session:
         self._saver.save()
         self._finish("interrupted")
 
-    def _loop(self, shown: bool) -> str:
-        """Returns the status for the summary."""
-        last_step = self._group.writers[0].last_step
-        with contextlib.closing(Progress(self.step, last_step, shown and last_step > 0)) as bar:
-            while True:
-                final = self._driver.done == self._plan.iterations
-                self._report_if_due(final)
-                bar.show(self.step, self._reporter.recent_return)
-                if status := self._reason_to_stop(final):
-                    return status
-                if self._is_due(self._config.train.checkpoint_every) or self._clock_says_save():
-                    self._save_on_the_way()
-                self._saver.note_sound_state()
-                with self._profiler():
-                    self._driver.run(self._next_stop(), _CHUNK_SECONDS, self._should_pause)
-                self._note_progress()
+    @property
+    def _position(self) -> int:
+        return self._group.progress.updates if self._is_offline else self.step
 
-    def _offline_loop(self, shown: bool) -> str | None:
-        """`train.offline_updates`, in which every interval counts updates. `None` lets the run go on."""
-        total = self._config.train.offline_updates
-        if self.step or not total:
-            return None
-        progress = self._group.progress
-        intervals = (self._config.log.every, self._eval_every, self._config.train.checkpoint_every)
-        chunk = 1
-        with contextlib.closing(Progress(progress.updates, total, shown, "update")) as bar:
+    def _loop(self, shown: bool) -> str | None:
+        """Returns the status for the summary, if the run ends here."""
+        offline = self._is_offline
+        end = self._config.train.offline_updates if offline else self._group.writers[0].last_step
+        with contextlib.closing(Progress(self._position, end, shown, "update" if offline else "step")) as bar:
             while True:
-                done = progress.updates
-                final = done == total
-                logs, evaluates, saves = (every > 0 and done > 0 and done % every == 0 for every in intervals)
-                unreported = self._driver.read(lambda state: state.tally.updates).any()
-                if unreported and (final or logs or evaluates):
-                    self._report(evaluates or (final and self._config.eval.episodes > 0))
-                bar.show(done, self._group.runs[0].progress.last_return)
-                status = self._reason_to_stop(final and not self._plan.iterations)
+                final = self._position == end
+                self._report_if_due(final)
+                bar.show(
+                    self._position,
+                    self._group.runs[0].progress.last_return if offline else self._reporter.recent_return,
+                )
+                status = self._reason_to_stop(final and self._driver.done == self._plan.iterations)
                 if status or final:
                     return status
-                if saves or self._clock_says_save():
-                    self._save_on_the_way()
-                self._saver.note_sound_state()
+                if self._is_due(self._config.train.checkpoint_every) or self._clock_says_save():
+                    self._saver.save()
+                    self._group.write_summaries("running")
 
-                count = min(chunk, total - done, *(every - done % every for every in intervals if every))
-                began = time.perf_counter()
-                self._driver.learn_offline(count)
-                (chunk,) = distributed.all_max(
-                    math.ceil(count * _CHUNK_SECONDS / (time.perf_counter() - began))
-                )
-                for run in self._group.runs:
-                    run.progress.evaluated_step = None  # the step has not moved, but the policy has
+                self._saver.note_sound_state()
+                if offline:
+                    self._learn_offline(end)
+                else:
+                    with self._profiler():
+                        self._driver.run(self._next_stop(), _CHUNK_SECONDS, self._should_pause)
                 self._note_progress()
+
+    def _learn_offline(self, end: int) -> None:
+        done, began = self._position, time.perf_counter()
+        count = min(self._offline_chunk, end - done, *(every - done % every for every in self._intervals))
+        self._driver.learn_offline(count)
+        (self._offline_chunk,) = distributed.all_max(
+            math.ceil(count * _CHUNK_SECONDS / (time.perf_counter() - began))
+        )
+        for run in self._group.runs:
+            run.progress.evaluated_step = None  # the step has not moved, but the policy has
 
     def _reason_to_stop(self, final: bool) -> str | None:
         signal, stopped = distributed.all_max(self._stop.signal or 0, self._reporter.stop_requested)
@@ -159,10 +155,6 @@ class Session:
         minutes = self._config.train.checkpoint_minutes
         return bool(distributed.all_max(0 < 60 * minutes < time.perf_counter() - self._saver.saved_at)[0])
 
-    def _save_on_the_way(self) -> None:
-        self._saver.save()
-        self._group.write_summaries("running")
-
     def _should_pause(self) -> bool:
         judge = self._plan.envs.judge
         return (
@@ -174,7 +166,7 @@ class Session:
     def _evaluation_is_due(self) -> bool:
         """On the training env, one that falls due in mid-episode waits for the episode's end."""
         every = self._eval_every
-        if self._lender is None:
+        if self._lender is None or self._is_offline:
             return self._is_due(every)
         last = self._group.runs[0].progress.evaluated_step or 0
         return every > 0 and last // every < self.step // every and self._lender.between_episodes
@@ -183,31 +175,36 @@ class Session:
     def _eval_every(self) -> int:
         return self._config.eval.every if self._config.eval.episodes else 0
 
+    @property
+    def _intervals(self) -> list[int]:
+        return list(
+            filter(None, (self._config.log.every, self._eval_every, self._config.train.checkpoint_every))
+        )
+
     def _is_due(self, every: int) -> bool:
+        if self._is_offline:
+            return 0 < every <= self._position and self._position % every == 0
         return self._plan.schedule.reaches_multiple(self._driver.done, every)
 
     def _next_stop(self) -> int:
         """The next iteration at which something is due."""
-        intervals = (self._config.log.every, self._eval_every, self._config.train.checkpoint_every)
-        stops = [self._plan.schedule.next_multiple(self._driver.done, every) for every in intervals if every]
+        stops = [self._plan.schedule.next_multiple(self._driver.done, every) for every in self._intervals]
         # An early fault then loses only a share of the run, however fast it is.
         return min(*stops, self._plan.iterations, self._driver.done + max(self._driver.done // 8, 64))
 
     def _report_if_due(self, final: bool) -> None:
         evaluate = self._config.eval.episodes > 0 and (final or self._evaluation_is_due())
         due = final or evaluate or self._is_due(self._config.log.every)
-        unreported = self._group.progress.reported_step < self.step
-        # A run that was stopped at what is now its last step has a row there, but maybe no score.
-        lacks_final_score = final and evaluate and not self._group.is_scored(self.step)
-        if (due and unreported) or lacks_final_score:
-            self._report(evaluate, goes_on=not final)
-
-    def _report(self, evaluate: bool, goes_on: bool = True) -> None:
-        if not evaluate:
-            self._reporter.report(None)
-            return
-        with self._evaluation_env(goes_on) as env:
-            self._reporter.report(env)
+        if self._is_offline:
+            unreported = self._driver.read(lambda state: state.tally.updates).any()
+        else:
+            # A run that was stopped at what is now its last step has a row there, but maybe no score.
+            lacks_final_score = final and evaluate and not self._group.is_scored(self.step)
+            unreported = self._group.progress.reported_step < self.step or lacks_final_score
+        if due and unreported:
+            goes_on = self._is_offline or not final
+            with self._evaluation_env(goes_on) if evaluate else contextlib.nullcontext() as env:
+                self._reporter.report(env)
 
     def _score_held_out(self, was_stopped: bool) -> None:
         """It may be interrupted, or the env may raise, and the run is saved all the same."""

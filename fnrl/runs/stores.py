@@ -73,7 +73,7 @@ class Stores:
         if config.replay.capacity < copies * window:
             raise ConfigError(
                 f"`replay.capacity` should be at least {copies * window:,}, to hold {window} steps "
-                f"of each of {copies} env copies, but is {config.replay.capacity:,}"
+                f"of each of {copies} parallel envs, but is {config.replay.capacity:,}"
             )
         store = ReplayBuffer(
             example,

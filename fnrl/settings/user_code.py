@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import importlib.util
 import inspect
+import operator
 import os
 import sys
 import sysconfig
@@ -68,11 +69,10 @@ def resolve(target: str | Callable[..., Any], key: str) -> Callable[..., Any]:
     if callable(target):
         return target
     module, _, attributes = target.partition(":")
-    found: object = import_module(module, key)
-    for attribute in attributes.split("."):
-        if not hasattr(found, attribute):
-            raise ConfigError(f"{key}: `{module}` has no `{attributes}`")
-        found = getattr(found, attribute)
+    try:
+        found = operator.attrgetter(attributes)(import_module(module, key))
+    except AttributeError:
+        raise ConfigError(f"{key}: `{module}` has no `{attributes}`") from None
     if not callable(found):
         raise ConfigError(f"{key}: `{target}` is not callable")
     if inspect.isroutine(found) or inspect.isclass(found):  # any module may have imported `os`

@@ -24,6 +24,7 @@ class Solo:
 
     names: tuple[AgentId, ...] = ()
     reward_shape: tuple[int, ...] = ()
+    state: Observations | None = None
 
     def __init__(
         self,
@@ -56,6 +57,9 @@ class Solo:
             self.privileged = Observations(privileged)
         self.example_observation = self.observations.example
         self.example_action = self.actions.example
+        self.groups = [
+            Group((), slice(0, 1), self.observations, self.actions)
+        ]  # as a team's, for what reads both
 
     @property
     def unstacked(self) -> "Solo":
@@ -251,7 +255,7 @@ def check_same_spaces(trained: Task, offered: Task, what: str = "the env") -> No
     """Only what the actor sees has to agree."""
 
     def essentials(task: Task) -> object:
-        holders = [task] if isinstance(task, Solo) else task.groups
+        holders = task.groups
         seen = [task.actor_observations] if isinstance(task, Solo) else [g.observations for g in task.groups]
         shapes = [jax.tree.map(np.shape, codec.example) for codec in seen]
         return task.names, shapes, [holder.actions.space for holder in holders]

@@ -36,7 +36,7 @@ class TrainConfig(Settings):
     init_from: str | None = setting(None, "A run folder whose networks start this run.")
     data_parallel: Count = setting(
         1,
-        "For a JAX env: split one run's env copies, replay and batches into this many shards.",
+        "For a JAX env: split one run's parallel envs, replay and batches into this many shards.",
     )
     deterministic_kernels: bool = setting(
         False, "On a GPU, use only kernels that give the same bits each time. It can be slower."

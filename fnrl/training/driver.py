@@ -127,7 +127,7 @@ class Driver(ABC):
         return {}
 
     def restore_envs(self, records: Sequence[tuple[slice, Mapping[str, np.ndarray]]]) -> list[int]:
-        """Returns the run of each env copy that had to start a new episode."""
+        """Returns the run of each parallel env that had to start a new episode."""
         return []
 
     def close(self) -> None:  # noqa: B027

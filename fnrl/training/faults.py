@@ -15,4 +15,4 @@ def describe_fault(source: int, task: Task) -> str:
     if source < MASK_FAULT:
         return f"NaN or infinity in {FAULTS[source]}"
     whose = f"agent `{task.names[source - MASK_FAULT]}`" if task.names else "the agent"
-    return f"the action mask of {whose} bars every action"
+    return f"the action mask of {whose} allows no action"

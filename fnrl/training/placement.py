@@ -17,7 +17,7 @@ _BY_COPY = ("env", "observation", "action", "carry", "episode", "returns", "befo
 class Placement:
     """Every array of a run gets a leading axis of `slots`: the runs, then padding to fill the devices.
 
-    With `shards`, the one run's env copies are split over the devices, and all else is replicated.
+    With `shards`, the one run's parallel envs are split over the devices, and all else is replicated.
     XLA then partitions the same program that one device would run, so every mean is the whole batch's.
     """
 

@@ -195,8 +195,10 @@ def test_help_shows_every_keyword_with_the_default_that_is_used(name):
 
 @pytest.mark.parametrize("name", sorted(REGISTRY.keys() - {"custom"}))
 def test_editors_list_the_keywords_that_a_constructor_takes(name):
-    protocol = typing.get_type_hints(constructors)[name]
-    (keywords,) = typing.get_args(typing.get_type_hints(protocol.__call__)["settings"])
+    (typed,) = re.findall(
+        rf'^{name} = _constructor\("{name}", (\w+)\)', inspect.getsource(constructors), re.M
+    )
+    (keywords,) = typing.get_args(typing.get_type_hints(getattr(constructors, typed))["settings"])
     _, _, *taken = inspect.signature(getattr(fnrl, name)).parameters
     assert set(keywords.__annotations__) == set(taken)
 

@@ -113,7 +113,7 @@ def test_a_resume_keeps_what_was_learnt_and_says_that_it_is_not_exact(caplog):
         before = replay(out)
         train(config(seeds=2, train={"steps": 40}), out=out)
     assert "a resume is not exact" in caplog.text
-    assert "4 env copies could not be restored" in caplog.text
+    assert "4 parallel envs could not be restored" in caplog.text
     after = replay("b")
     np.testing.assert_array_equal(after["action"][:, :13], before["action"][:, :13])
     assert after["truncated"][:, 12].all()

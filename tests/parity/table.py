@@ -1,14 +1,11 @@
 """Prints the parity table of docs/porting.md: python -m tests.parity.table"""
 
 import tests.conftest  # noqa: F401 (its XLA flags shorten the compiling)
-from tests.parity.cases import CASES, CHOICE_CASES, DATA_CASES, METHOD_CASES
-from tests.parity.choice_pair import ChoicePair
-from tests.parity.data_pair import DataPair
-from tests.parity.method_pair import MethodPair
-from tests.parity.pair import Pair, first_step, long_run
+from tests.parity.pair import first_step, long_run
 from tests.parity.sb3_contrib_methods import against_sb3_contrib
 from tests.parity.sb3_contrib_rollouts import against_sb3_contribs_ppo
 from tests.parity.stable_baselines import against_stable_baselines
+from tests.parity.test_references import EVERY_CASE
 
 
 def row(*cells):
@@ -18,10 +15,11 @@ def row(*cells):
 def main():
     row("Algorithm", "Reference", "dtype", "Updates", "Largest error")
     row(*["---"] * 5)
-    kinds = {Pair: CASES, MethodPair: METHOD_CASES, DataPair: DATA_CASES, ChoicePair: CHOICE_CASES}
-    for kind, name, case in ((kind, *entry) for kind, cases in kinds.items() for entry in cases.items()):
-        errors = f"{first_step(case, kind).largest_error:.0e} / {long_run(case, kind).largest_error:.0e}"
-        row(name, "torch", "float32 / float64", "1 / 100", errors)
+    errors = [
+        (first_step(*case).largest_error, long_run(*case).largest_error) for case in EVERY_CASE.values()
+    ]
+    for dtype, updates, largest in zip(("float32", "float64"), (1, 100), map(max, *errors), strict=True):
+        row(f"The worst of {len(errors)} cases", "torch", dtype, updates, f"{largest:.0e}")
     variants = [
         ("ddpg", {}),
         ("td3", {}),

@@ -53,7 +53,7 @@ def test_samples_equal_a_plain_stores_across_episode_ends_and_the_write_head(win
         )
         assert_equal(*samples)
     assert_equal(
-        *(jax.jit(both[1].sample)(own, KEY) for own in (states[1], through_arrays(both[1], states[1])))
+        *(jax.jit(both[1].draw)(own, KEY) for own in (states[1], through_arrays(both[1], states[1])))
     )
 
 
@@ -70,7 +70,7 @@ def test_where_episodes_are_too_short_for_their_slots_only_truncated_last_rows_a
     state = fill(frames, rows)
     expected = jax.jit(plain.draw)(fill(plain, rows), KEY).rows
     for own in (state, through_arrays(frames, state)):
-        found = jax.jit(frames.sample)(own, KEY).rows
+        found = jax.jit(frames.draw)(own, KEY).rows
         assert_equal(found.observation, expected.observation)
         differs = (found.next_observation["a"] != expected.next_observation["a"]).any((1, 2))
         assert differs.any()

@@ -106,7 +106,7 @@ def test_a_policy_takes_the_mask_beside_the_observation():
     with pytest.raises(ValueError, match="needs `mask`"):
         exported.act(seen, {})
     assert policy.act_batch(np.zeros((4, 1)), {}, mask=np.eye(4))[0].tolist() == [1, 2, 3, 4]
-    with pytest.raises(fnrl.ConfigError, match="bars every action"):
+    with pytest.raises(fnrl.ConfigError, match="allows no action"):
         policy.act(seen, {}, mask=[0, 0, 0, 0])
     with pytest.raises(fnrl.ConfigError, match="should have 4 entries"):
         policy.act(seen, {}, mask=[1, 0])
@@ -115,7 +115,7 @@ def test_a_policy_takes_the_mask_beside_the_observation():
 def test_a_mask_that_bars_everything_names_the_agent_and_the_step():
     config = tiny({"factory": StrictTeam, "kwargs": {"stuck_at": 1}}, "maddpg")
     with pytest.raises(
-        fnrl.ConfigError, match="mask of agent `red_1` bars every action, at step 1 of an episode"
+        fnrl.ConfigError, match="mask of agent `red_1` allows no action, at step 1 of an episode"
     ):
         train(config)
 
@@ -147,7 +147,7 @@ def test_set_ups_that_would_play_illegal_actions_are_refused():
 def test_a_jax_env_a_vector_env_stacks_and_a_recording_obey_their_masks():
     jax_env = {"suite": "jax", "factory": "tests.masked_envs:StrictJax", "count": 2}
     assert train(tiny(jax_env, "sac")).returns[0] > 0
-    with pytest.raises(fnrl.TrainingError, match="mask of the agent bars every action at step 4"):
+    with pytest.raises(fnrl.TrainingError, match="mask of the agent allows no action at step 4"):
         train(tiny(jax_env | {"kwargs": {"stuck_at": 2}}, "sac"), out="stuck")
     assert train(tiny({"factory": vector, "count": 2}, "sac"), out="vector").summary["status"] == "finished"
 

@@ -32,14 +32,9 @@ def draw_offsets(key: Key, batch_size: int, pad: int) -> Array:
     return jax.random.randint(key, (2, batch_size, 2), 0, 2 * pad + 1)
 
 
-def _codecs(task: Task) -> list[Observations]:
-    if isinstance(task, Solo):
-        return [task.observations]
-    return [codec for codec in (*(group.observations for group in task.groups), task.state) if codec]
-
-
 def check_has_images(task: Task, key: str) -> None:
-    if not any(codec.image_count for codec in _codecs(task)):
+    codecs = [*(group.observations for group in task.groups), task.state]
+    if not any(codec.image_count for codec in codecs if codec):
         raise ConfigError(
             f"`{key}` needs images, as a uint8 Box, but the observation has none. Set `env.pixels` to see "
             "the env through its rendering, or switch that key off."

@@ -63,7 +63,7 @@ def mixed_noise(policy: Distribution) -> Exploration:
 
 
 def per_copy_noise(policy: Distribution) -> Exploration:
-    """FastTD3's: each env copy draws its sigma anew for each episode, uniformly between two bounds."""
+    """FastTD3's: each parallel env draws its sigma anew for each episode, uniformly between two bounds."""
 
     def explore(output: Array, noise: Array, draws: Draws, state: Tree, hyper: Hyper) -> tuple[Array, Tree]:
         share = draws["share"]
@@ -104,7 +104,7 @@ def _drawing_both(
 
 
 def held(inner: Exploration, size: int) -> Exploration:
-    """FlashSAC's: keeps each draw for k steps, with `P(k) ~ 1 / k^2` up to 16. Env copies share k."""
+    """FlashSAC's: keeps each draw for k steps, with `P(k) ~ 1 / k^2` up to 16. Parallel envs share k."""
 
     def explore(output: Array, noise: Array, draws: Draws, state: Tree, hyper: Hyper) -> tuple[Array, Tree]:
         if state is not None:

@@ -70,11 +70,10 @@ def drawn_noise(
             "this agent has dropout, random shifts or a subset of critics, "
             "so its `noise` must come from `draw_noise`"
         )
-    noise, rest = (
-        noise if isinstance(noise, NoiseAndKey) else (noise, jax.random.key(0))
-    )  # which nothing reads
-    shift_key, update_key = jax.random.split(rest)
-    return noise, shift_key, update_key
+    if not isinstance(noise, NoiseAndKey):
+        noise = NoiseAndKey(noise, jax.random.key(0))  # which nothing reads
+    shift_key, update_key = jax.random.split(noise.key)
+    return noise.noise, shift_key, update_key
 
 
 def target_noise_at(noise: Tree, bootstrap_row: Array | None) -> Tree:

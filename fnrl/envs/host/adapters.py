@@ -260,13 +260,15 @@ class PettingZooEnv(HostEnv[ParallelEnv]):
         if ended or unflagged:
             self._note_reports(info, (ended | unflagged) - silent)
         cut_short = {name for name, flag in zip(names, truncated & ~terminated, strict=True) if flag}
-        following = self._observe(raw, staying | cut_short)
-        self.current = self._observe(raw, staying) if cut_short and staying else following
+        next_observation = self._observe(raw, staying | cut_short)
+        self.current = self._observe(raw, staying) if cut_short and staying else next_observation
         entries = self._no_info if staying else self._final_info(info)
         # An absent agent has no transition to learn a reward from, but its score counts that too.
         paid = reward if len(acting) == len(names) else self._column(float, rewards, "reward", rewards.keys())
         own = self.taps[0].take(paid)[0] if self.taps else paid
-        outcome = Outcome(following, reward, terminated, truncated, not staying, self.current, entries, False)
+        outcome = Outcome(
+            next_observation, reward, terminated, truncated, not staying, self.current, entries, False
+        )
         return outcome._replace(own_reward=own)
 
     def restore(self, seed: int, snapshot: bytes, steps: int, observation: Tree) -> None:

@@ -204,10 +204,12 @@ class GymnasiumVector(HostEnv[VectorEnv]):
         return all(_equal(take(self._first, 0), take(self._first, copy)) for copy in range(self.count))
 
     def _with_final_observations(self, shown: Tree, infos: Mapping[int, Tree]) -> Tree:
-        following = jax.tree.map(np.copy, shown)
+        next_observation = jax.tree.map(np.copy, shown)
         for copy, info in infos.items():
-            write_rows(following, copy, self.task.pack(next(info[key] for key in FINAL_KEYS if key in info)))
-        return following
+            write_rows(
+                next_observation, copy, self.task.pack(next(info[key] for key in FINAL_KEYS if key in info))
+            )
+        return next_observation
 
     def _with_resets_marked(self, outcome: Outcome, already_reset: list[int]) -> Outcome:
         resetting = self._resetting

@@ -162,17 +162,17 @@ class PackedJaxEnv:
         terminated = self._column(step.terminated, present) > 0
         truncated = self._column(step.truncated, present) > 0
         staying = present & ~terminated & ~truncated
-        following = {"inner": self._to_arrays(step.state), "present": staying}
+        next_state = {"inner": self._to_arrays(step.state), "present": staying}
         if self._report_keys:
-            following["reports"] = select(present, self._reports(step.info), state["reports"])
-        return following, Outcome(
+            next_state["reports"] = select(present, self._reports(step.info), state["reports"])
+        return next_state, Outcome(
             next_observation=self._pack(step.state, step.observation, present & ~terminated),
             reward=reward,
             terminated=terminated,
             truncated=truncated,
             over=~staying.any(),
             observation=self._pack(step.state, step.observation, staying),
-            info=self._info(step.info, following.get("reports")),
+            info=self._info(step.info, next_state.get("reports")),
             diverged=jnp.asarray(step.diverged, bool),
             own_reward=None
             if step.own_reward is None
@@ -304,7 +304,7 @@ class PackedJaxEnv:
 
 
 def unfit_observation(task: Task) -> str:
-    codecs = [task.observations] if isinstance(task, Solo) else [group.observations for group in task.groups]
+    codecs = [group.observations for group in task.groups]
     dtypes = {str(part.dtype) for codec in codecs for part in codec.parts if np.dtype(part.dtype).kind != "f"}
     return f"the env's observation has values that its space's {' or '.join(sorted(dtypes))} cannot hold"
 

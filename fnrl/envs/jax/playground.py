@@ -22,7 +22,7 @@ class Playground(Adapter):
         from mujoco_playground import registry
 
         config = registry.get_default_config(id)
-        # The default, Warp, keeps state that has no axis of env copies.
+        # The default, Warp, keeps state that has no axis of parallel envs.
         config.update_from_flattened_dict({"impl": "jax", **kwargs})
         self.env = registry.load(id, config)
         self.limit = config.episode_length
