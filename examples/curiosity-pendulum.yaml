@@ -2,7 +2,10 @@
 env:
   id: Pendulum-v1
 agent:
-  factory: examples.curiosity:curious_sac
-  kwargs: {hidden: [64, 64], bonus: 0.1}
+  name: sac
+  wrapper: examples.curiosity:curious
+  kwargs: {bonus: 0.1}
+network:
+  hidden: [64, 64]
 train:
   steps: 20_000

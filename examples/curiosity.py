@@ -1,64 +1,47 @@
-"""SAC with a curiosity bonus: an agent that wraps a built-in one, and adds a network of its own.
+"""A curiosity bonus (Burda et al., 2019): the error of a model that learns to copy a random network.
 
-A model learns to predict the next observation, and its squared error is added to the reward.
-
-fnrl train examples/curiosity-pendulum.yaml
+fnrl sweep examples/curiosity-lock.yaml agent.wrapper=null,examples.curiosity:curious --out DIR
 """
 
-from typing import NamedTuple
+import dataclasses
+from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Space
 
 import fnrl
 
 
-class State(NamedTuple):
-    inner: fnrl.AgentState
-    model: optax.Params = None  # type: ignore[assignment]  # a policy leaves these two out
-    model_optimizer: optax.OptState = None  # type: ignore[assignment]
-
-
-def curious_sac(
-    observations: Box, actions: Box, hidden: tuple[int, ...] = (64, 64), bonus: float = 0.1
+def curious(
+    make: Callable[..., fnrl.Agent], observations: Box, actions: Space, bonus: float = 0.1
 ) -> fnrl.Agent:
-    sac = fnrl.sac(observations, actions, hidden=hidden)
-    model = nn.Sequential([nn.Dense(64), nn.relu, nn.Dense(observations.shape[0])])
-    optimizer = optax.adam(1e-3)
+    inner = make(observations, actions)
+    network: Any = nn.Sequential([nn.Dense(64), nn.relu, nn.Dense(16)])
+    optimizer = optax.adam(1e-4)
 
-    def init(key: jax.Array, **numbers: float) -> State:
-        sac_key, model_key = jax.random.split(key)
-        params = model.init(model_key, jnp.zeros(observations.shape[0] + actions.shape[0]))
-        return State(sac.init(sac_key, **numbers), params, optimizer.init(params))
+    def init(key: jax.Array, **hyperparameters: Any) -> fnrl.AgentState:
+        inner_key, *keys = jax.random.split(key, 3)
+        model, random = (network.init(key, jnp.zeros(observations.shape)) for key in keys)
+        arrays = {"model": model, "model_optimizer": optimizer.init(model), "random": random}
+        return inner.init(inner_key, **hyperparameters).with_auxiliary(arrays)
 
-    def act(
-        state: State,
-        observation: jax.Array,
-        carry: object,
-        key: jax.Array | None = None,
-        **options: jax.Array,
-    ) -> tuple[jax.Array, object]:
-        return sac.act(state.inner, observation, carry, key, **options)
+    def update(state: fnrl.AgentState, batch: fnrl.Transition, key: Any = None, **options: Any) -> Any:
+        model, moments = state.auxiliary["model"], state.auxiliary["model_optimizer"]
+        wanted = network.apply(state.auxiliary["random"], batch.next_observation)
 
-    def surprise(params: optax.Params, batch: fnrl.Transition) -> jax.Array:
-        predicted = model.apply(params, jnp.concatenate([batch.observation, batch.action], -1))  # type: ignore[arg-type]
-        return jnp.square(predicted - batch.next_observation).sum(-1)
+        def loss(model: optax.Params) -> tuple[jax.Array, jax.Array]:
+            surprise = jnp.square(network.apply(model, batch.next_observation) - wanted).sum(-1)
+            return surprise.mean(where=batch.valid), surprise
 
-    def update(state: State, batch: fnrl.Transition, key: jax.Array) -> tuple[State, dict[str, jax.Array]]:
-        rewarded = batch._replace(reward=batch.reward + bonus * surprise(state.model, batch))
-        inner, metrics = sac.update(state.inner, rewarded, key)
+        gradient, surprise = jax.grad(loss, has_aux=True)(model)
+        changes, moments = optimizer.update(gradient, moments)
+        rewarded = batch._replace(reward=batch.reward + bonus * surprise)
+        state, metrics = inner.update(state, rewarded, key, **options)
+        learnt = {"model": optax.apply_updates(model, changes), "model_optimizer": moments}
+        return state.with_auxiliary(learnt), metrics | {"surprise": surprise.mean()}
 
-        loss, gradient = jax.value_and_grad(lambda params: surprise(params, batch).mean())(state.model)
-        changes, moments = optimizer.update(gradient, state.model_optimizer)
-        return State(inner, optax.apply_updates(state.model, changes), moments), metrics | {"surprise": loss}
-
-    return fnrl.Agent(
-        init,
-        act,
-        update,
-        policy_state=lambda state: State(sac.policy_state(state.inner)),
-        q=lambda state, *inputs, **options: sac.q(state.inner, *inputs, **options),
-    )
+    return dataclasses.replace(inner, init=init, update=update)

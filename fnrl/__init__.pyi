@@ -20,6 +20,9 @@ from .agents.constructors import td3 as td3
 from .agents.constructors import td3bc as td3bc
 from .agents.constructors import tqc as tqc
 from .agents.constructors import xqc as xqc
+from .agents.own_algorithms import AlgorithmConfig as AlgorithmConfig
+from .agents.own_algorithms import algorithm as algorithm
+from .agents.resets import reset as reset
 from .algorithms.common.hooks import LossTerms as LossTerms
 from .algorithms.common.minibatches import fit_value as fit_value
 from .algorithms.common.state import AgentState as AgentState
@@ -43,5 +46,6 @@ from .runs.api import train as train
 from .runs.callbacks import Report as Report
 from .runs.early_stopping import early_stopping as early_stopping
 from .runs.sweep import sweep as sweep
+from .settings.base import Hyperparameter as Hyperparameter
 
 __version__: str

@@ -1,4 +1,4 @@
-"""Prove a port: move weights between torch and fnrl, and find the first place where the two differ.
+"""Check an agent, and prove a port: move weights between torch and fnrl, and find where the two differ.
 
 A layer map goes from fnrl's layer names to the torch module's, such as
 `{"hidden_0": "fc1", "hidden_1": "fc2", "head": ["mean", "log_std"]}`. For an ensemble of critics,
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from fnrl.agents.contract import check_agent
 from fnrl.algorithms.common.state import AgentState
 from fnrl.backend.joined_arrays import join
 from fnrl.core.trees import named_leaves, take
@@ -25,6 +26,7 @@ __all__ = [
     "Comparison",
     "adam_moments",
     "adam_moments_from_torch",
+    "check_agent",
     "compare",
     "compare_updates",
     "first_gradient",

@@ -32,7 +32,7 @@ def initial_carry(parts: Parts, batch: tuple[int, ...]) -> Carry:
 
 def reset_carry(carry: Carry, done: Array) -> Carry:
     fresh = zero_where(carry, done)
-    if isinstance(carry.get("noise"), dict) and HELD in carry["noise"]:
+    if isinstance(carry, dict) and isinstance(carry.get("noise"), dict) and HELD in carry["noise"]:
         fresh["noise"][HELD] = carry["noise"][HELD]
     return fresh
 

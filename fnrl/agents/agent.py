@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, NoReturn, Protocol
 
 import jax
+import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from fnrl.agents.origin import Origin
@@ -39,7 +40,8 @@ class ActFn(Protocol):
     ) -> tuple[Tree, Tree]:
         """The env's action and the new carry, for any leading batch axes.
 
-        Without a key the action is deterministic. With a key and `random` it is uniform.
+        Without a key the action is deterministic. With a key and `random` it is uniform. The `act` of a
+        wrapper or a factory may return a third value, a dict of arrays that reach `batch.info`.
         """
 
 
@@ -141,7 +143,7 @@ class Agent:
         def __init__(
             self,
             init: Callable[..., Tree],
-            act: Callable[..., tuple[Tree, Tree]],
+            act: Callable[..., tuple[Tree, ...]],
             update: Callable[..., tuple[Tree, Metrics]],
             *,
             initial_carry: Callable[..., Tree] = ...,
@@ -160,3 +162,14 @@ def update_counters(state: Tree) -> list[Tree]:
     """The count of updates of each `AgentState` in `state`, which a user's agent may have nested."""
     nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, AgentState))
     return [node.updates for node in nodes if isinstance(node, AgentState) and node.updates is not None]
+
+
+def act_with_info(
+    agent: Agent, *arguments: Tree, **options: Tree
+) -> tuple[Tree, Tree, dict[str, Tree] | None]:
+    """`act`, and what a user's own has returned beside the action and the carry, to be stored."""
+    act = (agent._origin and agent._origin.act_with_info) or agent.act
+    result = act(*arguments, **options)
+    if type(result) is not tuple or len(result) not in (2, 3) or not isinstance((*result, {})[2], dict):
+        raise ConfigError("the agent's `act` should return the action, the carry, and maybe a dict of arrays")
+    return result[0], result[1], jax.tree.map(jnp.asarray, (*result, {})[2]) or None

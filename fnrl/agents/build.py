@@ -13,11 +13,14 @@ from fnrl.agents.multi_agent.own_team import packed
 from fnrl.agents.multi_agent.team import TeamLayout
 from fnrl.agents.origin import Origin
 from fnrl.agents.own_loop import with_statistics_from_batches, with_whole_actions
+from fnrl.agents.resets import with_resets
 from fnrl.agents.single import SingleLayout
 from fnrl.agents.transforms.augmentation import check_has_images
 from fnrl.agents.transforms.shared_encoder import shared_encoder
-from fnrl.algorithms.common.config import AgentConfig, AgentSettings, CustomConfig, MultiAgentConfig
+from fnrl.agents.wrapping import wrapped, wrapper_keywords
+from fnrl.algorithms.common.config import AgentConfig, AgentSettings, MultiAgentConfig
 from fnrl.algorithms.registry import REGISTRY, is_on_policy
+from fnrl.core.types import Tree
 from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
 from fnrl.settings.user_code import resolve
@@ -26,28 +29,52 @@ from fnrl.spaces.tasks import Solo, Task, Team, spaces_of
 
 def build_agent(task: Task, config: AgentSettings, network: NetworkConfig) -> Agent:
     """As the trainer takes it: a team's functions work on packed arrays."""
-    if config.is_custom:
-        agent = _custom_agent(task, cast(CustomConfig, config))
-        agent = packed(task, agent) if isinstance(task, Team) else agent
-    else:
-        agent = _built_in_agent(task, cast(AgentConfig, config), network)
-    return replace(agent, _origin=Origin(task, config, network, agent.act))
+
+    def configured(task: Task) -> Agent:
+        if not config.is_custom:
+            return _built_in_agent(task, cast(AgentConfig, config), network)
+        agent = _custom_agent(task, config, network)
+        return packed(task, agent) if isinstance(task, Team) else agent
+
+    agent, needs_wrapper = wrapped(task, config, configured) if config.wrapper else (configured(task), False)
+    if not config.is_custom and (built_in := cast(AgentConfig, config)).reset_every:
+        agent = with_resets(agent, built_in.reset_every, built_in.reset_networks)
+    act_with_info = agent.act if config.is_custom or needs_wrapper else None
+    agent = _without_info(agent) if act_with_info else agent
+    return replace(agent, _origin=Origin(task, config, network, agent.act, 1, act_with_info, needs_wrapper))
 
 
-def build_public_agent(task: Task, config: AgentSettings, network: NetworkConfig) -> Agent:
-    """As a user's own loop takes it: a team's functions work on dicts by agent name."""
-    if config.is_custom:
-        agent = _custom_agent(task, cast(CustomConfig, config))
-    else:
+def build_public_agent(
+    task: Task, config: AgentSettings, network: NetworkConfig, built: Agent | None = None
+) -> Agent:
+    """As a user's own loop takes it: a team's functions work on dicts by agent name.
+
+    `built` is what `build_agent` gave, if it has been called.
+    """
+    if config.is_custom and not config.wrapper and (built is None or isinstance(task, Team)):
+        agent = _without_info(_custom_agent(task, config, network))
+        return replace(agent, _origin=Origin(task, config, network, agent.act))
+    agent = built or build_agent(task, config, network)
+    origin = cast(Origin, agent._origin)
+    if not config.is_custom:
         config = cast(AgentConfig, config)
         observations = config.normalize_observations and not is_on_policy(config)
-        agent = _built_in_agent(task, config, network)
         agent = with_whole_actions(
             task, with_statistics_from_batches(agent, observations, config.scales_rewards)
         )
-        if isinstance(task, Team):
-            agent = by_name(task, agent, reads_state=dict(config)["critic_input"] == "state")
-    return replace(agent, _origin=Origin(task, config, network, agent.act))
+    if isinstance(task, Team):
+        agent = by_name(task, agent, reads_state=dict(config).get("critic_input") == "state")
+    return replace(agent, _origin=origin._replace(act=agent.act))
+
+
+def _without_info(agent: Agent) -> Agent:
+    """Only the trainer stores what a user's `act` returns after the action and the carry."""
+
+    def act(*arguments: Tree, **options: Tree) -> tuple[Tree, Tree]:
+        action, carry, *_ = agent.act(*arguments, **options)
+        return action, carry
+
+    return replace(agent, act=act)
 
 
 def _built_in_agent(task: Task, config: AgentConfig, network: NetworkConfig) -> Agent:
@@ -70,26 +97,27 @@ def _built_in_agent(task: Task, config: AgentConfig, network: NetworkConfig) -> 
     return make_agent(SingleLayout(task, algorithm, shared_encoder(task, config, network)))
 
 
-def _custom_agent(task: Task, config: CustomConfig) -> Agent:
+def _custom_agent(task: Task, config: AgentSettings, network: NetworkConfig) -> Agent:
     if isinstance(task, Solo) and task.critic_only:
         raise ConfigError("`env.critic_only` does not apply to a custom agent, which chooses what it reads")
-    assert config.factory is not None
-    factory = resolve(config.factory, "agent.factory")
-    try:
-        agent = factory(*spaces_of(task), **config.kwargs)
-    except TypeError as error:
-        raise ConfigError(
-            f"cannot call `agent.factory` with the spaces and `agent.kwargs`: {error}"
-        ) from error
+    if registered := REGISTRY[config.name].factory:
+        source, flag = f"`{config.name}`", "`on_policy=True` in `fnrl.algorithm`"
+        agent = registered(*spaces_of(task), config, network)
+    else:
+        source, flag = "`agent.factory`", "`agent.on_policy=true`"
+        keywords = {key: value for key, value in config.kwargs.items() if key not in wrapper_keywords(config)}
+        try:
+            agent = resolve(dict(config)["factory"], "agent.factory")(*spaces_of(task), **keywords)
+        except TypeError as error:
+            raise ConfigError(f"cannot call {source} with the spaces and `agent.kwargs`: {error}") from error
     if not isinstance(agent, Agent):
-        raise ConfigError(f"`agent.factory` should return a fnrl.Agent, not {type(agent).__name__}")
-    if isinstance(agent.window, RolloutLength) and not config.on_policy:
+        raise ConfigError(f"{source} should return a fnrl.Agent, not {type(agent).__name__}")
+    if isinstance(agent.window, RolloutLength) and not is_on_policy(config):
         raise ConfigError(
-            "`agent.factory` returns a form of PPO, which cannot learn from a replay buffer. "
-            "Set `agent.on_policy=true`."
+            f"{source} returns a form of PPO, which cannot learn from a replay buffer. Set {flag}."
         )
-    if config.on_policy and agent.window is None:
-        raise ConfigError("with `agent.on_policy`, the agent needs a `window`: the length of its rollouts")
-    if config.on_policy and jax.tree.leaves(jax.eval_shape(agent.initial_carry)):
-        raise ConfigError("with `agent.on_policy`, the agent cannot have a carry: rollouts do not store one")
+    if is_on_policy(config) and agent.window is None:
+        raise ConfigError(f"with {flag}, the agent needs a `window`: the length of its rollouts")
+    if is_on_policy(config) and jax.tree.leaves(jax.eval_shape(agent.initial_carry)):
+        raise ConfigError(f"with {flag}, the agent cannot have a carry: rollouts do not store one")
     return agent

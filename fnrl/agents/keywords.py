@@ -27,7 +27,7 @@ class Network(TypedDict, total=False):
     conv_style: Literal["strided", "drq"]
     image_features: int | None
     shared_encoder: bool
-    memory: Literal["none", "rnn", "gru", "lstm"]
+    memory: Literal["none", "rnn", "gru", "lstm"] | Code
     memory_size: int
     encoder: Sequence[int]
     encoder_activation: bool
@@ -42,6 +42,10 @@ class Network(TypedDict, total=False):
 
 class Agent(Network, total=False):
     extra: Mapping[str, float]
+    wrapper: Code | None
+    kwargs: Mapping[str, object]
+    reset_every: int | None
+    reset_networks: Sequence[str]
     critic_lr: float
     optimizer: Code | None
     adam_beta1: float

@@ -8,14 +8,13 @@ from gymnasium import spaces
 from jax.typing import ArrayLike
 
 from fnrl.agents.agent import Agent
-from fnrl.algorithms.common.state import REWARD_STATISTICS, AgentState
+from fnrl.algorithms.common.state import FEEDS_OBSERVATIONS, FEEDS_REWARDS, REWARD_STATISTICS, AgentState
 from fnrl.core.normalizer import Normalizer
 from fnrl.core.types import Array, Key, Metrics, Transition, Tree, float_dtype
 from fnrl.spaces.observations import map_parts
 from fnrl.spaces.products import Actions
 from fnrl.spaces.tasks import Solo, Task
 
-_OBSERVATIONS, _REWARDS = "update_observes", "update_observes_rewards"  # flags in `state.auxiliary`
 _LONGEST_HORIZON = 1_000  # steps, for a gamma of 1
 
 
@@ -62,19 +61,19 @@ def with_statistics_from_batches(agent: Agent, observations: bool, rewards: bool
 
     Without statistics, observations would be clipped to ±10, and returns to a categorical critic's range.
     """
-    flags = [_OBSERVATIONS] * observations + [_REWARDS] * rewards
+    flags = [FEEDS_OBSERVATIONS] * observations + [FEEDS_REWARDS] * rewards
 
     def init(key: Key, **numbers: ArrayLike) -> AgentState:
         return agent.init(key, **numbers).with_auxiliary({name: jnp.zeros((), bool) for name in flags})
 
     def observe(state: AgentState, observation: Tree) -> AgentState:
-        return _flagged(agent.observe(state, observation), _OBSERVATIONS, False)
+        return _flagged(agent.observe(state, observation), FEEDS_OBSERVATIONS, False)
 
     def observe_rewards(
         state: AgentState, returns: Tree, reward: Tree, done: Tree, *, valid: Tree = None
     ) -> tuple[AgentState, Tree]:
         state, returns = agent.observe_rewards(state, returns, reward, done, valid=valid)
-        return _flagged(state, _REWARDS, False), returns
+        return _flagged(state, FEEDS_REWARDS, False), returns
 
     def with_rewards_of(state: AgentState, batch: Transition) -> AgentState:
         """A batch holds no returns, so each reward counts as if it had been paid for up to a horizon."""
@@ -99,11 +98,14 @@ def with_statistics_from_batches(agent: Agent, observations: bool, rewards: bool
     ) -> tuple[AgentState, Metrics]:
         if observations:
             state = fed(
-                state, _OBSERVATIONS, state.normalizer, lambda: agent.observe(state, batch.observation)
+                state, FEEDS_OBSERVATIONS, state.normalizer, lambda: agent.observe(state, batch.observation)
             )
         if rewards:
             state = fed(
-                state, _REWARDS, state.auxiliary[REWARD_STATISTICS], lambda: with_rewards_of(state, batch)
+                state,
+                FEEDS_REWARDS,
+                state.auxiliary[REWARD_STATISTICS].returns,
+                lambda: with_rewards_of(state, batch),
             )
         return agent.update(state, batch, key, **options)
 

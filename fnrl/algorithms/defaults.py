@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 from fnrl.algorithms.common.config import AgentSettings, MultiAgentConfig
-from fnrl.algorithms.registry import FAMILIES, REGISTRY, is_on_policy
+from fnrl.algorithms.registry import FAMILIES, REGISTRY, agent_name, is_on_policy
 from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
 from fnrl.settings.base import suggestion
+from fnrl.settings.user_code import names_code
 
 RUN_LENGTH = "the length of this run"
 
@@ -39,18 +40,22 @@ def parse_settings(
 
 
 def _agent_name(draft: Draft) -> str:
-    name = str(draft["agent.name"] or ("custom" if draft["agent.factory"] else "")).strip().lower()
+    name = agent_name(draft["agent.name"] or ("custom" if draft["agent.factory"] else ""))
+    if names_code(name):
+        return name
     if name not in REGISTRY:
         problem = f"is `{name}`" if name else "is missing"
+        names = ", ".join(known for known in REGISTRY if not names_code(known))
         raise ConfigError(
-            f"`agent.name` should be one of {', '.join(REGISTRY)}, but {problem}.{suggestion(name, REGISTRY)}"
+            f"`agent.name` should be one of {names}, but {problem}.{suggestion(name, REGISTRY)}"
         )
+    hint = ". Use `agent.kwargs`, or build on a baseline with `agent.wrapper`" * (name == "custom")
     for key in draft.sections["agent"]:
         users = [other for other, family in FAMILIES.items() if key in family.config.model_fields]
         if users and key not in REGISTRY[name].config.model_fields:
-            raise ConfigError(f"`agent.{key}` does not apply to {name}, only to {', '.join(users)}")
+            raise ConfigError(f"`agent.{key}` does not apply to {name}, only to {', '.join(users)}{hint}")
     for key in draft.sections["network"] if name == "custom" else ():
-        raise ConfigError(f"`network.{key}` does not apply to a custom agent: use `agent.kwargs`")
+        raise ConfigError(f"`network.{key}` does not apply to a custom agent{hint}")
     return name
 
 
@@ -62,7 +67,7 @@ def resolve_agent(draft: Draft) -> tuple[AgentSettings, NetworkConfig]:
             # `hidden` sizes the critics of a named method too, as it does SAC's.
             if key != "critic_hidden" or "network.hidden" not in draft.given:
                 draft.default(f"{section}.{key}", value, f"the default of {name}")
-    is_scheduled = str(draft["agent.lr_schedule"] or "constant").strip().lower() != "constant"
+    is_scheduled = entry.build and str(draft["agent.lr_schedule"] or "constant").strip().lower() != "constant"
     if is_scheduled and "train" in draft.sections and draft["agent.lr_schedule_updates"] is None:
         draft.given.discard("agent.lr_schedule_updates")
         draft.default("agent.lr_schedule_updates", 1, RUN_LENGTH)  # until the rest of the config is known

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from fnrl.algorithms import discrete_sac, dqn, ppo, sac, td3
-from fnrl.algorithms.common.config import AgentSettings, CustomConfig
+from fnrl.algorithms.common.config import AgentSettings, CustomConfig, UnloadedConfig
 from fnrl.algorithms.common.parts import Algorithm, InputShapes
 from fnrl.algorithms.methods import METHODS, Defaults
 from fnrl.networks.config import NetworkConfig
+from fnrl.settings.user_code import names_code
 from fnrl.spaces.actions import DiscreteActions
 from fnrl.spaces.products import Actions
 
@@ -19,6 +20,7 @@ class Entry:
 
     build       `(config, network, actions, shapes)` to one agent's algorithm.
     each_agent  For a multi-agent method: the name of what each of its agents is.
+    factory     For a user's algorithm: `(observation space, action space, config, network)` to its `Agent`.
     acts_with   The network of the state that its policy needs.
     """
 
@@ -27,6 +29,7 @@ class Entry:
     build: Callable[[Any, NetworkConfig, Actions, InputShapes], Algorithm] | None
     reads: Literal["replay", "rollouts"] = "replay"
     each_agent: str | None = None
+    factory: Callable[..., Any] | None = None
     acts_with: Literal["actor", "critic"] = "actor"
     agent: Defaults = field(default_factory=dict)
     network: Defaults = field(default_factory=dict)
@@ -59,7 +62,18 @@ FAMILIES = {
     ),
     "custom": Entry("An agent of your own, from `agent.factory`.", CustomConfig, None),
 }
-REGISTRY = FAMILIES | {
+
+
+class _Registry(dict[str, Entry]):
+    """A name that is `module:callable` gets its own entry when that module is imported."""
+
+    def __missing__(self, name: str) -> Entry:
+        if not names_code(name):
+            raise KeyError(name)
+        return Entry("An algorithm of your own.", UnloadedConfig, None)
+
+
+_METHODS = {
     name: replace(
         FAMILIES[method.family],
         title=method.title,
@@ -69,6 +83,12 @@ REGISTRY = FAMILIES | {
     )
     for name, method in METHODS.items()
 }
+REGISTRY = _Registry(FAMILIES | _METHODS)
+
+
+def agent_name(given: object) -> str:
+    name = str(given or "").strip()
+    return name if names_code(name) else name.lower()
 
 
 def is_on_policy(config: AgentSettings) -> bool:

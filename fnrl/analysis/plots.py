@@ -12,6 +12,7 @@ import numpy as np
 from fnrl.analysis.comparison import note_tasks, scaled_scores
 from fnrl.analysis.curves import MeanCurve, latest_scores, mean_curve, seed_curves
 from fnrl.analysis.labels import differing_settings, short_names, with_labels
+from fnrl.analysis.overview import draw_all_metrics
 from fnrl.analysis.reading import read_runs
 from fnrl.analysis.run import DEFAULT_METRIC, Curve, Run, grouped, returns_note
 from fnrl.analysis.scores import At, final_scores, shared_tasks
@@ -203,13 +204,15 @@ def plot(
     log_y: bool = False,
     profile: bool = False,
     at: At = None,
+    all_metrics: bool = False,
 ) -> "Figure":
     """A matplotlib figure with a panel for each task, saved to `out` as PNG, SVG or PDF if given.
 
     `title` replaces the task's name over a single panel, and stands above several. `task` takes all the
     runs as one task of that name, and `labels` names the methods in order. `smooth` averages that many of
     each seed's latest values. `profile` draws performance profiles of the final scores, in place of curves,
-    and `at` says which scores those are, as for `compare`.
+    and `at` says which scores those are, as for `compare`. `all_metrics` draws a page of everything that one
+    run folder has logged, with a line for each seed.
     """
     if x not in _X_LABELS:
         raise ConfigError(f"`x` should be step, seconds or updates, but is {x}")
@@ -219,10 +222,15 @@ def plot(
         raise ConfigError(f"{out} should end in .png, .svg or .pdf")
     if at is not None and not profile:
         raise ConfigError("`at` chooses the scores of a profile, so it needs `--profile`")
-    runs = read_runs(folders, task, metric)
-    with_labels(runs, labels)
-    note_tasks(runs)
-    figure = draw_profiles(runs, metric, at) if profile else draw(runs, metric, x, smooth, log_x, log_y)
+    if all_metrics:
+        if len(folders) != 1 or profile:
+            raise ConfigError("`--all` draws the metrics of one run folder, and no profile")
+        figure = draw_all_metrics(Path(folders[0]).expanduser(), x, smooth)
+    else:
+        runs = read_runs(folders, task, metric)
+        with_labels(runs, labels)
+        note_tasks(runs)
+        figure = draw_profiles(runs, metric, at) if profile else draw(runs, metric, x, smooth, log_x, log_y)
     if title is not None:
         heading = figure.axes[0].set_title if len(figure.axes) == 1 else figure.suptitle
         heading(title, parse_math=False)

@@ -54,6 +54,12 @@ def _compile(lowered: jax.stages.Lowered, required: Options, tuning: Options) ->
         return compiled
 
 
+def scratch_bytes(program: Executable) -> int:
+    """What it takes on a device beside its arguments and results."""
+    analysis: Tree = program.memory_analysis() if isinstance(program, jax.stages.Compiled) else None
+    return analysis.temp_size_in_bytes if analysis else 0
+
+
 def release_memory() -> None:
     """glibc keeps the hundreds of megabytes that the compiler has freed, unless it is asked."""
     with contextlib.suppress(AttributeError, OSError, TypeError):

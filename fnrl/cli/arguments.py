@@ -166,6 +166,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     plot.add_argument("--smooth", type=int, default=1, metavar="N", help="average each seed's last N values")
     plot.add_argument("--log-x", action="store_true", help="a logarithmic horizontal axis")
     plot.add_argument("--log-y", action="store_true", help="a logarithmic vertical axis")
+    plot.add_argument("--all", action="store_true", help="a page of every metric of one run folder")
     plot.add_argument("--profile", action="store_true", help="draw performance profiles in place of curves")
 
     export = command("export", "Write a policy for a program that has no fnrl.", "folder")

@@ -5,12 +5,12 @@ import json
 from argparse import Namespace
 from pathlib import Path
 
-from fnrl.config.sources import check_keys_apply, load_config, locate, parse_overrides
+from fnrl.config.sources import check_keys_apply, locate, parse_overrides
 from fnrl.config.yaml_text import dump_yaml
 from fnrl.envs.checks.inspection import TRIAL_STEPS, inspect_env
 from fnrl.envs.checks.playing import as_config_error
 from fnrl.envs.host.files import files_kept
-from fnrl.runs.api import check_source_trust
+from fnrl.runs.api import load_trusted
 from fnrl.runs.cautions import cautions
 from fnrl.runs.plan import Plan
 from fnrl.runs.same_run import settled
@@ -30,8 +30,7 @@ def _spaces(task: Task) -> list[str]:
 
 def check_command(arguments: Namespace) -> str:
     overrides = parse_overrides(arguments.overrides)
-    config = load_config(arguments.config, overrides)
-    check_source_trust(arguments.config, config, overrides, arguments.trust)
+    config = load_trusted(arguments.config, overrides, arguments.trust)
     check_keys_apply(config, arguments.config, overrides)
     config = settled(config, locate(arguments.config).parent if Path(arguments.config).is_dir() else None)
     # Even the one live copy of an env does not train here, so its files are kept too.
@@ -49,13 +48,14 @@ def check_command(arguments: Namespace) -> str:
     if config.train.init_from:
         source = Path(config.train.init_from).expanduser()
         with_networks_of(source, plan.iteration.agent_shapes, config.run_seeds, config.network.unit_weights)
-    values = config.flat()
+    values, scratch = config.flat(), plan.memory.scratch_of_updates()
+    plan.memory.warn_of_peak(scratch)
     facts = [
         *(f"default: {key}={json.dumps(values[key])}: {why}" for key, why in config.reasons.items()),
         *_spaces(plan.task),
         f"driver: {'host' if config.env.on_host else 'scan'}",
         f"updates: {plan.updates:,} for each seed",
-        f"memory: {plan.memory.describe()}",
+        f"memory: {plan.memory.describe(scratch)}",
         f"env: took {TRIAL_STEPS} random steps",
         *(f"warning: {warning}" for warning in warnings),
     ]

@@ -95,6 +95,7 @@ def plot_command(arguments: Namespace) -> str:
         log_x=arguments.log_x,
         log_y=arguments.log_y,
         profile=arguments.profile,
+        all_metrics=arguments.all,
         at=arguments.at,
         task=arguments.task,
     )
@@ -125,6 +126,7 @@ def eval_command(arguments: Namespace) -> str:
     if "success" in result:
         lines.append(f"success {result['success']:.2f}")
     lines += [f"info {key}: {mean:,.4g}" for key, mean in result.get("info", {}).items()]
+    lines += [f"sum of {key}: {mean:,.4g}" for key, mean in result.get("info_sum", {}).items()]
     lines += [
         f"seed {run['seed']}: {run['return']:,.2f}" for run in result["runs"] if len(result["runs"]) > 1
     ]

@@ -7,7 +7,7 @@ from pydantic import PrivateAttr, SerializeAsAny
 
 from fnrl.algorithms.common.config import AgentSettings
 from fnrl.algorithms.defaults import RUN_LENGTH, Draft, resolve_agent, resolve_run
-from fnrl.algorithms.registry import REGISTRY, is_on_policy
+from fnrl.algorithms.registry import REGISTRY, agent_name, is_on_policy
 from fnrl.envs.config import EnvConfig
 from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
@@ -23,6 +23,7 @@ from fnrl.settings.base import (
 )
 from fnrl.settings.foreign import FOREIGN_KEYS
 from fnrl.settings.secrets import hidden_setting
+from fnrl.settings.user_code import names_code
 from fnrl.storage.migrations import newest_version
 from fnrl.storage.migrations.config import CHAIN
 from fnrl.training.config import EvalConfig, LogConfig, TrainConfig
@@ -45,6 +46,7 @@ _OFF_POLICY_ONLY = (
 _INCIDENTAL = (
     "eval.",
     "log.",
+    "train.callbacks",
     "train.checkpoint_every",
     "train.checkpoint_minutes",
     "train.keep_checkpoints",
@@ -107,9 +109,18 @@ class Config(Settings):
     @property
     def eval_env(self) -> EnvConfig:
         """`env`, with the changes of `eval.env`."""
-        changes = dict(self.eval.env)
-        if not changes:
-            return self.env
+        return self._changed_env(self.eval.env, "eval.env.") if self.eval.env else self.env
+
+    @property
+    def named_eval_envs(self) -> dict[str, EnvConfig]:
+        return {
+            name: self._changed_env(changes, f"eval.envs.{name}.") for name, changes in self.eval.envs.items()
+        }
+
+    def _changed_env(self, given: Mapping[str, Any], prefix: str) -> EnvConfig:
+        changes = dict(given)
+        for key in changes.keys() & {"count", "workers"}:
+            raise ConfigError(f"`{prefix}{key}` does not apply: evaluation plays on one copy of it")
         if isinstance(kwargs := changes.get("kwargs"), Mapping):
             changes["kwargs"] = {**self.env.kwargs, **kwargs}
         for key, other in (("id", "factory"), ("factory", "id")):
@@ -117,7 +128,7 @@ class Config(Settings):
                 changes.setdefault(other, None)
                 if self.env.suite == "dataset":
                     changes.setdefault("suite", "gymnasium")
-        return EnvConfig.parse({**dict(self.env), "workers": 0, **changes}, "eval.env.")
+        return EnvConfig.parse({**dict(self.env), "workers": 0, **changes}, prefix)
 
     @property
     def evaluation_copies(self) -> int:
@@ -129,21 +140,16 @@ class Config(Settings):
         """A JAX env holds nothing between episodes, so there every copy is as good as the training one."""
         return self.eval.on_training_env and self.env.on_host and self.eval.episodes > 0
 
-    def _stored_eval_env(self) -> dict[str, Any]:
-        """The keys that were given, with each callable by its name."""
-        whole = self.eval_env.plain() | self.eval_env.verbatim()
-        stored = {key: whole[key] for key in self.eval.env}
-        if isinstance(kwargs := self.eval.env.get("kwargs"), Mapping):
-            stored["kwargs"] = {key: whole["kwargs"][key] for key in kwargs}
-        return stored
-
     def flat(self) -> dict[str, Any]:
         """Every key that applies, by its dotted name."""
         plain = self.plain()
         plain["env"] |= self.env.verbatim()
-        plain["eval"]["env"] = self._stored_eval_env()
+        plain["eval"]["env"] = _as_stored(self.eval.env, self.eval_env)
+        plain["eval"]["envs"] = {
+            name: _as_stored(self.eval.envs[name], env) for name, env in self.named_eval_envs.items()
+        }
         plain["agent"] |= self.agent.verbatim()
-        if self.agent.is_custom:
+        if self.agent.name == "custom":
             plain["network"] = {}
         keys = {
             f"{section}.{key}": value for section in SECTIONS for key, value in plain.pop(section).items()
@@ -164,6 +170,15 @@ class Config(Settings):
 
     def essential(self) -> dict[str, Any]:
         return essential(self.flat())
+
+
+def _as_stored(given: Mapping[str, Any], env: EnvConfig) -> dict[str, Any]:
+    """The keys of an evaluation env that were given, with each callable by its name."""
+    whole = env.plain() | env.verbatim()
+    stored = {key: whole[key] for key in given}
+    if isinstance(kwargs := given.get("kwargs"), Mapping):
+        stored["kwargs"] = {key: whole["kwargs"][key] for key in kwargs}
+    return stored
 
 
 def essential(flat: Mapping[str, Any]) -> dict[str, Any]:
@@ -212,15 +227,15 @@ def dotted_keys(data: Mapping[str, Any]) -> set[str]:
 def keys_of_other_agents(data: Mapping[str, Any]) -> list[str]:
     """The dotted keys in `data` that some agent has, but not the one that it names."""
     agent = data.get("agent")
-    agent_name = str(agent.get("name")).strip().lower() if isinstance(agent, Mapping) else ""
-    if agent_name not in REGISTRY:
+    name = agent_name(agent.get("name")) if isinstance(agent, Mapping) else ""
+    if name not in REGISTRY:
         return []
-    entry = REGISTRY[agent_name]
-    foreign = [f"agent.{name}" for name in _keys_of("agent") - entry.config.model_fields.keys()]
+    entry = REGISTRY[name]
+    foreign = [f"agent.{key}" for key in _keys_of("agent") - entry.config.model_fields.keys()]
     if entry.reads == "rollouts":
         foreign += [*_OFF_POLICY_ONLY, "agent.other_actions"]  # a team of PPO has that key, but no use for it
-    if agent_name == "custom":
-        foreign += [f"network.{name}" for name in _keys_of("network")]
+    if name == "custom":
+        foreign += [f"network.{key}" for key in _keys_of("network")]
     return sorted(dotted_keys(data) & set(foreign))
 
 
@@ -239,7 +254,7 @@ def parse_config(data: Mapping[str, Any]) -> Config:
             raise ConfigError(f"`{name}` should be a section of keys{example.get(name, '')}")
         sections[name] = dict(section or {})
         for key in sections[name].keys() - _keys_of(name):
-            if hint := _home_of(key):
+            if (hint := _home_of(key)) and not (name == "agent" and names_code(sections[name].get("name"))):
                 raise ConfigError(f"`{name}.{key}` is not a setting.{hint}")
     for key in ("id", "factory"):
         refuse_env_instance(sections["env"].get(key))
@@ -279,13 +294,20 @@ def parse_config(data: Mapping[str, Any]) -> Config:
 
 
 def _check_evaluation(config: Config) -> None:
-    for key in ("count", "workers"):
-        if key in config.eval.env:
-            raise ConfigError(f"`eval.env.{key}` does not apply: evaluation plays on one copy of it")
-    config.eval_env  # noqa: B018  # validates its keys
+    for env in (config.env, config.eval_env, *config.named_eval_envs.values()):  # which validates their keys
+        if env.action_repeat > 1 and (config.env.keep_info or config.log.info_sums):
+            raise ConfigError(
+                "`env.keep_info` and `log.info_sums` do not combine with `env.action_repeat`, which would "
+                "drop the info of the repeated steps. Repeat in a wrapper of your own, which joins them."
+            )
+    if not config.eval.episodes and (config.eval.envs or "q_bias" in config.log.diagnostics):
+        raise ConfigError("`eval.envs` and the diagnostic `q_bias` need `eval.episodes`, which is 0")
     if not config.evaluates_on_training_env:
         return
-    if config.eval.env:
-        raise ConfigError("with `eval.on_training_env` there is no other env, so `eval.env` should be empty")
+    if config.eval.env or config.eval.envs:
+        raise ConfigError(
+            "with `eval.on_training_env` there is no other env, so `eval.env` should be empty, "
+            "and `eval.envs` too"
+        )
     if config.seeds * config.env.count > 1:
         raise ConfigError("`eval.on_training_env` needs a single copy: `seeds` and `env.count` should be 1")

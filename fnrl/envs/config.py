@@ -56,6 +56,10 @@ class EnvConfig(Settings):
     critic_only: Names = setting(
         (), "Keys of a Dict observation that the actor never sees, and that the trained policy does not need."
     )
+    keep_info: Names = setting(
+        (),
+        "Keys of a step's `info` that are stored with its transition, and reach an update as `batch.info`.",
+    )
     score: Literal["own", "wrapped"] = setting(
         "own",
         "What reported returns add up: the env's own rewards, from beneath its wrappers and over whole "

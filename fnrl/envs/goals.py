@@ -78,6 +78,7 @@ class GoalJudge:
     error: Exception | None = None
 
     def __call__(self, achieved: Array, desired: Array, kept: Tree) -> tuple[Array, Array | None, Array]:
+        kept = {key: kept[key] for key in self.info.kept} or None
         leading = achieved.shape[: achieved.ndim - len(self.goal_shape)]
         if self.on_host:
             # Unlike an env's step, these can be a callback under `vmap`: their order does not matter.

@@ -1,4 +1,4 @@
-"""What an env's `info` says at an episode's end, as one array: success, then each of `log.info`."""
+"""An env's `info`: at an episode's end, success and each key of `log.info`; and what each step keeps."""
 
 import functools
 import math
@@ -86,19 +86,52 @@ def numeric_entries(info: object) -> dict[str, np.ndarray]:
     """An example of each entry that could be kept with a transition."""
     examples = {}
     for key, value in as_mapping(info).items():
+        if isinstance(value, list | tuple) and all(isinstance(entry, numbers.Real) for entry in value):
+            value = np.asarray(value)
         is_array = isinstance(value, np.ndarray | np.generic | jax.Array | numbers.Real)
         if isinstance(key, str) and is_array and np.dtype(getattr(value, "dtype", float)).kind in "biuf":
             examples[key] = np.zeros(getattr(value, "shape", ()), float_dtype())
     return {key: example for key, example in examples.items() if 0 < example.size <= _LARGEST_KEPT}
 
 
-def kept_entries(info: object, examples: Mapping[str, np.ndarray], xp: ModuleType = np) -> Tree:
-    """`Outcome.kept_info`."""
+def kept_entries(
+    info: object, examples: Mapping[str, Tree], xp: ModuleType = np, agents: Sequence[object] = ()
+) -> Tree:
+    """`Outcome.kept_info`. An example is an array, or a dict of them by agent.
+
+    It stands in for an entry that is missing. A number that only a team's `agents` give is their mean.
+    """
     given = as_mapping(info)
-    kept = {key: xp.array(given.get(key, like + MISSING), like.dtype) for key, like in examples.items()}
-    for key, value in kept.items():
-        if value.shape != examples[key].shape:
+
+    def read(key: str, source: object, like: np.ndarray) -> Tree:
+        try:
+            value = xp.array(as_mapping(source).get(key, like), like.dtype)
+        except (TypeError, ValueError):
             raise ConfigError(
-                f"`{key}` in the env's info had shape {examples[key].shape}, and now has {value.shape}"
-            )
-    return kept or None
+                f"`{key}` in the env's info should hold numbers, but is {repr(as_mapping(source)[key])[:80]}"
+            ) from None
+        if value.shape != like.shape and not value.size == like.size == 1:
+            raise ConfigError(f"`{key}` in the env's info had shape {like.shape}, and now has {value.shape}")
+        return value.reshape(like.shape)
+
+    def entry(key: str, like: Tree) -> Tree:
+        if isinstance(like, dict):
+            return {name: read(key, given.get(name), of_agent) for name, of_agent in like.items()}
+        if agents and key not in given:
+            return sum(read(key, given.get(name), like) for name in agents) / len(agents)
+        return read(key, given, like)
+
+    return {key: entry(key, like) for key, like in examples.items()} or None
+
+
+def to_sum(kept: Tree, key: str) -> Tree:
+    """What a step adds to a sum of `log.info_sums`. Like a team's return, it is the mean over the agents."""
+    entries = jax.tree.leaves(kept[key])
+    return sum(entries) / len(entries)
+
+
+def examples_in(info: object, agents: Sequence[object]) -> dict[str, Tree]:
+    """`numeric_entries`, and those that a team gives for each agent."""
+    by_agent = [numeric_entries(as_mapping(info).get(name)) for name in agents]
+    found = {key: like for entries in by_agent for key, like in entries.items()}
+    return {key: dict.fromkeys(agents, like) for key, like in found.items()} | numeric_entries(info)

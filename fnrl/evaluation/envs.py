@@ -9,6 +9,7 @@ from typing import Any
 
 from fnrl.config.schema import Config
 from fnrl.envs.base import Copies
+from fnrl.envs.checks.info_keys import info_examples
 from fnrl.envs.config import EnvConfig
 from fnrl.envs.host.adapters import HostEnv
 from fnrl.envs.host.batches import SeparateCopies
@@ -31,6 +32,7 @@ def copies_to_evaluate(env: Env, count: int, make_another: Callable[[], Env]) ->
     with contextlib.suppress(ConfigError):
         while len(envs) < count:
             envs.append(make_another())
+            envs[-1].keep(env.kept)
     return SeparateCopies([each for each in envs if isinstance(each, HostEnv)])
 
 
@@ -62,5 +64,7 @@ def evaluation_envs(
 
         env = make()
         check_same_spaces(task, env.task)
+        if config.log.info_sums:
+            env.keep(info_examples(env, (), config.log.info_sums))
         copies = copies_to_evaluate(env, min(config.evaluation_copies, episodes), make)
         yield copies, config.eval.step_cap(env.time_limit)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from fnrl.config.schema import Config
@@ -13,7 +14,7 @@ from fnrl.config.sources import load_config
 from fnrl.envs.base import EVALUATION, HELD_OUT
 from fnrl.errors import ConfigError, TrainingError
 from fnrl.evaluation.envs import beside_stored_run, evaluation_envs
-from fnrl.evaluation.evaluator import Episode, Evaluator, Score, check_episodes
+from fnrl.evaluation.evaluator import Evaluator, Score, check_episodes
 from fnrl.evaluation.matches import match, on_side
 from fnrl.evaluation.video import record_episode, video_file
 from fnrl.policies.files import load_policy
@@ -47,7 +48,9 @@ def _evaluation_config(folder: Path, overrides: Mapping[str, Any]) -> Config:
     # An env other than training's may allow only one live copy.
     copies = 1 if of_env else run.evaluation_copies
     env = dict(run.eval_env) | {"count": copies, "workers": 0}
-    whole = stored_config(folder, {**others, "eval.on_training_env": False, "eval.env": {}}).stored()
+    whole = stored_config(
+        folder, {**others, "eval.on_training_env": False, "eval.env": {}, "eval.envs": {}}
+    ).stored()
     del whole["defaults"]
     return load_config(whole | {"env": env}, of_env)
 
@@ -123,7 +126,7 @@ def evaluate(
         beside_run(),
         evaluation_envs(config, task, episodes, purpose, has_own_wrappers) as (copies, max_steps),
     ):
-        evaluator = Evaluator(agent, max_steps, config.log.info)
+        evaluator = Evaluator(agent, max_steps, config.log.info, summed=config.log.info_sums)
         scores = {each: evaluator.score(copies, own, each, episodes, purpose) for each, own in params.items()}
     is_same_env = not {"env.id", "env.factory"} & (overrides or {}).keys()
     reports_success = is_same_env and summary.get("reports_success", False)
@@ -149,15 +152,17 @@ def evaluate(
 def _info_of(score: Score) -> dict[str, Any]:
     means = score.info
     result: dict[str, Any] = {"success": means.pop("success")} if "success" in means else {}
-    if means:
-        result["info"] = {name.removeprefix("info/"): mean for name, mean in means.items()}
+    for name, mean in means.items():
+        kind, _, key = name.partition("/")
+        result.setdefault(kind, {})[key] = mean
     return result
 
 
 def _result(scores: Mapping[int, Score]) -> dict[str, Any]:
     each = list(scores.values())
-    fields = zip(*(score.episodes for score in each), strict=True)
-    together = each[0]._replace(episodes=Episode(*map(np.concatenate, fields)))
+    together = each[0]._replace(
+        episodes=jax.tree.map(lambda *fields: np.concatenate(fields), *(score.episodes for score in each))
+    )
     result: dict[str, Any] = {
         "return": together.mean,
         "returns": together.returns[:, together.side].mean(1).tolist(),

@@ -12,7 +12,7 @@ from fnrl.core.sums import Sum
 from fnrl.core.trees import all_finite, take
 from fnrl.core.types import Array, Tree, float_dtype
 from fnrl.envs.base import EVALUATION, Copies, episode_seed, global_generators_kept
-from fnrl.envs.info import MISSING, info_names
+from fnrl.envs.info import MISSING, info_names, to_sum
 from fnrl.envs.jax.adapter import PackedJaxEnv, episode_key
 from fnrl.errors import ConfigError
 from fnrl.spaces.agent_ids import sides_of
@@ -36,6 +36,7 @@ class Episode(NamedTuple):
     info: Tree
     diverged: Tree
     fault: Tree
+    info_sums: dict[str, Tree]
 
 
 class Score(NamedTuple):
@@ -101,7 +102,10 @@ class Score(NamedTuple):
         if self.reports_success or not np.isnan(entries[:, 0]).all():
             entries[:, 0] = np.nan_to_num(entries[:, 0])
         columns = zip(info_names(self.info_keys), entries.T, strict=True)
-        return {name: float(np.nanmean(column)) for name, column in columns if not np.isnan(column).all()}
+        means = {name: float(np.nanmean(column)) for name, column in columns if not np.isnan(column).all()}
+        return means | {
+            f"info_sum/{key}": float(sums.mean()) for key, sums in self.episodes.info_sums.items()
+        }
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -114,10 +118,19 @@ class Score(NamedTuple):
         return row
 
 
-def metric_names(task: Task, info_keys: Sequence[str]) -> list[str]:
+def metric_names(task: Task, info_keys: Sequence[str], summed: Sequence[str] = ()) -> list[str]:
     """The evaluation metrics that a run may log."""
     of_agents = [f"return/{name}" for name in (*task.names, *sides_of(task.names))]
-    return [f"eval_{name}" for name in ("return", "length", *of_agents, *info_names(info_keys))]
+    return [
+        f"eval_{name}"
+        for name in (
+            "return",
+            "length",
+            *of_agents,
+            *info_names(info_keys),
+            *(f"info_sum/{key}" for key in summed),
+        )
+    ]
 
 
 def _stop_where_not_finite(values: Tree, fault: int, episodes: Episode, playing: np.ndarray) -> None:
@@ -139,7 +152,9 @@ class Evaluator:
         max_steps: int,
         info_keys: Sequence[str] = (),
         each_step: Callable[[], None] = lambda: None,
+        summed: Sequence[str] = (),
     ) -> None:
+        self._summed = summed
         self._agent = agent
         self._max_steps = max_steps
         self._info_keys = info_keys
@@ -176,11 +191,13 @@ class Evaluator:
 
     def _unplayed(self, task: Task) -> Episode:
         info = np.full(1 + len(self._info_keys), MISSING)
-        return Episode(np.zeros(task.reward_shape), 0, False, info, False, 0)
+        return Episode(
+            np.zeros(task.reward_shape), 0, False, info, False, 0, dict.fromkeys(self._summed, 0.0)
+        )
 
     def _play_on_host(self, env: Copies, params: Tree, seeds: Sequence[int]) -> Episode:
         """One episode for each seed, side by side. A copy whose episode is over waits for the others."""
-        episodes = Episode(*(np.stack([field] * env.count) for field in self._unplayed(env.task)))
+        episodes = jax.tree.map(lambda field: np.stack([field] * env.count), self._unplayed(env.task))
         playing = np.arange(env.count) < len(seeds)
         observation = env.reset_all(seeds)
         carry = self._first_carry(env.count)
@@ -194,7 +211,10 @@ class Evaluator:
             outcome = env.step_all(action, playing)
             _stop_where_not_finite(outcome.reward, REWARD_FAULT, episodes, playing)
             episodes.total[playing] += outcome.scored_reward[playing]
-            episodes.length[playing if outcome.valid is None else playing & outcome.valid] += 1
+            stepped = playing if outcome.valid is None else playing & outcome.valid
+            episodes.length[stepped] += 1
+            for key, sums in episodes.info_sums.items():
+                sums[stepped] += to_sum(outcome.kept_info, key)[stepped]
             for copy in (playing & outcome.ends_score).nonzero()[0]:
                 episodes.over[copy] = True
                 episodes.info[copy] = outcome.info[copy]
@@ -225,14 +245,21 @@ class Evaluator:
             fault = jnp.select(broken, [OBSERVATION_FAULT, ACTION_FAULT, REWARD_FAULT], 0)
             fault = fault if outcome.unfit is None else jnp.where(outcome.unfit, UNFIT_FAULT, fault)
             total = episode.total.add(outcome.scored_reward)
-            episode = Episode(total, length, outcome.over, outcome.info, outcome.diverged, fault)
+            sums = {key: episode.info_sums[key].add(to_sum(outcome.kept_info, key)) for key in self._summed}
+            episode = Episode(total, length, outcome.over, outcome.info, outcome.diverged, fault, sums)
             return episode, (state, outcome.observation, carry, outcome.reward)
 
         state, observation = env.reset(episode_key(seed, 0))
         zero = jnp.zeros(env.task.reward_shape, float_dtype())
         unplayed = self._unplayed(env.task)
-        first = unplayed._replace(total=Sum(zero, zero), info=unplayed.info.astype(float_dtype()))
+        first = unplayed._replace(
+            total=Sum(zero, zero),
+            info=unplayed.info.astype(float_dtype()),
+            info_sums={key: Sum.zeros() for key in self._summed},
+        )
         episode, _ = jax.lax.while_loop(
             goes_on, step, (first, (state, observation, self._agent.initial_carry(), zero))
         )
-        return episode._replace(total=episode.total.total)
+        return episode._replace(
+            total=episode.total.total, info_sums={key: sums.total for key, sums in episode.info_sums.items()}
+        )

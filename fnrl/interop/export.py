@@ -103,9 +103,10 @@ def _actors(
     if isinstance(policy._task, Solo):
         yield _SOLO, policy
         return
-    if not (name_of_one := REGISTRY[agent["name"]].each_agent):
+    if not (name_of_one := REGISTRY[agent["name"]].each_agent) or agent.get("wrapper"):
         raise ConfigError(
-            "a custom team cannot be exported: fnrl cannot tell which part of it is each agent's"
+            "a custom team cannot be exported, nor one whose wrapper changes how it acts: fnrl cannot tell "
+            "which part of it is each agent's"
         )
     of_one = {key: value for key, value in agent.items() if key not in MultiAgentConfig.model_fields}
     of_one["name"] = name_of_one

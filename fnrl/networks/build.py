@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from fnrl.core.trees import one_at_a_time, zero_where
 from fnrl.core.types import Array, Key, Tree, float_dtype
 from fnrl.errors import ConfigError
+from fnrl.networks.cells import memory_width
 from fnrl.networks.config import NetworkConfig
 from fnrl.networks.cpu_layers import HashedDropout, PatchEncoder
 from fnrl.networks.custom import CustomLayers, custom_layers
@@ -64,7 +65,8 @@ def make_network(
         check_image_sizes(config, shapes.features.images)
     is_mlp = not reference and config.torso == "mlp"
     action_layer = _action_layer(config, len(config.hidden) if is_mlp else 0) if action_size else None
-    layers = FeatureLayers(config, image_encoder(), len(shapes.features.images), action_layer, burn_in)
+    width = memory_width(config.memory, config.memory_size)
+    layers = FeatureLayers(config, image_encoder(), len(shapes.features.images), width, action_layer, burn_in)
 
     def init_features(key: Key) -> tuple[Encoded, Params]:
         action = jnp.zeros(action_size, float_dtype()) if action_size else None

@@ -12,12 +12,16 @@ from jax.typing import DTypeLike
 
 from fnrl.core.types import Array, float_dtype
 from fnrl.networks.layers import uniform
+from fnrl.networks.own_cell import own_memory_width
+from fnrl.settings.user_code import names_code
 
 _GATES = {"rnn": 1, "gru": 3, "lstm": 4}
 Gates = list[Array]
 
 
 def memory_width(kind: str, size: int) -> int:
+    if names_code(kind):
+        return own_memory_width(kind, size)
     return 2 * size if kind == "lstm" else size
 
 

@@ -1,14 +1,28 @@
 """Settings of the actor's and critics' networks."""
 
 import contextlib
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import jax
-from pydantic import Field, model_validator
+from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 
 from fnrl.settings.base import Count, Fraction, Natural, Real, Reference, Settings, Sizes, setting
+from fnrl.settings.user_code import names_code, reference_name
 
 TorsoName = Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"]
+
+
+def _cell_name(value: object) -> object:
+    if names_code(value):
+        return value
+    if (name := str(value).strip().lower()) not in ("none", "rnn", "gru", "lstm"):
+        raise ValueError(
+            "should be 'none', 'rnn', 'gru' or 'lstm', or a cell of your own as `module:callable`"
+        )
+    return name
+
+
+CellName = Annotated[Any, PlainValidator(_cell_name), PlainSerializer(reference_name)]
 
 
 class NetworkConfig(Settings):
@@ -51,7 +65,10 @@ class NetworkConfig(Settings):
     shared_encoder: bool = setting(
         False, "The actor and the critics read one set of convolutions, which only the critics train."
     )
-    memory: Literal["none", "rnn", "gru", "lstm"] = setting("none", "The recurrent cell.")
+    memory: CellName = setting(
+        "none",
+        "The recurrent cell: `none`, `rnn`, `gru`, `lstm`, or a function from its width to a flax cell.",
+    )
     memory_size: Count = setting(64, "With memory: the cell's width.")
     encoder: Sizes = setting((64,), "With memory: widths of the layers before the cell.")
     encoder_activation: bool = setting(True, "With memory: whether the last of those has an activation.")

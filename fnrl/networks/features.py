@@ -7,17 +7,20 @@ from jax.typing import DTypeLike
 
 from fnrl.core.trees import take, take_rows
 from fnrl.core.types import Array
-from fnrl.networks.cells import Cell, memory_width
+from fnrl.networks.cells import Cell
 from fnrl.networks.config import NetworkConfig
 from fnrl.networks.images import ImageEncoder
 from fnrl.networks.inputs import Encoded, NetworkInputs, Step
 from fnrl.networks.layers import Linear, activate, joined, layer_norm
+from fnrl.networks.own_cell import OwnCell
+from fnrl.settings.user_code import names_code
 
 
 class FeatureLayers(nn.Module):
     config: NetworkConfig
     image_encoder: type[ImageEncoder]
     image_count: int
+    memory_width: int
     action_layer: int | None  # None for a network that has no action input, and so ignores one
     burn_in: int
     dtype: DTypeLike | None = None
@@ -33,7 +36,8 @@ class FeatureLayers(nn.Module):
         self.encoder = [Linear(width, config.init, dtype=self.dtype) for width in encoder]
         self.encoder_norm = [layer_norm() for _ in encoder if config.layer_norm]
         if config.recurrent:
-            self.cell = Cell(config.memory, config.memory_size, self.dtype)
+            kind = config.memory, config.memory_size
+            self.cell = OwnCell(*kind) if names_code(config.memory) else Cell(*kind, self.dtype)
 
     def __call__(
         self, memory: Array | None, step: Step, action: Array | None
@@ -77,9 +81,10 @@ class FeatureLayers(nn.Module):
             return embedding, first, self.cell.unroll(memory, encoded, first)
 
         vector = inputs.steps.features.vector
-        width = memory_width(self.config.memory, self.config.memory_size)
         start = (
-            jnp.zeros((vector.shape[1], width), vector.dtype) if inputs.memory is None else inputs.memory[0]
+            jnp.zeros((vector.shape[1], self.memory_width), vector.dtype)
+            if inputs.memory is None
+            else inputs.memory[0]
         )
         if self.burn_in:
             _, _, warmed = unroll(start, slice(self.burn_in))

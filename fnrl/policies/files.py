@@ -15,7 +15,7 @@ from fnrl.core.trees import from_named_leaves, named_leaves, take
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError
 from fnrl.policies.policy import Policy
-from fnrl.policies.trust import require_policy_trust
+from fnrl.policies.trust import load_policy_code
 from fnrl.spaces.tasks import restore_task
 from fnrl.storage.checkpoints import Checkpoints
 from fnrl.storage.folder import is_run_folder
@@ -56,7 +56,7 @@ def load_policy(
 
 def policy_in(path: Path, trust: bool | None) -> Policy:
     description, arrays = read_policy_file(path)
-    require_policy_trust(path, description, acting_code(description), trust)
+    load_policy_code(path, description, acting_code(description), trust)
     task = restore_task(description["spaces"])
     config, network = parse_settings(*acting_settings(description))
     agent = build_agent(task, config, network)
@@ -97,7 +97,7 @@ def load_agent(
 
     policy_file = find_policy(folder, seed, best=False)[1]  # it holds the settings and the spaces
     description = read_description(policy_file)
-    require_policy_trust(policy_file, description, CODE, trust)
+    load_policy_code(policy_file, description, CODE, trust)
     config, network = parse_settings(description["agent"], description["network"])
     agent = build_public_agent(restore_task(description["spaces"]), config, network)
     if agent._origin is not None:
@@ -120,7 +120,7 @@ def save_policy(agent: Agent, state: Tree, folder: str | os.PathLike[str]) -> No
             "a policy file names the settings that rebuild its policy, so `save_policy` needs an agent that "
             "fnrl built, with its own `act`. If yours wraps one, pass that one and its part of the state."
         )
-    check_loadable(origin.config, origin.network)
+    check_loadable(origin.config, origin.network, origin.needs_wrapper)
     if is_run_folder(folder):
         raise ConfigError(f"{folder} is a run folder, whose policies are its checkpoint's. Choose another.")
     if folder.is_file():
@@ -140,4 +140,5 @@ def save_policy(agent: Agent, state: Tree, folder: str | os.PathLike[str]) -> No
         step=None,
         score=None,
         action_repeat=origin.action_repeat,
+        needs_wrapper=origin.needs_wrapper,
     )

@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 
 import platformdirs
 
+from fnrl.agents.own_algorithms import load_algorithm
 from fnrl.config.schema import Config
 from fnrl.errors import ConfigError
 from fnrl.settings.secrets import variables_in
-from fnrl.settings.user_code import reference_name
+from fnrl.settings.user_code import names_code, reference_name
 from fnrl.storage.policy_file import CODE, Description
 from fnrl.storage.record import read_record
 
@@ -39,13 +40,14 @@ class Code(NamedTuple):
 
 
 def _code(key: str, target: Any, arguments: object = None) -> Iterator[Code]:
-    if target and reference_name(target) not in _HARMLESS:
+    if names_code(target) and reference_name(target) not in _HARMLESS:
         yield Code(key, reference_name(target), arguments, callable(target))
 
 
 def env_code(config: Config) -> list[Code]:
     found: list[Code] = []
-    for section, env in (("env", config.env), ("eval.env", config.eval_env)):
+    named = {f"eval.envs.{name}": env for name, env in config.named_eval_envs.items()}
+    for section, env in ({"env": config.env, "eval.env": config.eval_env} | named).items():
         found += _code(f"{section}.factory", env.factory, env.kwargs)
         if env.id and ":" in env.id and env.suite != "dataset":  # the module before the colon is imported
             found += _code(f"{section}.id", env.id, env.kwargs)
@@ -61,15 +63,16 @@ def _agent_code(settings: Mapping[str, Any], keys: tuple[str, ...]) -> list[Code
         code
         for key in keys
         for code in _code(
-            f"{'network' if key in ('actor', 'critic') else 'agent'}.{key}",
+            f"{'network' if key in ('actor', 'critic', 'memory') else 'agent'}.{key}",
             settings.get(key),
-            settings.get("kwargs"),
+            settings.get("kwargs") if key in ("factory", "wrapper") else None,
         )
     ]
 
 
 def training_code(config: Config) -> list[Code]:
     found = env_code(config) + _agent_code(dict(config.agent) | dict(config.network), CODE)
+    found += [code for callback in config.train.callbacks for code in _code("train.callbacks", callback)]
     if config.log.wandb:
         found.append(Code("log.wandb", "Weights & Biases", config.log.wandb.plain()))
     return found
@@ -112,12 +115,12 @@ def require_trust(code: list[Code], source: Path, trust: bool | None, folder: Pa
         )
 
 
-def require_policy_trust(
-    path: Path, description: Description, keys: tuple[str, ...], trust: bool | None
-) -> None:
+def load_policy_code(path: Path, description: Description, keys: tuple[str, ...], trust: bool | None) -> None:
+    """Asks for trust in the code under these keys, and then imports a user's algorithm."""
     require_trust(
         _agent_code(description["agent"] | description["network"], keys), path, trust, path.parent.parent
     )
+    load_algorithm(description["agent"].get("name"))
 
 
 def still_named(written: list[Code], used: list[Code], overrides: Mapping[str, object]) -> list[Code]:

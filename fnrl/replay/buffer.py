@@ -122,6 +122,13 @@ class ReplayBuffer:
             )
         return replace(self, batch_size=batch_size, window=window).draw(state, key).rows
 
+    def look(
+        self, state: ReplayState, key: Key, count: int, window: int | None, steps: Array | None = None
+    ) -> Transition:
+        plain = replace(self, priorities=None, hindsight=None)
+        batch = plain.sample(state, key, count + -count % self.shards, window)
+        return take(batch, np.s_[:, :count] if window else np.s_[:count])
+
     def draw(self, state: ReplayState, key: Key) -> Sample:
         key, goal_key = jax.random.split(key) if self.hindsight else (key, key)
         filling = self._filling(state)

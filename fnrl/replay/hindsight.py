@@ -108,4 +108,4 @@ class Hindsight:
             # An episode that reached its old goal still stops there.
             truncated=rows.truncated | (rows.terminated & ~terminated),
         )
-        return select(chosen & judged[1], relabelled, rows)._replace(info=None)
+        return select(chosen & judged[1], relabelled, rows)

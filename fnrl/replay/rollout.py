@@ -7,8 +7,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from fnrl.core.trees import by_names, named_leaves, widen, zero_where
+from fnrl.core.trees import by_names, named_leaves, take, widen, zero_where
 from fnrl.core.types import Array, Key, Transition, Tree
+from fnrl.replay.places import Filling, draw_uniformly, window_ages
 from fnrl.replay.store import Sample
 
 
@@ -46,6 +47,13 @@ class Rollout:
     def draw(self, state: RolloutState, key: Key) -> Sample:
         """The whole rollout. It is in time order just when it is full, which is when updates fall."""
         return Sample(state.rows, memory=state.memory)
+
+    def look(self, state: RolloutState, key: Key, count: int, window: int | None, steps: Array) -> Transition:
+        """From the newest `length` steps."""
+        filled = jnp.minimum(steps, self.length)
+        env, first = draw_uniformly(key, count, self.env_count, filled, window)
+        age = window_ages(first.astype(jnp.int32), window)
+        return take(state.rows, (Filling(self.length, state.cursor, filled).index_of(age), env))
 
     def feedback(self, state: RolloutState, index: Tree, result: Tree) -> RolloutState:
         return state._replace(memory=result)

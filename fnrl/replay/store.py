@@ -31,6 +31,9 @@ class Store(Protocol):
     """
 
     @property
+    def example(self) -> Transition: ...
+
+    @property
     def on_policy(self) -> bool:
         """Whether only the current parameters may collect the rows."""
 
@@ -44,6 +47,9 @@ class Store(Protocol):
         """Store one step of every parallel env."""
 
     def draw(self, state: Tree, key: Key) -> Sample: ...
+
+    def look(self, state: Tree, key: Key, count: int, window: int | None, steps: Array) -> Transition:
+        """A uniform draw of transitions as they were added, after `steps` of them from each env."""
 
     def feedback(self, state: Tree, index: Tree, result: Tree, /) -> Tree:
         """Take in a weighted sample's TD errors (`[batch]`), or the memory that follows a rollout."""

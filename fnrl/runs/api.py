@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fnrl.agents.own_algorithms import load_algorithm
+from fnrl.algorithms.registry import REGISTRY
 from fnrl.config.schema import Config
 from fnrl.config.sources import Source, check_keys_apply, default_out, load_config, locate
 from fnrl.errors import ConfigError
@@ -68,12 +70,20 @@ def load_for_training(
     trust: bool | None,
 ) -> tuple[Config, Path]:
     """The config as it will train, and its run folder."""
-    config = load_config(source, overrides)
-    check_source_trust(source, config, overrides or {}, trust)
+    config = load_trusted(source, overrides or {}, trust)
     path = default_out(source, overrides) if out is None else Path(out).expanduser()
     if not is_run_folder(path):  # a run resumes with the command that began it
         check_keys_apply(config, source, overrides)
     return settled(config, path), path
+
+
+def load_trusted(source: Source, overrides: Mapping[str, Any], trust: bool | None) -> Config:
+    config = load_config(source, overrides)
+    check_source_trust(source, config, overrides, trust)
+    if config.agent.name in REGISTRY:
+        return config
+    load_algorithm(config.agent.name)
+    return load_config(source, overrides)  # now with that algorithm's own config class
 
 
 def check_source_trust(

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from fnrl.errors import ConfigError
 from fnrl.runs.callbacks import Report
@@ -29,7 +30,7 @@ def early_stopping(
     """
     if (patience is None and target is None) or (patience is not None and patience < 1):
         raise ConfigError("`early_stopping` needs a `patience` of at least 1, or a `target`")
-    seeds: dict[int, _History] = {}
+    folders: dict[Path, dict[int, _History]] = {}
     named = False
 
     def is_done(history: _History) -> bool:
@@ -39,7 +40,7 @@ def early_stopping(
     def callback(report: Report) -> bool:
         nonlocal named
         row = report.metrics
-        seed = row["seed"]
+        seed, seeds = row["seed"], folders.setdefault(report.folder, {})
         place = (row["step"], row.get("updates", 0))
         if place <= seeds.get(seed, _History()).place:  # another run has begun
             seeds.clear()

@@ -15,6 +15,7 @@ from fnrl.runs.callbacks import Callback
 from fnrl.runs.cautions import cautions
 from fnrl.runs.group import RunGroup
 from fnrl.runs.plan import Plan
+from fnrl.runs.progress import say_compiling
 from fnrl.runs.session import Session
 from fnrl.runs.signals import StopRequest
 from fnrl.runs.writer import RunWriter
@@ -37,6 +38,9 @@ def train_folders(
     if distributed.is_leader():
         for caution in cautions(plan):
             log.warning("%s", caution)
+        if shown:
+            say_compiling()
+
     began = time.perf_counter()
     networks = None if resumes else restoring.initial_networks(plan, group)
     # The request to stop outlasts the envs, because closing one may hang too.
@@ -50,6 +54,7 @@ def train_folders(
         if group.progress.updates < plan.config.train.offline_updates:
             driver.compile_offline(plan.config.train.deterministic_kernels)
         release_memory()
+        plan.memory.warn_of_peak(driver.scratch_bytes)
         for writer in writers:
             writer.progress.compile_seconds += time.perf_counter() - began
         stop.listen()

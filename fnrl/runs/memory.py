@@ -1,12 +1,11 @@
 """How much memory a config needs at its peak, and whether there is that much."""
 
 import logging
-import math
 from dataclasses import dataclass
 
 import jax
-from jax.extend.core import ClosedJaxpr, Jaxpr, Var
 
+from fnrl.backend.compiling import scratch_bytes
 from fnrl.config.schema import Config
 from fnrl.core.trees import byte_size
 from fnrl.errors import ConfigError
@@ -63,35 +62,6 @@ def check_data_fits(size: int) -> None:
         raise ConfigError(f"`replay.data` takes {in_units(size)}, but there is {in_units(limit)} of memory")
 
 
-def _bytes_of(variable: Var) -> int:
-    shape = getattr(variable.aval, "shape", None)  # a token has none
-    return 0 if shape is None else math.prod(shape) * variable.aval.dtype.itemsize  # type: ignore[attr-defined]
-
-
-def _peak_of(jaxpr: Jaxpr) -> int:
-    """The most bytes of intermediate arrays alive at once, if none were fused away."""
-    last_use: dict[Var, int] = {}
-    for place, equation in enumerate(jaxpr.eqns):
-        used = (*equation.outvars, *equation.invars)
-        last_use |= {variable: place for variable in used if isinstance(variable, Var)}
-    last_use |= {variable: len(jaxpr.eqns) for variable in jaxpr.outvars if isinstance(variable, Var)}
-
-    freed = [0] * (len(jaxpr.eqns) + 1)
-    alive = 0
-    peak = 0
-    for place, equation in enumerate(jaxpr.eqns):
-        bodies = [
-            body.jaxpr if isinstance(body, ClosedJaxpr) else body for body in jax.tree.leaves(equation.params)
-        ]
-        inside = max((_peak_of(body) for body in bodies if isinstance(body, Jaxpr)), default=0)
-        results = sum(map(_bytes_of, equation.outvars))
-        peak = max(peak, alive + max(inside, results))
-        for variable in equation.outvars:
-            freed[last_use[variable]] += _bytes_of(variable)
-        alive += results - freed[place]
-    return peak
-
-
 @dataclass(frozen=True)
 class Peak:
     """In bytes: on the fullest device, and on the host beside it. Python, JAX and the envs come on top."""
@@ -110,14 +80,12 @@ class MemoryEstimate:
         self._shards = len(self._placement.devices) if self._placement.split else 1
         self.replay_bytes = byte_size(jax.eval_shape(iteration.store.init))  # of one seed
 
-    def peak(self) -> Peak:
-        """While an update runs, or while a checkpoint is written. It traces the update."""
+    def peak(self, scratch: int) -> Peak:
+        """While a program runs that takes `scratch` bytes on a device, or while a checkpoint is written."""
         iteration = self._iteration
-        per_device = self._placement.per_device
-        update = byte_size(iteration.sample_shapes) + _peak_of(iteration.traced_update.jaxpr.jaxpr)
         moves_replay = self._config.replay.save or iteration.on_policy
         piece = piece_bytes(self.replay_bytes * self._placement.slots) if moves_replay else 0
-        device = self._held(self._agent_bytes) + max(per_device * update // self._shards, piece)
+        device = self._held(self._agent_bytes) + max(scratch, piece)
         # Each process gathers all seeds' state but replay, and the leader encodes it.
         saving = (
             2 * self._config.seeds * (self._agent_bytes + self._copies_bytes) + _COPIES_OF_A_PIECE * piece
@@ -126,19 +94,29 @@ class MemoryEstimate:
             return Peak(device, saving)
         return Peak(device, device * self._local_devices + saving)
 
-    def describe(self) -> str:
-        peak = self.peak()
+    def scratch_of_updates(self) -> int:
+        """For when no driver is compiled. It compiles one run's update."""
+        update = byte_size(self._iteration.sample_shapes) + scratch_bytes(
+            self._iteration.updater.traced.lower().compile()
+        )
+        return self._placement.per_device * update // self._shards
+
+    def describe(self, scratch: int) -> str:
+        peak = self.peak(scratch)
         places = f"{in_units(peak.host)} on the host"
         if accelerator_limit():
             places = f"{in_units(peak.device)} on a device and {places}"
         return f"a peak of about {places}; replay takes {in_units(self.replay_bytes * self._config.seeds)}"
 
     def check(self) -> None:
-        """Refuses what cannot fit. The compiler may save some of the peak, so that only brings a warning."""
+        """Refuses what cannot fit, before anything is compiled."""
         self._require(self._held(0))  # before the networks are traced
         batch = self._placement.per_device * byte_size(self._iteration.sample_shapes) // self._shards
         self._require(self._held(self._agent_bytes) + (0 if self._iteration.on_policy else batch))
-        peak = self.peak()
+
+    def warn_of_peak(self, scratch: int) -> None:
+        """The system may find the memory after all, so the run still starts."""
+        peak = self.peak(scratch)
         for place, needed, limit in (
             ("a device", peak.device, accelerator_limit()),
             ("the host", peak.host, host_memory_limit()),

@@ -1,7 +1,6 @@
 """All that follows from a config before anything compiles. Each mistake is named here."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 
 import jax
@@ -9,17 +8,20 @@ import jax
 from fnrl.agents.agent import Agent
 from fnrl.agents.build import build_agent
 from fnrl.backend.garbage import gc_paused
-from fnrl.config.schema import Config, differences
-from fnrl.core.trees import byte_size, named_leaves
+from fnrl.config.schema import Config
+from fnrl.core.trees import byte_size
 from fnrl.envs.jax.adapter import PackedJaxEnv
-from fnrl.errors import ConfigError, describe, require_extra
+from fnrl.errors import ConfigError, require_extra
+from fnrl.evaluation.diagnostics import check_diagnostics
 from fnrl.evaluation.evaluator import metric_names
+from fnrl.runs.agent_checks import as_user_mistake, check_same_arrays, checked_acting
 from fnrl.runs.memory import MemoryEstimate
 from fnrl.runs.run_envs import RunEnvs
 from fnrl.runs.stores import Stores
+from fnrl.settings.user_code import resolve
 from fnrl.spaces.tasks import Task
 from fnrl.storage.metrics_log import check_metric_names
-from fnrl.storage.policy_file import CODE, check_loadable
+from fnrl.storage.policy_file import check_loadable
 from fnrl.training import distributed
 from fnrl.training.driver import Driver, RunSpec
 from fnrl.training.host_driver import HostDriver
@@ -55,49 +57,11 @@ def _check_devices(config: Config) -> None:
 
 
 def _check_best_by(config: Config, task: Task) -> None:
-    known = metric_names(task, config.log.info)
+    known = metric_names(task, config.log.info, config.log.info_sums)
     if config.eval.best_by not in known:
         raise ConfigError(
             f"`eval.best_by` should be one of {', '.join(known)}, but is `{config.eval.best_by}`. "
             "A key of `log.info` adds `eval_info/<key>` to them."
-        )
-
-
-def _user_code(config: Config) -> list[str]:
-    """The keys that name a user's network, loss, optimiser or agent."""
-    sections = {"agent": config.agent, "network": config.network}
-    return [
-        f"`{name}.{key}`" for name, section in sections.items() for key in CODE if getattr(section, key, None)
-    ]
-
-
-@contextlib.contextmanager
-def _as_user_mistake(config: Config) -> Iterator[None]:
-    """An exception while a user's network, loss or agent is first traced is a mistake in it."""
-    try:
-        yield
-    except Exception as error:
-        if isinstance(error, ConfigError) or not _user_code(config):
-            raise
-        raise ConfigError(f"tracing {', '.join(_user_code(config))} failed: {describe(error)}") from error
-
-
-def _check_update(iteration: Iteration) -> None:
-    """What the training loop needs of any agent's `update`."""
-    state, metrics, _ = iteration.traced_update.out_info
-    for name, metric in metrics.items():
-        if getattr(metric, "shape", None) != ():
-            raise ConfigError(
-                f"the metric `{name}` of the agent's update should be one number, but is {metric}"
-            )
-    before, after = (
-        {name: f"{leaf.dtype}{list(leaf.shape)}" for name, leaf in named_leaves(own).items()}
-        for own in (iteration.agent_shapes, state)
-    )
-    for name, (first, second) in differences(before, after).items():
-        raise ConfigError(
-            f"`{name}` in the agent's state is {first or 'absent'} after `init`, but {second or 'absent'} "
-            "after `update`. The state has to keep its arrays, with their shapes and dtypes."
         )
 
 
@@ -133,12 +97,19 @@ class Plan:
         config = self.config
         if config.log.wandb:
             require_extra("`log.wandb`", "wandb", "wandb")
-        check_loadable(config.agent, config.network)
         self.task = self.envs.first.task
         _check_best_by(config, self.task)
         self.agent = build_agent(self.task, config.agent, config.network)
         self.schedule = _make_schedule(config, self.agent)
-        self.stores = stores = Stores(config, self.task, self.agent, self.envs.judge)
+        self.needs_wrapper = bool(self.agent._origin and self.agent._origin.needs_wrapper)
+        check_loadable(config.agent, config.network, self.needs_wrapper)
+        self.callbacks = [resolve(callback, "train.callbacks") for callback in config.train.callbacks]
+
+        is_a_users = config.agent.is_custom or config.agent.wrapper is not None
+        info = {key: self.envs.info_examples[key] for key in config.env.keep_info}
+        with as_user_mistake(config):
+            info |= checked_acting(config, self.task, self.agent) if is_a_users else {}
+            self.stores = stores = Stores(config, self.task, self.agent, self.envs.judge, info)
         self.iteration = Iteration(
             self.task,
             self.agent,
@@ -148,17 +119,26 @@ class Plan:
             config.train.data_parallel,
             config.log.info,
             stores.data(self.envs.identity),
-            has_user_code=config.agent.is_custom,
+            summed_keys=config.log.info_sums,
+            has_user_code=is_a_users,
             env_checks_masks=config.env.on_host and bool(self.task.names),
         )
         self.iterations = self.schedule.iterations_for(config.train.steps)
         self.updates = config.train.offline_updates + self.schedule.updates_by(self.iterations)
         self._check_counters()
         self.memory = MemoryEstimate(config, self.iteration)
-        with _as_user_mistake(config), gc_paused():
-            self.memory.check()  # this traces the update
+        with as_user_mistake(config), gc_paused():
+            self.memory.check()
             check_metric_names(self.iteration.metric_names)
-            _check_update(self.iteration)
+            after = self.iteration.updater.traced.out_info.state
+            check_same_arrays("state", self.iteration.agent_shapes, after, "init", "update")
+        check_diagnostics(
+            config.log.diagnostics,
+            self.agent,
+            self.iteration.agent_shapes,
+            self.task,
+            config.network.recurrent,
+        )
 
     @property
     def run_bytes(self) -> int:
@@ -181,6 +161,12 @@ class Plan:
             raise ConfigError(
                 f"`train.steps` asks for {self.iterations:,} steps of each parallel env and {self.updates:,} "
                 f"updates, but neither may pass {_COUNTER_LIMIT:,}"
+            )
+        every = dict(self.config.agent).get("reset_every")
+        if every and self.config.on_policy and self.updates and self.updates % every == 0:
+            raise ConfigError(
+                f"the run's last update, number {self.updates:,}, would end with a reset, and leave an "
+                "untrained policy. Change `agent.reset_every` or `train.steps`."
             )
         if (schedule.copies + schedule.every) * schedule.ratio > _BURST_LIMIT:
             raise ConfigError(f"`train.updates_per_step` asks for more than {_BURST_LIMIT:,} updates at once")

@@ -4,12 +4,18 @@ import contextlib
 import datetime
 import sys
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import rich.progress
 
 _SECONDS_BETWEEN_LINES = 5.0
+
+
+def say_compiling() -> None:
+    with contextlib.suppress(OSError):
+        print("compiling ...", file=sys.stderr, flush=True)
 
 
 class Progress:
@@ -31,11 +37,13 @@ class Progress:
             self._task = self._bar.add_task("", total=total, completed=first)
             self._bar.start()
 
-    def show(self, step: int, episode_return: float | None) -> None:
+    def show(self, step: int, episode_return: float | None, evaluations: Sequence[float] = ()) -> None:
         now = time.perf_counter()
         speed = (step - self._first) / (now - self._began)
         left = datetime.timedelta(seconds=round((self._total - step) / speed)) if speed else "?"
         score = "-" if episode_return is None else f"{episode_return:,.2f}"
+        if evaluations:
+            score += f"  eval {sum(evaluations) / len(evaluations):,.2f}"
         rate = f"{speed:,.0f} {self._unit}s/s"
         text = f"{self._unit} {step:,}/{self._total:,}  return {score}  {rate}  {left} left"
         if self._bar is not None:

@@ -1,30 +1,40 @@
 """Evaluates the runs, writes their rows of metrics, and shows the rows to callbacks."""
 
 import functools
+import itertools
 import logging
 import operator
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fnrl.agents.agent import Agent
+from fnrl.agents.build import build_public_agent
+from fnrl.agents.multi_agent.own_team import batch_by_name
 from fnrl.algorithms.common.config import AgentSettings
 from fnrl.algorithms.common.distributional import CLIPPED, MOSTLY
 from fnrl.algorithms.common.optimizer import OptimizerConfig, Role, lr_factor
 from fnrl.core.trees import take
-from fnrl.core.types import Tree, float_dtype
+from fnrl.core.types import Transition, Tree, float_dtype
 from fnrl.envs.base import EVALUATION, HELD_OUT, Copies
+from fnrl.envs.host.batches import SeparateCopies
+from fnrl.envs.host.vector import GymnasiumVector
 from fnrl.envs.jax.adapter import PackedJaxEnv
-from fnrl.errors import Diverged
+from fnrl.envs.jax.stepped import SteppedJaxEnv
+from fnrl.errors import ConfigError, Diverged
+from fnrl.evaluation.diagnostics import SAMPLE_SIZE, Diagnostics
 from fnrl.evaluation.evaluator import Evaluator, Score
 from fnrl.policies.policy import Policy
 from fnrl.runs.callbacks import Callback, Report, call_back
 from fnrl.runs.group import Run, RunGroup
 from fnrl.runs.plan import Plan
 from fnrl.runs.saving import Saver, current_policies
+from fnrl.runs.writer import RunWriter
+from fnrl.spaces.tasks import Team
 from fnrl.storage.metrics_log import Row, summarize
 from fnrl.storage.migrations import absent
 from fnrl.storage.policy_file import policy_path, read_policy_file
@@ -52,15 +62,28 @@ class Reporter:
         self._group = group
         self._saver = saver
         self._max_steps = plan.config.eval.step_cap(plan.envs.evaluation_identity.time_limit)
-        self._evaluator = Evaluator(plan.agent, self._max_steps, plan.config.log.info, each_step)
+        log_config = plan.config.log
+
+        def evaluator(max_steps: int) -> Evaluator:
+            return Evaluator(plan.agent, max_steps, log_config.info, each_step, log_config.info_sums)
+
+        self._evaluator = evaluator(self._max_steps)
+        self._named_evaluators = {
+            name: evaluator(plan.config.eval.step_cap(env.time_limit))
+            for name, env in plan.envs.named.items()
+        }
         self._unclipped_at = [group.progress.updates] * len(group.runs)
-        self._callbacks = callbacks
+        self._callbacks = [*plan.callbacks, *callbacks]
+        self._diagnostics = Diagnostics(
+            plan.config.log.diagnostics, plan.agent, plan.task, plan.config.network.recurrent
+        )
+        self._stepped = functools.cache(lambda env: SeparateCopies([SteppedJaxEnv(env)]))
         self._policy = Policy(plan.task, plan.agent, None, plan.config.env.action_repeat)
         self._warned: set[str] = set()
         self._last_step = group.progress.step
         self._last_time = time.perf_counter()
         self.recent_return: float | None = None  # of training episodes, for the progress bar
-        self.stop_requested = False  # by a callback
+        self.stopped: set[RunWriter] = set()  # the folders that a callback has asked to stop
 
     def report(self, evaluate_on: PackedJaxEnv | Copies | None) -> None:
         """One row for each run that has not failed, with an evaluation if there is an env for it."""
@@ -68,17 +91,21 @@ class Reporter:
         step = self._group.progress.step
         speed = (step - self._last_step) / (time.perf_counter() - self._last_time)
         # In a job every process has to take part in gathering them, though only the leader has callbacks.
-        needs_policies = evaluate or self._callbacks or distributed.is_multiprocess()
-        policies = current_policies(self._driver) if needs_policies else []
+        needs_states = self._callbacks or self._plan.config.log.diagnostics or distributed.is_multiprocess()
+        states = self._driver.read(lambda state: state.agent) if needs_states else None
+        policies = current_policies(self._driver) if evaluate or needs_states else []
         # Evaluation can be interrupted, so it comes before anything is written.
         scores = {} if evaluate_on is None else self._evaluate(evaluate_on, policies)
         self._fail_unscored(scores)
+        more = self._diagnosed(states, evaluate_on)
+        for run in self._group.healthy if evaluate else ():
+            more[run.slot] |= self._on_named_envs(run, policies[run.slot])
         with self._saver.changing_folders():
-            rows = self._write_rows(speed, scores, policies)
+            rows = self._write_rows(speed, scores, policies, more)
         if returns := [row["episode_return"] for row in rows.values() if "episode_return" in row]:
             self.recent_return = float(np.mean(returns))
         if distributed.is_leader():
-            self._call_back(rows, policies)
+            self._call_back(rows, policies, states)
         self._fail_clipped(rows)
         self._last_step = step
         self._last_time = time.perf_counter()
@@ -96,7 +123,11 @@ class Reporter:
                 if not (score := self._score(env, params, run, HELD_OUT)).error:
                     progress.best_return, progress.best_metrics = score.mean, dict(score.metrics)
                     self._saver.note_changed()
-            if was_stopped and progress.return_at(self._group.progress.step) is not None:
+            if (
+                was_stopped
+                and run.writer in (self.stopped or self._group.writers)
+                and progress.return_at(self._group.progress.step) is not None
+            ):
                 run.writer.stopped_returns[progress.seed] = self._score(
                     env, policies[run.slot], run, HELD_OUT
                 ).mean
@@ -109,6 +140,41 @@ class Reporter:
                 env, params, run.progress.seed, config.eval.episodes, purpose, purpose == HELD_OUT
             )
         return score._replace(reports_success=run.writer.progress.reports_success)
+
+    def _on_named_envs(self, run: Run, params: Tree) -> Row:
+        row: Row = {}
+        for name, env in self._plan.envs.named.items():
+            settings = self._plan.config.named_eval_envs[name]
+            evaluator = self._named_evaluators[name]
+            with self._plan.envs.beside_training(settings):
+                score = evaluator.score(
+                    env if isinstance(env, PackedJaxEnv | GymnasiumVector) else SeparateCopies([env]),
+                    params,
+                    run.progress.seed,
+                    self._plan.config.eval.episodes,
+                )
+            if score.error:  # a policy may well break an env that it never trained on
+                self._warn_once(f"`eval.envs.{name}` has no score where it met {score.error}.")
+                continue
+            row |= {
+                f"eval_env/{name}/{key.removeprefix('eval_')}": value for key, value in score.metrics.items()
+            }
+        return row
+
+    def _diagnosed(self, states: Tree, env: PackedJaxEnv | Copies | None) -> dict[int, Row]:
+        names = self._plan.config.log.diagnostics
+        batches = self._driver.look(0, SAMPLE_SIZE, None) if "dormant" in names else None
+        rows: dict[int, Row] = {}
+        for run in self._group.healthy:
+            state, batch = take((states, batches), run.slot)
+            rows[run.slot] = self._diagnostics.of_networks(state, batch)
+            if env is not None and "q_bias" in names:
+                copies = self._stepped(env) if isinstance(env, PackedJaxEnv) else env
+                with self._plan.envs.beside_training(self._plan.config.eval_env):
+                    rows[run.slot]["q_bias"] = self._diagnostics.q_bias(
+                        copies, state, run.progress.seed, self._max_steps
+                    )
+        return rows
 
     def _fail_clipped(self, rows: dict[int, Row]) -> None:
         """Without `agent.return_bound`, nothing brings returns into a categorical critic's range."""
@@ -164,7 +230,9 @@ class Reporter:
         if not self._group.healthy:
             raise Diverged(self._group.why_all_failed())
 
-    def _write_rows(self, speed: float, scores: dict[int, Score], policies: Sequence[Tree]) -> dict[int, Row]:
+    def _write_rows(
+        self, speed: float, scores: dict[int, Score], policies: Sequence[Tree], more: dict[int, Row]
+    ) -> dict[int, Row]:
         """Returns them by slot, and starts the sums of the next rows."""
         tally = self._driver.read(lambda state: state.tally)
         rows = {}
@@ -177,6 +245,9 @@ class Reporter:
                 score = score._replace(reports_success=run.writer.progress.reports_success)
                 row |= score.metrics
                 run.writer.note_score(run.progress, score, self._plan.task, policies[run.slot])
+                named = {key: value for key, value in more[run.slot].items() if key.startswith("eval_env/")}
+                run.progress.metrics = (run.progress.metrics or {}) | named or None
+            row |= more[run.slot]
             run.writer.write_row(row)
             rows[run.slot] = row
         self._driver.write(only(tally=jax.tree.map(np.zeros_like, tally)))
@@ -197,17 +268,40 @@ class Reporter:
         row |= summarize(tally, self._plan.iteration, progress.incomplete_metrics, progress.reports_success)
         return row | _scheduled_rates(run.writer.config.agent, progress.updates)
 
-    def _call_back(self, rows: dict[int, Row], policies: Sequence[Tree]) -> None:
-        if not self._callbacks:
-            return
-        seeds = tuple(row["seed"] for row in rows.values())
-        for slot, row in rows.items():
-            policy = self._policy._with_params(policies[slot])
-            report = Report(row, policy, seeds)
-            self.stop_requested |= call_back(self._callbacks, report)
+    @functools.cached_property
+    def _public_agent(self) -> Agent:
+        return build_public_agent(
+            self._plan.task, self._plan.config.agent, self._plan.config.network, self._plan.agent
+        )
+
+    def _sample(self, slot: int, numbers: Iterator[int], count: int, window: int | None) -> Transition:
+        if distributed.is_multiprocess():
+            raise ConfigError(
+                "`report.sample` needs a job of one process: the others hold shares of the data"
+            )
+        batch = take(self._driver.look(next(numbers), count, window), slot)
+        task = self._plan.task
+        return jax.device_put(batch_by_name(task, batch) if isinstance(task, Team) else batch)
+
+    def _call_back(self, rows: dict[int, Row], policies: Sequence[Tree], states: Tree) -> None:
+        for slot, row in rows.items() if self._callbacks else ():
+            writer = self._group.runs[slot].writer
+            report = Report(
+                row,
+                self._policy._with_params(policies[slot]),
+                tuple(
+                    run.progress.seed for run in self._group.runs if run.writer is writer and run.slot in rows
+                ),
+                writer.path,
+                self._public_agent,
+                jax.device_put(take(states, slot)),
+                [functools.partial(self._sample, slot, itertools.count(1))],
+            )
+            if call_back(self._callbacks, report):
+                self.stopped.add(writer)
             if report._added:  # a row of its own, since a callback may expect to find the first on disk
                 place = {key: row[key] for key in ("step", "seed", "updates", "seconds", "steps_per_second")}
-                self._group.runs[slot].writer.write_row(place | report._added)
+                writer.write_row(place | report._added)
 
 
 def _scheduled_rates(agent: AgentSettings, updates: int) -> Row:

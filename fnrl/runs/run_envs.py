@@ -4,13 +4,15 @@ import contextlib
 import logging
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 
 from fnrl.config.schema import Config
+from fnrl.core.types import Tree
 from fnrl.envs.base import TRAINING, Copies, episode_seed, global_generators_kept
 from fnrl.envs.checks.goals import goal_judge
+from fnrl.envs.checks.info_keys import info_examples
 from fnrl.envs.checks.playing import as_config_error
 from fnrl.envs.checks.sharing import share_a_simulator
 from fnrl.envs.checks.trial import AS_IT_IS, Findings, try_host_env, try_jax_env
@@ -75,6 +77,7 @@ class RunEnvs:
         self._open = contextlib.ExitStack()
         self._findings = Findings()
         self._evaluation_findings = Findings()
+        self.info_examples: dict[str, Tree] = {}  # of `env.keep_info` and `log.info_sums`
 
     @cached_property
     def first(self) -> Env:
@@ -93,6 +96,9 @@ class RunEnvs:
                 self._examine_pair()
             if self.config.eval.env and self.evaluation is not None:
                 self._evaluation_findings = self._try(self.evaluation, self.config.eval_env)
+            for name, env in self.named.items():
+                self._examine_named(env, self.config.named_eval_envs[name])
+            self._find_info_keys()
         if self._findings.needs_seed_argument:
             self._change(
                 "env.seed_argument", "The env ignores the seed of `reset`, so each copy gets a `seed`"
@@ -144,6 +150,37 @@ class RunEnvs:
         return copies_to_evaluate(
             self.evaluation, count, lambda: self._make(self.config.eval_env, seed=next(seeds))
         )
+
+    @cached_property
+    def named(self) -> dict[str, Env]:
+        """Those of `eval.envs`."""
+        return {name: self._make(settings) for name, settings in self.config.named_eval_envs.items()}
+
+    def _examine_named(self, env: Env, settings: EnvConfig) -> None:
+        check_same_spaces(self.first.task, env.task, "an env of `eval.envs`")
+        self._try(env, settings)
+        first = self.first
+        is_separate = [
+            isinstance(each, HostEnv) and not isinstance(each, GymnasiumVector) for each in (first, env)
+        ]
+        with self.beside_training(settings):
+            if (
+                all(is_separate)
+                and settings.trial
+                and share_a_simulator(cast(HostEnv, first), cast(HostEnv, env))
+            ):
+                raise ConfigError(f"{_SHARED} So `eval.envs` has to be empty.")
+
+    def _find_info_keys(self) -> None:
+        kept, summed = self.config.env.keep_info, self.config.log.info_sums
+        if kept or summed:
+            with self.beside_training():
+                self.info_examples = info_examples(self.first, kept, summed)
+            self.first.keep(self.info_examples)
+        for env in [self.evaluation, *self.named.values()] if summed else ():
+            if env is not None and env is not self.first:
+                with self.beside_training():
+                    env.keep(info_examples(env, (), summed))
 
     @cached_property
     def judge(self) -> GoalJudge | None:

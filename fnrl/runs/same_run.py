@@ -9,6 +9,7 @@ from fnrl.envs.identity import code_digest
 from fnrl.envs.minari import find_dataset
 from fnrl.errors import ConfigError
 from fnrl.runs.best_policies import ranking_of
+from fnrl.settings.user_code import names_code
 from fnrl.spaces.tasks import Solo, restore_task
 from fnrl.storage.checkpoints import Checkpoints
 from fnrl.storage.datasets import Checksum, Dataset
@@ -25,6 +26,7 @@ _NEVER_INHERITED = (
     "factory",
     "kwargs",
     "wrappers",
+    "wrapper",
     "optimizer",
     "_loss",
     ".actor",
@@ -51,7 +53,7 @@ def settled(config: Config, folder: Path | None) -> Config:
     inherited = {
         key: trained.settings[key]
         for key in (changed.keys() & trained.left_open & trained.settings.keys()) - config.given
-        if not key.endswith(_NEVER_INHERITED)
+        if not key.endswith(_NEVER_INHERITED) and not names_code(trained.settings[key])
     }
     if trained.settings.get("agent.name") != config.agent.name:
         return config

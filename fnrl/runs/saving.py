@@ -138,7 +138,7 @@ class Saver:
         rows: RowSaver | None,
     ) -> None:
         iteration = self._driver.iteration
-        state = state._replace(agent=self._with_kept_agents(state.agent))
+        state = state._replace(agent=self._with_kept_agents(state.agent), watch=None)
         arrays = named_leaves(take(state, slots)) | {
             EPISODES + name: array for name, array in episodes.items()
         }

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import jax
 
+from fnrl.core.trees import take
 from fnrl.envs.base import Copies
 from fnrl.envs.host.batches import SeparateCopies
 from fnrl.envs.jax.adapter import PackedJaxEnv
@@ -21,7 +22,7 @@ from fnrl.runs.saving import Saver
 from fnrl.runs.signals import Interrupted, StopRequest
 from fnrl.training import distributed
 from fnrl.training.driver import Driver
-from fnrl.training.faults import describe_fault
+from fnrl.training.faults import UPDATE_FAULT, describe_fault
 from fnrl.training.host_driver import HostDriver
 
 log = logging.getLogger("fnrl")
@@ -111,9 +112,11 @@ class Session:
             while True:
                 final = self._position == end
                 self._report_if_due(final)
+                scores = [run.progress.last_return for run in self._group.healthy]
                 bar.show(
                     self._position,
-                    self._group.runs[0].progress.last_return if offline else self._reporter.recent_return,
+                    self._reporter.recent_return,
+                    [score for score in scores if score is not None],
                 )
                 status = self._reason_to_stop(final and self._driver.done == self._plan.iterations)
                 if status or final:
@@ -141,7 +144,7 @@ class Session:
             run.progress.evaluated_step = None  # the step has not moved, but the policy has
 
     def _reason_to_stop(self, final: bool) -> str | None:
-        signal, stopped = distributed.all_max(self._stop.signal or 0, self._reporter.stop_requested)
+        signal, stopped = distributed.all_max(self._stop.signal or 0, bool(self._reporter.stopped))
         if final:
             return "finished"
         if stopped:
@@ -242,7 +245,12 @@ class Session:
             if source:
                 step = iteration * self._config.env.count
                 self._saver.keep_agent_of(run)
-                self._group.fail(run, f"{describe_fault(source, self._plan.task)} at step {step:,}")
+                fault = f"{describe_fault(source, self._plan.task)} at step {step:,}"
+                if source == UPDATE_FAULT:
+                    watch = take(self._driver.read(lambda state: state.watch), run.slot)
+                    actor_first = bool(dict(self._config.agent).get("actor_first"))
+                    fault += f". {self._plan.iteration.updater.explain(watch, actor_first)}"
+                self._group.fail(run, fault)
         if not self._group.healthy:
             raise Diverged(self._group.why_all_failed())
         if (judge := self._plan.envs.judge) and judge.error:
@@ -251,7 +259,9 @@ class Session:
 
     def _finish(self, status: str) -> None:
         self._saver.save_policies()  # a resume that saved no new checkpoint may have found them lost
-        self._group.write_summaries(status)
+        stopped = self._reporter.stopped or self._group.writers
+        for writer in self._group.writers:  # a sweep goes on with the folders that no callback has stopped
+            writer.write_summary("interrupted" if status == "stopped" and writer not in stopped else status)
 
     def _rescue(self) -> None:
         try:

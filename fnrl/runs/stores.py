@@ -1,5 +1,6 @@
 """From a config to the store of a run's own steps, and to its dataset."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import jax
@@ -47,7 +48,11 @@ def check_replay_parts(config: Config, task: Task) -> None:
 
 
 class Stores:
-    def __init__(self, config: Config, task: Task, agent: Agent, judge: GoalJudge | None) -> None:
+    def __init__(
+        self, config: Config, task: Task, agent: Agent, judge: GoalJudge | None, info: Mapping[str, Tree]
+    ) -> None:
+        """`info` has an example of each entry of `batch.info` that was asked for."""
+        self._info = {**(judge.info.kept if judge else {}), **info}
         self._config = config
         self._task = task
         self._judge = judge
@@ -59,7 +64,7 @@ class Stores:
         config = self._config
         example = example_transition(self._task)._replace(
             valid=np.zeros((), bool) if with_valid else None,
-            info=dict(self._judge.info.kept) or None if self._judge else None,
+            info=self._info or None,
         )
         copies = config.env.count
         window = self._window or 1
@@ -101,10 +106,10 @@ class Stores:
         dataset = Dataset(settings.data, task.unstacked)
         if self._config.env.trial:
             dataset.check_origin(self._config.env, identity)
-        if self._judge and self._judge.info.kept:
+        if self._info:
             raise ConfigError(
-                f"the env's goal functions read {', '.join(self._judge.info.kept)} from `info`, which fnrl "
-                "does not take from `replay.data`. Switch one of `replay.hindsight` and `replay.data` off."
+                f"the env's goal functions, `env.keep_info` or the agent need {', '.join(self._info)} from a "
+                "step's `info`, which fnrl does not take from `replay.data`. Switch one of the two off."
             )
         length = sum(dataset.lengths)
         if length < (self._window or 1):

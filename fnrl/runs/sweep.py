@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from fnrl.agents.own_algorithms import load_algorithm
+from fnrl.algorithms.registry import REGISTRY
 from fnrl.config.schema import Config
 from fnrl.config.sources import Source, label, load_config, load_for_any_agent
 from fnrl.errors import ConfigError, Diverged, EnvError
@@ -49,13 +51,18 @@ def load_points(
     """Each point's config. In a sweep over agents, each gets only its own keys; the others are listed."""
     points = grid_points(grid)
     over_agents = len(grid.get("agent.name", ())) > 1
-    loaded = {
-        name: load_for_any_agent(source, point) if over_agents else (load_config(source, point), [])
-        for name, point in points.items()
-    }
-    for name, (config, _) in loaded.items():
-        check_source_trust(source, config, points[name], trust)
-    return loaded
+
+    def load(point: Mapping[str, Any]) -> tuple[Config, list[str]]:
+        config, dropped = (
+            load_for_any_agent(source, point) if over_agents else (load_config(source, point), [])
+        )
+        check_source_trust(source, config, point, trust)
+        if config.agent.name in REGISTRY:
+            return config, dropped
+        load_algorithm(config.agent.name)
+        return load(point)
+
+    return {name: load(point) for name, point in points.items()}
 
 
 def _program_of(config: Config) -> str:
@@ -64,8 +71,9 @@ def _program_of(config: Config) -> str:
     static = {key: value for key, value in config.flat().items() if key not in free}
     # Two lambdas have one name, so functions are told apart by themselves.
     functions = [value for section in (config.env, config.agent, config.network) for _, value in section]
-    functions.append(config.eval_env.factory)
-    wrappers = [wrapper.name for wrapper in (*config.env.wrappers, *config.eval_env.wrappers)]
+    envs = (config.env, config.eval_env, *config.named_eval_envs.values())
+    functions += [*(env.factory for env in envs), *config.train.callbacks]
+    wrappers = [wrapper.name for env in envs for wrapper in env.wrappers]
     return repr((static, sorted(config.agent.extra), [f for f in (*functions, *wrappers) if callable(f)]))
 
 
@@ -99,7 +107,13 @@ def _train_points(configs: Mapping[Path, Config], progress: bool) -> None:
         writers = [_opened(path, config, plan, stack) for path, config in configs.items()]
         try:
             train_folders(plan, writers, (), progress)
-            return
+            paused = {
+                path: config
+                for path, config in configs.items()
+                if read_summary(path)["status"] == "interrupted"
+            }
+            stack.close()
+            return _train_points(paused, progress) if paused else None  # a callback has stopped the others
         except Diverged as error:
             log.warning("%s", error)
             return

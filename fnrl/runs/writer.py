@@ -9,10 +9,12 @@ import jax
 import numpy as np
 
 from fnrl.config.schema import Config
+from fnrl.config.yaml_text import dump_yaml
 from fnrl.core.types import Tree
+from fnrl.envs.layers import layers_of
 from fnrl.errors import ConfigError
 from fnrl.evaluation.evaluator import Score
-from fnrl.policies.trust import note_trained
+from fnrl.policies.trust import note_trained, training_code
 from fnrl.runs.best_policies import (
     forget_best,
     is_new_best,
@@ -31,6 +33,7 @@ from fnrl.spaces.tasks import Task
 from fnrl.storage.checkpoints import Checkpoint, RowSaver
 from fnrl.storage.files import set_aside, writing_to
 from fnrl.storage.folder import RunFolder, summary_if_any
+from fnrl.storage.launches import this_launch
 from fnrl.storage.metrics_log import MetricsLog, Row
 from fnrl.storage.policy_file import (
     is_readable,
@@ -57,7 +60,9 @@ class RunWriter:
         self.last_step = last_step_of(config)
         self.stopped_returns: dict[int, float] = {}  # by seed, on episodes that did not stop the run
         self._status = "running"
-        self._is_scored_anew = False
+        self._is_scored_anew = self._needs_wrapper = False
+        self._env_module = ""
+        self._launches: list[dict[str, Any]] = list(summary_if_any(path).get("launches", []))
         self._log: MetricsLog | None = None
         self._wandb: WandbLog | None = None
         self._folder = RunFolder(path)
@@ -94,6 +99,8 @@ class RunWriter:
     def note_plan(self, plan: Plan, in_sweep: bool = False) -> None:
         """Refuses an env or a dataset that is not this folder's, and makes the record that is stored."""
         progress, trained = self.progress, self._trained
+        self._needs_wrapper = plan.needs_wrapper
+        self._env_module = type(list(layers_of(plan.envs.first.env))[-1]).__module__
         check_same_env_and_data(self.config, self.path, plan, trained, progress if self.resumes else None)
         if trained and self.resumes:
             self._is_scored_anew = is_scored_anew(self.config, plan, trained)
@@ -135,18 +142,26 @@ class RunWriter:
                 recover_best(self.path, run, copies, ranking, earlier)
                 if self._is_scored_anew:
                     retire_best(self.path, run)
+            self._note_launch()
             note_trained(progress.record.run_id, self.config)
             self.write_summary("running")  # first, because it marks the folder as a run's
             self._folder.write_config(self.config)
             self._folder.checkpoints.clear_leftovers()
             self._folder.checkpoints.set_aside_after(self.checkpoint)
-            tensorboard = self.config.log.tensorboard
+            tensorboard = dump_yaml(self.config.shareable()) if self.config.log.tensorboard else None
             self._log = MetricsLog(
                 self.path, tensorboard, progress.reported_step, progress.reported_rows, progress.updates
             )
         if self.config.log.wandb and self._wandb is None:
             progress.wandb_id = progress.wandb_id or progress.record.run_id[:8]
             self._wandb = WandbLog(self.path, self.config, progress.wandb_id, progress.record.in_sweep)
+
+    def _note_launch(self) -> None:
+        modules = [code.name.partition(":")[0] for code in training_code(self.config)]
+        launch = this_launch(self.progress.step, modules, self._env_module, self._launches)
+        self._launches.append(launch)
+        if self.resumes and (edited := launch["edited_modules"]):
+            log.info("Since the last launch you have edited %s. summary.json says so.", ", ".join(edited))
 
     def copy_of_progress(self) -> RunProgress:
         return self.progress.model_copy(
@@ -226,6 +241,7 @@ class RunWriter:
             "returns_note": summary_if_any(self.path).get("returns_note"),
             "reports_success": progress.reports_success,
             "record": progress.record and progress.record.model_dump(),
+            "launches": self._launches,
             "inexact_resumes": [resume.model_dump() for resume in progress.inexact_resumes],
         }
         with writing_to(self.path):
@@ -315,4 +331,5 @@ class RunWriter:
                 run.return_at(step),
                 ranking,
                 self.config.env.action_repeat,
+                self._needs_wrapper,
             )

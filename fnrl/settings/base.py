@@ -81,6 +81,11 @@ Sizes = Annotated[tuple[SmallCount, ...], BeforeValidator(_sizes), AfterValidato
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Keywords = Annotated[dict[str, Any], BeforeValidator(lambda kwargs: _storable(kwargs or {}))]
 Reference = Annotated[Any, PlainValidator(_reference), PlainSerializer(reference_name)]
+References = Annotated[
+    tuple[Reference, ...], BeforeValidator(lambda given: [given] if callable(given) else _names(given))
+]
+Hyperparameter = Annotated[Real, TRACED]  # a number of the state, so that a sweep over it compiles once
+Listed = BeforeValidator(_names)
 
 
 def _shown(key: str, value: object) -> str:

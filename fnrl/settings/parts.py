@@ -48,6 +48,8 @@ PARTS = (
     _with("replay.hindsight", "replay.hindsight_fraction replay.success_reward"),
     _with("replay.priority", "replay.priority_exponent"),
     _needs("replay.priority", "per", "replay.importance_exponent replay.importance_updates"),
+    _with("agent.reset_every", "agent.reset_networks"),
+    Part("agent.kwargs", {"agent.wrapper": (_SET,), "agent.factory": (_SET,)}, "`agent.wrapper`"),
     _with("replay.data", "replay.data_fraction"),
     Part(
         "agent.lr_schedule_updates agent.lr_final_fraction agent.lr_schedule_counts",
@@ -84,7 +86,9 @@ def refuse_idle_keys(
     for part in PARTS:
         is_ablation = any(key in typed for key in ("agent.name", *part.switches))
         for key in part.keys.split() if part.is_off(settings) else ():
-            if settings.get(key) is not None and (key in typed or (key in in_file and not is_ablation)):
+            if settings.get(key) not in (None, {}, [], ()) and (
+                key in typed or (key in in_file and not is_ablation)
+            ):
                 raise ConfigError(
                     f"`{key}` does nothing without {part.how}. Switch that on, or leave the key out."
                 )

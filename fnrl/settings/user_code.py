@@ -23,6 +23,11 @@ def reference_name(target: str | Callable[..., Any]) -> str:
     return f"{named.__module__}:{named.__qualname__}"
 
 
+def names_code(value: object) -> bool:
+    """Whether a setting's value is a user's code, and not null or one of fnrl's own names."""
+    return callable(value) or ":" in str(value)
+
+
 @contextlib.contextmanager
 def working_directory_importable() -> Iterator[None]:
     """Puts the working directory at the end of `sys.path`, and takes it off again."""

@@ -1,11 +1,7 @@
 """A run's folder: who may write to it, its config and its summary."""
 
 import contextlib
-import functools
-import importlib.metadata
-import platform
 import shlex
-import subprocess
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -15,6 +11,7 @@ from fnrl.config.yaml_text import dump_yaml
 from fnrl.errors import ConfigError, TrainingError
 from fnrl.storage.checkpoints import Checkpoints
 from fnrl.storage.files import DISK_FULL, PARTIAL, read_json, set_aside, to_json, write_atomically
+from fnrl.storage.launches import git_state, versions
 from fnrl.storage.locks import MARKER, locked
 from fnrl.storage.migrations import newest_version, upgraded
 from fnrl.storage.migrations.summary import CHAIN
@@ -72,32 +69,13 @@ def summary_if_any(folder: Path) -> dict[str, Any]:
     return read_summary(folder) if _own_summary(folder) else {}
 
 
-@functools.cache
-def _versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for package in ("fnrl", "jax", "jaxlib", "flax", "optax", "numpy", "gymnasium"):
-        try:
-            versions[package] = importlib.metadata.version(package)
-        except importlib.metadata.PackageNotFoundError:
-            versions[package] = "unknown"
-    return versions
-
-
-def _git_commit() -> str | None:
-    try:
-        done = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, text=True, timeout=10)
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    return done.stdout.strip() if done.returncode == 0 else None
-
-
 class RunFolder:
     """The leader holds the folder's lock until closed. The system frees it if the process is killed."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.checkpoints = Checkpoints(path)
-        self._code = {"versions": _versions(), "git_commit": _git_commit()}
+        self._code = {"versions": versions(), "git_commit": git_state()[0]}
         self._lock = contextlib.ExitStack()
         if not distributed.is_leader():
             return

@@ -9,7 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fnrl.algorithms.common.state import ENCODER, NETWORKS, REWARD_STATISTICS, VALUE_SCALE, AgentState
+from fnrl.algorithms.common.state import (
+    ENCODER,
+    NETWORKS,
+    REWARD_STATISTICS,
+    VALUE_SCALE,
+    AgentState,
+    users_entries,
+)
 from fnrl.core.trees import from_named_leaves, named_leaves
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError
@@ -120,6 +127,11 @@ def _wrapper_networks(shapes: Tree) -> list[str]:
     def is_not_ours(node: object) -> bool:
         return isinstance(node, AgentState) or type(node).__module__.partition(".")[0] == "optax"
 
-    rest = jax.tree.map(lambda node: None if is_not_ours(node) else node, shapes, is_leaf=is_not_ours)
+    def ours_of(node: Tree) -> Tree:
+        if isinstance(node, AgentState):
+            return {"auxiliary": jax.tree.map(ours_of, users_entries(node), is_leaf=is_not_ours)}
+        return None if is_not_ours(node) else node
+
+    rest = jax.tree.map(ours_of, shapes, is_leaf=is_not_ours)
     leaves = named_leaves(rest).items()
     return [name for name, leaf in leaves if leaf.ndim and jnp.issubdtype(leaf.dtype, jnp.floating)]

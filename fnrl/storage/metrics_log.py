@@ -46,6 +46,10 @@ def summarize(
             reports = count  # an episode that says nothing has failed
         if reports:
             row[f"episode_{name}"] = total / reports
+    for key, of_key in tally.info_sums.items():
+        total, episodes = of_key.on_host().tolist()
+        if episodes:
+            row[f"episode_info_sum/{key}"] = total / episodes
     if tally.diverged:
         row["episode_diverged"] = int(tally.diverged)
     sums = dict(zip(iteration.metric_names, tally.metrics.on_host().tolist(), strict=True))
@@ -98,13 +102,16 @@ def _rewind(path: Path, last_step: int, most_rows: int | None) -> int:
 
 
 class MetricsLog:
-    """Resumes after the row of `step`, and after at most `rows` rows. It keeps no file open."""
+    """Resumes after the row of `step`, and after at most `rows` rows. It keeps no file open.
+
+    `tensorboard` is the config's text, or `None` to write no events.
+    """
 
     def __init__(
-        self, folder: Path, tensorboard: bool, step: int, rows: int | None, updates: int = 0
+        self, folder: Path, tensorboard: str | None, step: int, rows: int | None, updates: int = 0
     ) -> None:
         self._path = folder / "metrics.jsonl"
-        self._tensorboard = TensorBoardLog(folder / "tensorboard") if tensorboard else None
+        self._tensorboard = TensorBoardLog(folder / "tensorboard", tensorboard) if tensorboard else None
         self._first = (step, updates)
         self._path.touch()
         self.rows = _rewind(self._path, step, rows)

@@ -27,8 +27,8 @@ from fnrl.storage.folder import LostSummary, how_to_rebuild, is_run_folder, read
 from fnrl.storage.migrations import newest_version, upgraded
 from fnrl.storage.migrations.policy import CHAIN
 
-# The keys of the `agent` and `network` sections that name a user's code.
-CODE = ("factory", "actor", "critic", "optimizer", "actor_loss", "critic_loss")
+# The keys of the `agent` and `network` sections that may name a user's code.
+CODE = ("name", "factory", "wrapper", "memory", "actor", "critic", "optimizer", "actor_loss", "critic_loss")
 log = logging.getLogger("fnrl")
 
 Description = dict[str, Any]  # a file's JSON metadata
@@ -52,14 +52,16 @@ def write_policy_file(
     score: float | None,
     ranking: Mapping[str, object] | None = None,
     action_repeat: int = 1,
+    needs_wrapper: bool = False,
 ) -> None:
     """`score` is the policy's return. A best policy's `ranking` says what it was chosen by."""
     description = {
         "format_version": newest_version(CHAIN),
         "agent": agent.plain() | agent.verbatim(),
-        "network": {} if agent.is_custom else network.plain(),
+        "network": {} if agent.name == "custom" else network.plain(),
         "spaces": describe_task(task),
         "action_repeat": action_repeat,
+        "needs_wrapper": needs_wrapper,
         "step": step,
         "return": score,
         **(ranking or {}),
@@ -175,11 +177,13 @@ def find_policy(folder: str | os.PathLike[str], seed: int | None, best: bool) ->
     return seed, policy_path(folder, seed, best)
 
 
-def check_loadable(agent: AgentSettings, network: NetworkConfig) -> None:
+def check_loadable(agent: AgentSettings, network: NetworkConfig, needs_wrapper: bool = False) -> None:
     """A policy file can only name the code that its policy needs, so the name has to lead back to it."""
     acting = REGISTRY[agent.name].acts_with
     for key, code in (
         ("agent.factory", dict(agent).get("factory")),
+        ("agent.wrapper", needs_wrapper and agent.wrapper),
+        ("network.memory", network.memory),
         (f"network.{acting}", getattr(network, acting)),
     ):
         with contextlib.suppress(ConfigError):
@@ -193,12 +197,21 @@ def check_loadable(agent: AgentSettings, network: NetworkConfig) -> None:
 def acting_code(description: Description) -> tuple[str, ...]:
     """The keys of `CODE` that a policy needs."""
     entry = REGISTRY.get(description["agent"].get("name"))
-    return ("factory", entry.acts_with) if entry else CODE
+    if entry is None or entry.factory:
+        return CODE
+    needs_wrapper = description.get("needs_wrapper") or entry.build is None  # it shares a factory's kwargs
+    return (
+        "name",
+        "factory",
+        "memory",
+        entry.acts_with,
+        *(["wrapper", "actor", "critic"] if needs_wrapper else []),
+    )
 
 
 def acting_settings(description: Description) -> tuple[dict[str, Any], dict[str, Any]]:
     """A policy file's `agent` and `network` sections, without the code that only training needs."""
-    unneeded = set(CODE) - set(acting_code(description))
+    unneeded = {*CODE, "reset_every"} - set(acting_code(description))
     agent, network = (
         {key: value for key, value in description[section].items() if key not in unneeded}
         for section in ("agent", "network")

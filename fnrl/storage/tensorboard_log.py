@@ -4,14 +4,29 @@ tensorboardX's writer keeps a thread, a queue and several descriptors for each s
 once that thread has died of a full disk. So only its messages and its checksum are used.
 """
 
+import re
 import struct
+import textwrap
 import time
 from collections.abc import Mapping
 from pathlib import Path
 
 
+def tag_of(name: str) -> str:
+    """TensorBoard groups the tags by what stands before the first slash."""
+    if found := re.fullmatch(r"(eval|episode)_(.+)", name):
+        return f"{found[1]}/{found[2]}"
+    if found := re.fullmatch(r"([^/]+)_(loss|grad_norm|lr)", name):
+        return f"{found[2]}/{found[1]}"
+    group = {"episodes": "episode", "seconds": "time", "steps_per_second": "time", "updates": "time"}.get(
+        name, "train"
+    )
+    return name if "/" in name else f"{group}/{name}"
+
+
 class TensorBoardLog:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, config: str) -> None:
+        self._config = textwrap.indent(config, "    ")  # a block of code, which Markdown leaves as it is
         self._folder = folder
         self._files: dict[str, Path] = {}
 
@@ -21,7 +36,7 @@ class TensorBoardLog:
             Event,
             SessionLog,
         )
-        from tensorboardX.summary import Summary, scalar
+        from tensorboardX.summary import Summary, scalar, text
 
         now = time.time()
         events = []
@@ -32,7 +47,8 @@ class TensorBoardLog:
             restart = SessionLog(status=SessionLog.START)
             events.append(Event(wall_time=now, file_version="brain.Event:2"))
             events.append(Event(wall_time=now, step=resumed_at + 1, session_log=restart))
-        values = [scalar(name, value).value[0] for name, value in scalars.items()]
+            events.append(Event(wall_time=now, step=step, summary=text("config", self._config)))
+        values = [scalar(tag_of(name), value).value[0] for name, value in scalars.items()]
         events.append(Event(wall_time=now, step=step, summary=Summary(value=values)))
         with self._files[run].open("ab") as file:
             file.writelines(_record(event.SerializeToString()) for event in events)

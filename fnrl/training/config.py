@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
-from fnrl.settings.base import Count, Names, Natural, NonNegative, Real, Settings, setting
+from fnrl.settings.base import Count, Listed, Names, Natural, NonNegative, Real, References, Settings, setting
 
 _STEP_CAP = 10_000
 
@@ -34,6 +34,7 @@ class TrainConfig(Settings):
     )
     keep_checkpoints: Count = setting(2, "How many of the newest checkpoints stay.")
     init_from: str | None = setting(None, "A run folder whose networks start this run.")
+    callbacks: References = setting((), "Functions that get a `fnrl.Report` for each row of metrics.jsonl.")
     data_parallel: Count = setting(
         1,
         "For a JAX env: split one run's parallel envs, replay and batches into this many shards.",
@@ -59,6 +60,12 @@ class EvalConfig(Settings):
     )
     env: Annotated[dict[str, object], BeforeValidator(_or_empty), PlainSerializer(sorted)] = setting(
         {}, "Keys of `env` that differ in evaluation, such as `wrappers`. Its `kwargs` add to training's."
+    )
+    envs: Annotated[dict[str, dict[str, object]], BeforeValidator(_or_empty), PlainSerializer(sorted)] = (
+        setting(
+            {},
+            "Further envs to evaluate on, by name. Each gives the keys of `env` in which it differs.",
+        )
     )
     on_training_env: bool = setting(
         False, "Build no env for evaluation, and play on the one training copy between its episodes."
@@ -93,6 +100,10 @@ class LogConfig(Settings):
     tensorboard: bool = setting(True, "Whether to write the rows for TensorBoard too.")
     info: Names = setting(
         (), "Numeric keys of the env's `info` to log, with their value at each episode's end."
+    )
+    info_sums: Names = setting((), "Numeric keys of the env's `info` to log, summed over each episode.")
+    diagnostics: Annotated[tuple[Literal["dormant", "weight_norm", "q_bias"], ...], Listed] = setting(
+        (), "Any of `dormant`, `weight_norm` and `q_bias`. They are worked out only when a row is logged."
     )
     wandb: Annotated[WandbConfig | None, BeforeValidator(_switched)] = setting(
         None,

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from fnrl.backend.compiling import Executable, Program, compile_together
-from fnrl.core.types import Array, Tree, float_dtype
+from fnrl.core.types import Array, Transition, Tree, float_dtype
 from fnrl.training.iteration import Iteration, RunState, seed_words
 from fnrl.training.placement import Placement
 from fnrl.training.schedule import Schedule
@@ -27,6 +27,7 @@ class Driver(ABC):
     shapes: RunState
     start_program: Program
     programs: list[Program]
+    scratch_bytes = 0  # the most that a compiled program takes on a device, beside the state
 
     def __init__(self, iteration: Iteration, schedule: Schedule, runs: Sequence[RunSpec]) -> None:
         self.iteration = iteration
@@ -41,6 +42,7 @@ class Driver(ABC):
         data = None if iteration.data is None else iteration.data.state
         self._data = jax.tree.map(lambda array: jax.device_put(array, self.placement.everywhere), data)
         self._data_shapes = self.placement.shapes(data, self.placement.everywhere)
+        self._look = jax.jit(self._looked_at, static_argnums=(3, 4))
         self._read_rows = jax.jit(
             self._rows_of, static_argnums=2, out_shardings=self.placement.of_rows(iteration.store.time_axis)
         )
@@ -103,6 +105,20 @@ class Driver(ABC):
     def read_rows(self, start: int, length: int) -> dict[str, Array]:
         """The store's `to_arrays` for every slot, still on the devices."""
         return self._read_rows(self._packed, np.int32(start), length)
+
+    def look(self, number: int, count: int, window: int | None) -> Transition:
+        """Each run's `number`th sample at this step, in NumPy."""
+        data = self.iteration.data
+        shared = self._data if data and (data.fills_batches or not self.done) else None
+        return self.placement.view(self._look(self._packed, shared, np.int32(number), count, window))
+
+    def _looked_at(
+        self, packed: Tree, data: Tree, number: Array, count: int, window: int | None
+    ) -> Transition:
+        each_run = self.placement.over_runs(
+            lambda state, shared: self.iteration.look(state, shared[0], shared[1], count, window)
+        )
+        return each_run(self._unpack(packed), (data, number))
 
     def rows_writer(self) -> Callable[[int, Mapping[str, Array]], None]:
         """The inverse of `read_rows`, as a function of `start` and the arrays. It writes in place."""

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fnrl.backend import host_loop
-from fnrl.backend.compiling import Program, compile_together
+from fnrl.backend.compiling import Program, compile_together, scratch_bytes
 from fnrl.core.packing import Packer
 from fnrl.core.trees import named_leaves, take
 from fnrl.core.types import Tree
@@ -135,6 +135,7 @@ class HostDriver(Driver):
         start = self.start_program if fresh else None
         # The update takes longest to compile, so it goes first.
         self._start, (learning, interacting) = compile_together(start, [learn, interact], deterministic)
+        self.scratch_bytes = max(map(scratch_bytes, (learning, interacting)))
         self._interact = _Phase(interacting, self._interact_writes)
         self._learn = _Phase(learning, self._learn_writes)
 

@@ -7,19 +7,18 @@ action is therefore chosen by parameters that are one iteration old.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.random import threefry_2x32
 
-from fnrl.agents.agent import MEMORY, Agent, ignore_rewards, update_counters
+from fnrl.agents.agent import Agent, act_with_info, ignore_rewards, update_counters
 from fnrl.core.sums import Sum
 from fnrl.core.trees import all_finite, one_at_a_time, select, widen, zero_where
-from fnrl.core.types import Array, Hyper, Key, Metrics, Transition, Tree, float_dtype
+from fnrl.core.types import Array, Hyper, Key, Transition, Tree, float_dtype
 from fnrl.envs.base import Outcome
-from fnrl.errors import ConfigError
 from fnrl.replay.data import Data
 from fnrl.replay.store import Sample, Store
 from fnrl.spaces.masks import allows_nothing
@@ -32,10 +31,11 @@ from fnrl.training.faults import (
     UNFIT_FAULT,
     UPDATE_FAULT,
 )
-from fnrl.training.tally import MetricSums, add_step
+from fnrl.training.tally import InfoSum, MetricSums, add_info, add_step
+from fnrl.training.updates import Updater, Watch
 
-INIT, ACT, SAMPLE, UPDATE, ENV, FIRST_RESET = range(6)  # what random numbers are for
-_Learning = tuple[Tree, Tree, Sum, Array]  # the agent, the store, the metrics' sums and the fault
+INIT, ACT, SAMPLE, UPDATE, ENV, FIRST_RESET, REPORT = range(7)  # what random numbers are for
+_Learning = tuple[Tree, Tree, Sum, Watch, Array]  # the agent, the store, the metrics' sums, and any fault
 
 
 class RunState(NamedTuple):
@@ -60,6 +60,9 @@ class RunState(NamedTuple):
     returns: Array | None = None  # each copy's running discounted return, if the agent scales its rewards
     # The carry and the previous reward from which an on-policy agent with memory chose `action`.
     before_action: Tree = None
+    action_info: Tree = None  # what a user's `act` returned beside `action`, for its transition
+    info_sums: dict[str, InfoSum] | None = None
+    watch: Watch | None = None
 
 
 def seed_words(seeds: Sequence[int]) -> np.ndarray:
@@ -87,6 +90,7 @@ class Iteration:
     shards: int = 1
     info_keys: Sequence[str] = ()
     data: Data | None = None  # its rows reach the functions below as their argument `data`
+    summed_keys: Sequence[str] = ()  # of `log.info_sums`
     has_user_code: bool = False
     env_checks_masks: bool = False  # only it knows whose turn it is
 
@@ -107,12 +111,17 @@ class Iteration:
                 updates=zero,
                 info=Sum.zeros(1 + len(self.info_keys), 2),
                 diverged=zero,
+                info_sums={key: Sum.zeros(2) for key in self.summed_keys},
             ),
             seed=seed,
             iteration=zero,
             updates=zero,
             fault=jnp.zeros(2, jnp.int32),
             returns=None if self.agent.observe_rewards is ignore_rewards else self._no_reward(),
+            info_sums={
+                key: InfoSum(Sum.zeros(self.copies), jnp.ones(self.copies, bool)) for key in self.summed_keys
+            },
+            watch=self.updater.first_watch(),
         )
         return self.choose(state, self._no_reward(), random)
 
@@ -131,6 +140,7 @@ class Iteration:
     def absorb(self, state: RunState, outcome: Outcome) -> RunState:
         if self.task.has_masks and not self.env_checks_masks:
             state = self._watch_masks(state, outcome.valid)
+        info = (outcome.kept_info or {}) | (state.action_info or {})
         row = Transition(
             state.observation,
             state.action,
@@ -139,9 +149,10 @@ class Iteration:
             outcome.terminated,
             outcome.truncated,
             outcome.valid,
-            outcome.kept_info,
+            {key: info[key] for key in self.store.example.info or ()} or None,
         )
         episode, tally = add_step(state.episode, state.tally, outcome)
+        info_sums, tally = add_info(state.info_sums or {}, tally, outcome)
         ended = outcome.terminated | outcome.truncated | widen(outcome.over, outcome.reward)
         if state.returns is not None:
             valid = state.observation.present if self.task.names else outcome.valid
@@ -155,6 +166,7 @@ class Iteration:
             observation=outcome.observation,
             carry=self.agent.reset_carry(state.carry, ended),
             episode=episode,
+            info_sums=info_sums,
             tally=tally,
             iteration=state.iteration + 1,
         )
@@ -183,9 +195,10 @@ class Iteration:
         key = key_for(state.seed, ACT, state.iteration)
         if self.on_policy and jax.tree.leaves(state.carry):
             state = state._replace(before_action=(state.carry, reward))
-        action, carry = self.agent.act(
-            state.agent, state.observation, state.carry, key, reward=reward, random=random
+        action, carry, info = act_with_info(
+            self.agent, state.agent, state.observation, state.carry, key, reward=reward, random=random
         )
+        state = state._replace(action_info=info)
         # A user's own agent may leave the bounds, but replay has to hold what the env executed.
         return _watch(state._replace(action=self.task.clip_action(action), carry=carry), ACTION_FAULT, action)
 
@@ -194,10 +207,17 @@ class Iteration:
         everyone = jnp.ones((self.copies, *self.task.reward_shape), bool)
         fresh = state._replace(observation=observation, carry=self.agent.reset_carry(state.carry, everyone))
         fresh = self.choose(fresh, self._no_reward(), random)
-        changes = {name: getattr(fresh, name) for name in ("observation", "action", "carry", "before_action")}
+        changes = {
+            name: getattr(fresh, name)
+            for name in ("observation", "action", "carry", "before_action", "action_info")
+        }
         return state._replace(
             replay=self.store.end_episodes(state.replay, lost),
             episode=zero_where(state.episode, lost),
+            info_sums={
+                key: InfoSum(zero_where(sums.so_far, lost), sums.is_whole | lost)
+                for key, sums in (state.info_sums or {}).items()
+            },
             **select(lost, changes, {name: getattr(state, name) for name in changes}),
         )
 
@@ -217,13 +237,19 @@ class Iteration:
         )
 
     @cached_property
-    def traced_update(self) -> jax.stages.Traced:
-        return self._update.trace(self.agent_shapes, self.sample_shapes, self._key_shape)
+    def updater(self) -> Updater:
+        return Updater(self.agent, self.agent_shapes, self.sample_shapes)
 
-    @cached_property
+    @property
     def metric_names(self) -> list[str]:
-        _, metrics, _ = self.traced_update.out_info
-        return sorted(metrics)
+        return self.updater.metric_names
+
+    def look(self, state: RunState, data: Tree, number: Array, count: int, window: int | None) -> Transition:
+        """Draws uniformly for a report, from `data` if that is given. It has no effect on training."""
+        key = jax.random.fold_in(key_for(state.seed, REPORT, state.iteration), number)
+        if data is not None and self.data is not None:
+            return self.data.store.look(data, key, count, window)
+        return self.store.look(state.replay, key, count, window, state.iteration)
 
     def counters(self, state: RunState) -> list[Array]:
         """Those of `state`'s arrays that are equal in every run."""
@@ -239,20 +265,7 @@ class Iteration:
 
     @cached_property
     def _runs_count_alike(self) -> bool:
-        """A user's agent may skip an update, or reset its count, in only some runs."""
-        if not self.has_user_code:
-            return True
-        shapes = (self.agent_shapes, self.sample_shapes, self._key_shape)
-        counters = set(map(id, update_counters(shapes[0])))
-        axes = jax.tree.map(lambda leaf: None if id(leaf) in counters else 0, shapes)
-        stacked = jax.tree.map(
-            lambda leaf: leaf if id(leaf) in counters else leaf.update(shape=(2, *leaf.shape)), shapes
-        )
-        try:
-            jax.eval_shape(jax.vmap(lambda *inputs: self._update(*inputs)[0], axes, axes[0]), *stacked)
-        except ValueError:  # a counter came out with an axis of runs
-            return False
-        return True
+        return not self.has_user_code or self.updater.counts_alike()
 
     def _watch_masks(self, state: RunState, valid: Array | None) -> RunState:
         task = self.task
@@ -284,51 +297,39 @@ class Iteration:
         listens = self.sample_shapes.weight is not None or self.sample_shapes.memory is not None
 
         def update(number: Array, learning: _Learning) -> _Learning:
-            agent, replay, sums, fault = learning
+            agent, replay, sums, watch, fault = learning
             sample = draw(replay if listens else state.replay, key_for(state.seed, SAMPLE, number))
-            agent, metrics, result = self._update(agent, sample, key_for(state.seed, UPDATE, number))
+            agent, metrics, result = self.updater.update(agent, sample, key_for(state.seed, UPDATE, number))
             if sample.weight is not None:
                 own_rows = len(sample.weight) - (self.data.rows_per_batch if self.data else 0)
                 replay = self.store.feedback(replay, sample.index, result[:own_rows])
             elif sample.memory is not None:
                 replay = self.store.feedback(replay, None, result)
-            sums = sums.add(jnp.array([metrics[name] for name in self.metric_names], float_dtype()))
-            fault = _watch(state._replace(fault=fault), UPDATE_FAULT, sums.total).fault
-            return agent, replay, sums, fault
+            values = jnp.array([metrics[name] for name in self.metric_names], float_dtype())
+            watch = self.updater.watching(watch, agent, values)
+            fault = _note_fault(state._replace(fault=fault), UPDATE_FAULT, watch.broken.any()).fault
+            return agent, replay, sums.add(values), watch, fault
 
         # The fault goes through the loop so that the loop waits for the step's checks, which are sums over
         # devices. XLA's CPU runtime would start them beside the loop's own, and Gloo would mix the two up.
-        learning = (state.agent, state.replay if listens else None, state.tally.metrics, state.fault)
-        agent, replay, sums, fault = jax.lax.fori_loop(state.updates, state.updates + count, update, learning)
+        learning = (
+            state.agent,
+            state.replay if listens else None,
+            state.tally.metrics,
+            cast(Watch, state.watch),
+            state.fault,
+        )
+        agent, replay, sums, watch, fault = jax.lax.fori_loop(
+            state.updates, state.updates + count, update, learning
+        )
         return state._replace(
             agent=agent,
             replay=replay if listens else state.replay,
             tally=state.tally._replace(metrics=sums, updates=state.tally.updates + count),
             updates=state.updates + count,
+            watch=watch,
             fault=fault,
         )
-
-    @cached_property
-    def _update(self) -> jax.stages.Wrapped:
-        # Under `jit`, the trace that finds the metrics' names is the one that gets compiled.
-        def update(state: Tree, sample: Sample, key: Key) -> tuple[Tree, Metrics, Tree]:
-            if sample.memory is not None:
-                state, metrics = self.agent.update(state, sample.rows, key, memory=sample.memory)
-                return state, {name: metrics[name] for name in metrics.keys() - {MEMORY}}, metrics[MEMORY]
-            if sample.weight is None:
-                state, metrics = self.agent.update(state, sample.rows, key)
-                return state, metrics, None
-            state, metrics = self.agent.update(state, sample.rows, key, weight=sample.weight)
-            metrics = dict(metrics)
-            td_error = metrics.pop("td_error", None)
-            if td_error is None or td_error.shape != sample.weight.shape:
-                raise ConfigError(
-                    f"given `weight`, the agent's update should return a `td_error` of shape "
-                    f"{sample.weight.shape} among its metrics"
-                )
-            return state, metrics, td_error
-
-        return jax.jit(update)
 
     @cached_property
     def _key_shape(self) -> jax.ShapeDtypeStruct:

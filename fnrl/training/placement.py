@@ -11,7 +11,17 @@ from fnrl.core.types import Array, Tree
 from fnrl.training import distributed
 from fnrl.training.iteration import RunState
 
-_BY_COPY = ("env", "observation", "action", "carry", "episode", "returns", "before_action")
+_BY_COPY = (
+    "env",
+    "observation",
+    "action",
+    "carry",
+    "episode",
+    "returns",
+    "before_action",
+    "action_info",
+    "info_sums",
+)
 
 
 class Placement:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import jax
 import numpy as np
 
-from fnrl.backend.compiling import compile_together
+from fnrl.backend.compiling import compile_together, scratch_bytes
 from fnrl.core.types import Array, Tree
 from fnrl.envs.jax.adapter import PackedJaxEnv
 from fnrl.training import distributed
@@ -56,6 +56,7 @@ class ScanDriver(Driver):
     def compile(self, fresh: bool, deterministic: bool = False) -> None:
         start = self.start_program if fresh else None
         self._start, (self._chunk,) = compile_together(start, self.programs, deterministic)
+        self.scratch_bytes = scratch_bytes(self._chunk)
 
     def start(self) -> None:
         self._packed = self._start(jax.tree.map(self.placement.to_device, self._identities()), None)

@@ -8,6 +8,7 @@ from fnrl.core.sums import Sum
 from fnrl.core.trees import zero_where
 from fnrl.core.types import Array, float_dtype
 from fnrl.envs.base import Outcome
+from fnrl.envs.info import to_sum
 
 
 class MetricSums(NamedTuple):
@@ -18,6 +19,31 @@ class MetricSums(NamedTuple):
     updates: Array
     info: Sum  # [entries, 2]: for success and each key of `log.info`, its sum and how many episodes gave it
     diverged: Array  # episodes that ended because their simulation met NaN
+    info_sums: dict[str, Sum]  # for each key of `log.info_sums`: the episodes' total, and their count
+
+
+class InfoSum(NamedTuple):
+    """Of each parallel env's episode so far. A key added in mid-episode `is_whole` from the next on."""
+
+    so_far: Sum
+    is_whole: Array
+
+
+def add_info(
+    episodes: dict[str, InfoSum], tally: MetricSums, outcome: Outcome
+) -> tuple[dict[str, InfoSum], MetricSums]:
+    ends = outcome.ends_score
+    going_on, totals = {}, {}
+    for key, (so_far, is_whole) in episodes.items():
+        so_far = so_far.add(
+            jnp.where(True if outcome.valid is None else outcome.valid, to_sum(outcome.kept_info, key), 0)
+        )
+        counts = ends & is_whole
+        totals[key] = tally.info_sums[key].add(
+            jnp.stack([jnp.where(counts, so_far.total, 0), counts], -1).sum(0)
+        )
+        going_on[key] = InfoSum(zero_where(so_far, ends), is_whole | ends)
+    return going_on, tally._replace(info_sums=totals)
 
 
 def add_step(episode: Sum, tally: MetricSums, outcome: Outcome) -> tuple[Sum, MetricSums]:

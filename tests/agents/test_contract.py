@@ -1,13 +1,14 @@
 """What every agent promises."""
 
-import chex
 import jax
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
 
 import fnrl
-from fnrl.algorithms.registry import REGISTRY
+from fnrl import testing
+from fnrl.algorithms.methods import METHODS
+from fnrl.algorithms.registry import FAMILIES
 from tests.batches import ACTIONS, CHOICES, MIXED_ACTIONS, OBSERVATIONS, TEAM_OBSERVATIONS, batch_for
 
 MEMORY = {"memory_size": 4, "encoder": [4], "sequence_length": 2, "burn_in": 1, "previous_reward": True}
@@ -26,7 +27,9 @@ AGENTS = {
     "ippo": (fnrl.ippo, TEAM, {"rollout_length": 3, "epochs": 1, "share_parameters": False}),
     "drqv2": (fnrl.drqv2, (Box(0, 255, (16, 16, 3), np.uint8), ACTIONS), {"conv_channels": [2]}),
 }
-AGENTS |= {name: (getattr(fnrl, name), SOLO, {}) for name in REGISTRY if name not in (*AGENTS, "custom")}
+AGENTS |= {
+    name: (getattr(fnrl, name), SOLO, {}) for name in (*FAMILIES, *METHODS) if name not in (*AGENTS, "custom")
+}
 
 
 @pytest.mark.parametrize("name", AGENTS)
@@ -34,40 +37,10 @@ def test_the_contract(name):
     make, spaces, settings = AGENTS[name]
     delay = {"policy_delay": 2} if name in ("crossq", "droq", "xqc") else {}  # so that the actor steps once
     agent = make(*spaces, hidden=[4], **settings, **delay)
-    batch = batch_for(agent, *spaces, 5)
-    if name == "drqv2":
-        images = {
-            field: (50 * abs(getattr(batch, field))).astype(np.uint8)
-            for field in ("observation", "next_observation")
-        }
-        batch = batch._replace(**images)
-    row = batch if agent.window is None else jax.tree.map(lambda x: x[0], batch)
-    traces = []
-
-    def step(state, carry, key):
-        traces.append(1)
-        act_key, update_key = jax.random.split(key)
-        action, carry = agent.act(state, row.observation, carry, act_key, reward=row.reward)
-        state, metrics = agent.update(agent.observe(state, row.observation), batch, update_key)
-        return state, agent.reset_carry(carry, row.terminated), action, metrics
-
-    with jax.checking_leaks(), jax.debug_key_reuse(True):
-        state = jax.jit(agent.init)(jax.random.key(0))
-        carry, step = agent.initial_carry(5), jax.jit(step)
-        before = jax.tree.map(np.array, (state, carry, batch))
-        first, again = step(state, carry, jax.random.key(1)), step(state, carry, jax.random.key(1))
-        second = step(*first[:2], jax.random.key(2))
-
-    chex.assert_trees_all_equal((state, carry, batch), before)
-    chex.assert_trees_all_equal(first, again)
-    assert len(traces) == 1
-    assert jax.tree.map(jax.typeof, second[:2]) == jax.tree.map(jax.typeof, (state, carry))
-    chex.assert_tree_all_finite(second)
-    assert second[0].updates == 2
+    state, learnt = testing.check_agent(agent, *spaces)
+    assert learnt.updates == 2
     for role in ("critic",) if name == "dqn" else ("actor", "critic"):
-        moved = jax.tree.map(
-            lambda a, b: bool((a != b).any()), getattr(state, role), getattr(second[0], role)
-        )
+        moved = jax.tree.map(lambda a, b: bool((a != b).any()), getattr(state, role), getattr(learnt, role))
         assert any(jax.tree.leaves(moved))
     buffers = [leaf.unsafe_buffer_pointer() for leaf in jax.tree.leaves(state) if leaf.size]
     assert len(set(buffers)) == len(buffers)

@@ -55,7 +55,7 @@ def test_what_dqn_cannot_do_is_refused(actions, settings, message):
 
 def test_two_seeds_with_memory_and_priorities_resume_exactly_and_export():
     config = tiny(
-        CARTPOLE | {"suite": "builtin"},
+        CARTPOLE,
         {"name": "dqn", "double": True, "dueling": True, "n_step": 2, "sequence_length": 2, "burn_in": 1},
         network={"memory": "gru", "memory_size": 3, "encoder": [3]},
         replay={"priority": "per"},

@@ -79,7 +79,7 @@ def test_the_soft_log_std_spans_its_range():
 
 @pytest.mark.parametrize(("name", "target"), [("simba", -1), ("flashsac", -0.9564)])
 def test_the_low_temperatures_loss_is_alpha_times_the_entropys_excess(name, target):
-    agent = getattr(fnrl, name)(*SOLO, hidden=[2], policy_delay=1, atoms=3)
+    agent = getattr(fnrl, name)(*SOLO, hidden=[2], policy_delay=1)
     _, metrics = repeat_updates(agent, start(agent), batch_for(agent, *SOLO), 1)
     assert_allclose(metrics["alpha_loss"], 0.01 * (metrics["entropy"] - target), atol=1e-6)
 
@@ -118,7 +118,8 @@ def test_fasttd3s_actor_starts_near_zero_and_has_no_target():
 
 @pytest.mark.parametrize("head", ["quantile", "categorical"])
 def test_a_distributional_critic_learns_each_discrete_actions_reward(head):
-    settings = {"critic_head": head, "quantiles": 3, "atoms": 11, "gamma": 0, "critic_lr": 0.03}
+    settings = {"critic_head": head, "gamma": 0, "critic_lr": 0.03}
+    settings |= {"quantiles": 3} if head == "quantile" else {"atoms": 11}
     agent = fnrl.sac(OBSERVATIONS, CHOICES, hidden=[8], **settings)
     batch = batch_for(agent, OBSERVATIONS, CHOICES, 64)
     batch = batch._replace(reward=batch.action.astype(np.float32))

@@ -9,7 +9,7 @@ import pytest
 from jax.interpreters.partial_eval import dce_jaxpr
 
 import fnrl
-from fnrl.algorithms.registry import REGISTRY
+from fnrl.algorithms.registry import FAMILIES
 from fnrl.backend.compiling import compile_together
 from fnrl.config.schema import SECTIONS
 from fnrl.config.sources import load_config
@@ -38,6 +38,10 @@ ROLLOUTS = {"agent": {"name": "custom", "factory": "fnrl:ddpg", "kwargs": {"n_st
 
 # key: (another value, the settings under which it matters)
 STATIC = {
+    "agent.wrapper": ("examples.curiosity:curious", {}),
+    "agent.reset_every": (7, {}),
+    "agent.reset_networks": (["critic"], {"agent.reset_every": 7}),
+    "env.keep_info": (["cost"], {"env.wrappers": ["examples.envs:TorqueCost"]}),
     "env.suite": ("builtin", {}),
     "env.id": ("MountainCarContinuous-v0", {}),
     "env.factory": ("tests.toy_envs:Walk", {}),
@@ -273,6 +277,12 @@ def test_deterministic_kernels_reach_the_compiler():
 
 def test_every_other_key_is_a_number_that_a_program_reads():
     covered = {*STATIC, *OUTER, "train.deterministic_kernels", "log.wandb"}  # test_tracking.py has the last
+    covered |= {
+        "train.callbacks",
+        "eval.envs",
+        "log.info_sums",
+        "log.diagnostics",
+    }  # and test_research.py these
     for plan in map(plan_of, READERS):
         jaxpr = whole_program(plan).jaxpr
         used = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1][1:]
@@ -281,5 +291,5 @@ def test_every_other_key_is_a_number_that_a_program_reads():
             for name, read in zip(named_leaves(plan.config.agent.numbers()), used, strict=True)
             if read
         }
-    kinds = [*SECTIONS.items(), *(("agent", entry.config) for entry in REGISTRY.values())]
+    kinds = [*SECTIONS.items(), *(("agent", entry.config) for entry in FAMILIES.values())]
     assert covered == {f"{section}.{name}" for section, kind in kinds for name in kind.model_fields}

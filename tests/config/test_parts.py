@@ -74,7 +74,5 @@ def test_check_says_why_a_default_is_what_it_is(capsys):
     printed = capsys.readouterr().out
     assert "# default: agent.huber_loss=true: LAP" in printed
     assert "# default: agent.pre_tanh_penalty=0.001: until its memory" in printed
-    assert (
-        f"lr_schedule_updates={yaml.safe_load(printed)['agent']['lr_schedule_updates']}: the length of this run"
-        in printed
-    )
+    length = yaml.safe_load(printed)["agent"]["lr_schedule_updates"]
+    assert f"lr_schedule_updates={length}: the length of this run" in printed

@@ -90,7 +90,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(
         (CLEAN, ["network.layer_norm=2"], "network.layer_norm"),
         (CLEAN, ["agent.target_noise=2"], "does not apply to sac"),
         (CLEAN, ["agent.name=ppo", "replay.capacity=5"], "does not apply to ppo"),
-        (CLEAN, ["agent.name=dqn"], "should be one of"),
+        (CLEAN, ["agent.name=a3c"], "should be one of"),
         (CLEAN, ["env.id=null"], "needs `env.id` or `env.factory`"),
         (CLEAN, ["agent=sac"], "agent.name: sac"),
         (CLEAN, ["seed=1", "seed=2"], "given twice"),

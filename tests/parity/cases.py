@@ -125,7 +125,10 @@ ATOMS = {"atoms": 11, "lr_schedule_updates": 15}
 # The named methods, shrunk, and the parts that none of them uses.
 METHOD_CASES = {
     "TQC": Case("tqc", SMALL | {"critics": 3, "quantiles": 5, "dropped_quantiles": 1}),
-    "CrossQ": Case("crossq", SMALL | {"renorm_warmup": 5, "batch_norm_momentum": 0.9}),
+    "CrossQ": Case(
+        "crossq",
+        {key: SMALL[key] for key in SMALL if key != "tau"} | {"renorm_warmup": 5, "batch_norm_momentum": 0.9},
+    ),
     "DroQ": Case("droq", SMALL | {"critic_dropout": 0.2, "policy_delay": 3}),
     "REDQ": Case("sac", SMALL | {"critics": 5, "target_q": "subset", "actor_q": "mean", "adam_beta2": 0.95}),
     "Simba": Case("simba", BLOCKS),
@@ -133,7 +136,9 @@ METHOD_CASES = {
     "XQC": Case("xqc", SMALL | ATOMS),
     "FlashSAC": Case("flashsac", BLOCKS | ATOMS | {"n_step": 2}),
     "FastTD3": Case("fasttd3", SMALL | {"atoms": 11, "value_min": -1, "value_max": 3, "target_noise": 0.1}),
-    "SAC: the critics' mean, no targets": Case("sac", SMALL | {"target_q": "mean", "target_critic": False}),
+    "SAC: the critics' mean, no targets": Case(
+        "sac", {"hidden": (16, 12), "target_q": "mean", "target_critic": False}
+    ),
     "TD3: a mixture of categorical critics with batch norm, unit weights": Case(
         "td3",
         SMALL

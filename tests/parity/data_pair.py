@@ -50,9 +50,9 @@ class DataPair:
         """A state in which the shared encoder is a network like any other, and that role's weights."""
         state = self.state
         if role == "encoder":
-            encoder = state.auxiliary["encoder"]["image_0"]
+            encoder = state.auxiliary["shared_encoder"]["image_0"]
             return state._replace(
-                critic=encoder, critic_optimizer=state.auxiliary["encoder_optimizer"]
+                critic=encoder, critic_optimizer=state.auxiliary["shared_encoder_optimizer"]
             ), encoder
         return state, getattr(state, role)
 

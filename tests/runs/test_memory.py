@@ -45,10 +45,10 @@ def test_a_batch_that_cannot_fit_is_refused_and_one_that_may_not_is_warned_of(mo
     monkeypatch.setattr(memory, "host_memory_limit", lambda: GIB // 4)
     with pytest.raises(fnrl.ConfigError, match=r"replay\.batch_size"):
         plan_for({"replay.batch_size": 10**7})
-    plan_for({"replay.batch_size": 256, "network.hidden": [256]})
-    assert not caplog.text
-    plan_for({"replay.batch_size": 10**6, "network.hidden": [256]})
-    assert "At its peak this run may need" in caplog.text
+    for size, warnings in ((256, 0), (10**6, 1)):
+        estimate = plan_for({"replay.batch_size": size, "network.hidden": [256]}).memory
+        estimate.warn_of_peak(estimate.scratch_of_updates())
+        assert caplog.text.count("At its peak this run may need") == warnings
 
 
 @pytest.fixture
@@ -72,17 +72,19 @@ def test_a_seed_has_to_fit_one_device_unless_it_is_split():
         plan_for(with_replay_of(75))
     with pytest.raises(fnrl.ConfigError, match=r"hold 2 seed\(s\)"):
         plan_for(with_replay_of(40) | {"seeds": 5})
-    assert 40 * GIB < plan_for(with_replay_of(40) | {"seeds": 4}).memory.peak().device < 45 * GIB
+    assert 40 * GIB < plan_for(with_replay_of(40) | {"seeds": 4}).memory.peak(0).device < 45 * GIB
     split = plan_for(with_replay_of(75) | {"train.data_parallel": 4, "env.count": 4})
-    assert 75 * GIB / 4 < split.memory.peak().device < 21 * GIB
+    assert 75 * GIB / 4 < split.memory.peak(0).device < 21 * GIB
 
 
 @pytest.mark.usefixtures("four_cards_of_60_gib")
 def test_the_host_is_checked_beside_an_accelerator(monkeypatch, caplog):
     monkeypatch.setattr(memory, "host_memory_limit", lambda: GIB)
-    plan_for(with_replay_of(40) | {"replay.save": False})
+    plan_for(with_replay_of(40) | {"replay.save": False}).memory.warn_of_peak(0)
     assert not caplog.text
-    assert "on a device and" in plan_for(with_replay_of(40)).memory.describe()
+    estimate = plan_for(with_replay_of(40)).memory
+    estimate.warn_of_peak(0)
+    assert "on a device and" in estimate.describe(0)
     assert "on the host, which has 1.0 GiB" in caplog.text
 
 
@@ -92,7 +94,8 @@ def test_the_estimate_covers_what_the_compiled_program_takes():
     driver.compile(fresh=False)
     compiled = driver._chunk.memory_analysis()
     taken = compiled.argument_size_in_bytes + compiled.temp_size_in_bytes
-    assert taken <= plan.memory.peak().device < 4 * taken
+    assert plan.memory.peak(driver.scratch_bytes).device == pytest.approx(taken, rel=0.05)
+    assert plan.memory.peak(plan.memory.scratch_of_updates()).device == pytest.approx(taken, rel=0.2)
 
 
 def test_a_device_that_runs_out_of_memory_is_named(monkeypatch):

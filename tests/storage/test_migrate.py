@@ -136,7 +136,7 @@ def test_a_new_field_of_the_runs_state_starts_at_zero_and_a_lost_one_is_an_error
     checkpoint: Checkpoint = Checkpoints(FIXTURES / "two-seeds").newest()
     arrays = checkpoint.arrays(lambda name: not name.startswith(("agent.", "replay.")))
     later = iteration.RunState._make([None] * len(iteration.RunState._fields))._replace(
-        keys=arrays["keys"], env={"present": arrays["env.present"], "added": np.ones((2, 3))}
+        seed=np.zeros((2, 2)), env={"present": arrays["env.present"], "added": np.ones((2, 3))}
     )
     logged = SimpleNamespace(metric_names=[], info_keys=[])
     state = absent.run_state(later, arrays, checkpoint.progress, logged, "the file")

@@ -9,6 +9,7 @@ from gymnasium.spaces import Box, Discrete
 from numpy.testing import assert_allclose
 
 import fnrl
+from fnrl.algorithms.common.minibatches import shuffled_orders
 from tests.agents.tools import KEY, mlp, repeat_updates, start
 
 SGD = optax.sgd(0.5)
@@ -26,7 +27,7 @@ def test_each_minibatch_uses_the_parameters_left_by_the_one_before():
     x, y = np.random.default_rng(0).normal(size=(2, 70)).astype(np.float32)
     fitted, _, losses = fnrl.fit_value(lambda w, x: w * x, SGD, jnp.array(3.0), SGD.init(3.0), x, y, KEY)
     weight, expected = 3.0, []
-    for rows in np.split(np.array(jax.random.permutation(jax.random.split(KEY, 1)[0], 70)), [32, 64]):
+    for rows in np.split(np.array(shuffled_orders(KEY, 70, 1)[0]), [32, 64]):
         error = weight * x[rows] - y[rows]
         expected.append(np.mean(error**2))
         weight -= 0.5 * 2 * np.mean(error * x[rows])

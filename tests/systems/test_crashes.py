@@ -2,7 +2,6 @@
 
 import copy
 
-import jax
 import numpy as np
 import optax
 import pytest
@@ -11,6 +10,7 @@ from torch import nn
 
 import fnrl
 from fnrl import testing
+from fnrl.algorithms.common.minibatches import shuffled_orders
 from tests.agents.tools import KEY, mlp
 from tests.batches import batch_for
 from tests.parity.cases import CASES, SMALL, Case
@@ -68,7 +68,7 @@ def test_2_minibatches_that_share_one_graph():
 
     optimizer, order = (
         torch.optim.Adam(net.parameters()),
-        jax.random.permutation(jax.random.split(KEY, 1)[0], 70),
+        shuffled_orders(KEY, 70, 1)[0],
     )
     for rows in torch.tensor(np.array(order)).split(32):
         descend(optimizer, (net(x[rows])[:, 0] - y[rows]).square().mean())

@@ -39,7 +39,7 @@ FAULTS = {
     "3: agent 0's done masks everyone": (
         "agents/multi_agent/batches.py",
         "take(returns, members)",
-        "take(returns, members)._replace(discount=returns.discount[..., :1].repeat(each.size, -1))",
+        "take(returns, members)._replace(discount=returns.discount[..., :1].repeat(group.size, -1))",
         "test_3_maddpg.py::test_only_the_ended_agents_target_is_its_reward",
     ),
     "3: the actor loss also moves the critic": (

@@ -38,7 +38,7 @@ def test_a_cue_shown_once_is_recalled(agent, memory):
 
 
 def test_without_memory_the_cue_stays_at_chance():
-    assert abs(train(cue("ddpg", "none")).returns[0]) < 0.2
+    assert abs(train(cue("ddpg", "gru"), {"network.memory": "none"}).returns[0]) < 0.2
 
 
 @pytest.mark.slow

@@ -28,6 +28,7 @@ class NewestState(NamedTuple):
 class Newest:
     """Keeps rewards and priorities. It gives the newest rows, and a row's weight is its priority."""
 
+    example = fnrl.Transition(*[None] * 6)
     on_policy = False
     time_axis = 1
 
@@ -39,7 +40,7 @@ class Newest:
         rewards = state.rows["reward"].at[:, state.size].set(transition.reward)
         return state._replace(rows=state.rows | {"reward": rewards}, size=state.size + 1)
 
-    def sample(self, state, key):
+    def draw(self, state, key):
         index = state.size - 1 - jnp.arange(BATCH)
         batch = fnrl.Transition(None, None, state.rows["reward"][0, index], None, None, None)
         return Sample(batch, state.rows["priority"][0, index], index)

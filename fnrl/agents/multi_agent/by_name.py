@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from fnrl.agents.agent import Agent
+from fnrl.agents.agent import Agent, ignore_rewards
 from fnrl.algorithms.common.state import AgentState, Carry
 from fnrl.core.types import Array, Key, Metrics, Transition, Tree
 from fnrl.errors import ConfigError
@@ -25,9 +25,9 @@ def _zeros(example: Tree, batch: tuple[int, ...]) -> Tree:
 
 
 def _pack(task: Team, observation: ByName) -> TeamObservation:
-    """Agents that have no entry are absent."""
+    """Agents that have no entry are absent, and so are those that an entry `present` does not flag."""
     here = [(group, name) for group in task.groups for name in group.names if name in observation]
-    if not here or set(observation) - {*task.names, "state"}:
+    if not here or set(observation) - {*task.names, "state", "present"}:
         raise ConfigError(f"observations need keys from {task.names}, but have {list(observation)}")
     group, name = here[0]
     batch = jax.eval_shape(group.observations.features, observation[name]).vector.shape[:-1]
@@ -37,6 +37,8 @@ def _pack(task: Team, observation: ByName) -> TeamObservation:
 
     agents = task.stack(observation_of, len(batch), jnp)
     present = jnp.array([name in observation for name in task.names])
+    if "present" in observation and "present" not in task.names:
+        present = _columns(task, observation["present"], False).astype(bool)
     state = None if task.state is None else observation.get("state", _zeros(task.state.example, batch))
     return TeamObservation(agents, jnp.broadcast_to(present, (*batch, len(task.names))), state)
 
@@ -56,9 +58,7 @@ def _pack_actions(
 
 def _pack_batch(task: Team, batch: Transition) -> Transition:
     observation = _pack(task, batch.observation)
-    next_observation = dict(batch.next_observation)
-    stated = None if "present" in task.names else next_observation.pop("present", None)
-    after = _pack(task, next_observation)
+    after = _pack(task, batch.next_observation)
     terminated = _columns(task, batch.terminated, False).astype(bool)
     present = observation.present
     valid = batch.valid
@@ -66,8 +66,8 @@ def _pack_batch(task: Team, batch: Transition) -> Transition:
         present = present & _columns(task, valid, False).astype(bool)
         valid = present.any(-1)
     # Targets see the agents that go on, and those that join in this step.
-    has_next = after.present & ~observation.present if stated is None else _columns(task, stated, False)
-    joins = ~present & has_next.astype(bool)
+    is_stated = "present" in batch.next_observation and "present" not in task.names
+    joins = after.present if is_stated else after.present & ~observation.present
     return Transition(
         observation._replace(present=present),
         _pack_actions(task, batch.action, batch.observation, present.shape[:-1]),
@@ -76,6 +76,7 @@ def _pack_batch(task: Team, batch: Transition) -> Transition:
         terminated,
         _columns(task, batch.truncated, False),
         valid,
+        batch.info,
     )
 
 
@@ -145,8 +146,8 @@ def by_name(task: Team, agent: Agent, reads_state: bool) -> Agent:
         update=update,
         reset_carry=reset_carry,
         observe=observe,
-        observe_rewards=observe_rewards,
+        observe_rewards=ignore_rewards if agent.observe_rewards is ignore_rewards else observe_rewards,
         draw_noise=lambda key, batch: agent.draw_noise(key, pack_batch(batch)),
-        q=q,
-        value=value,
+        q=Agent.q if agent.q is Agent.q else q,
+        value=Agent.value if agent.value is Agent.value else value,
     )

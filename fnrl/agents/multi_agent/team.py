@@ -84,7 +84,8 @@ class TeamLayout:
     def reset_carry(self, carry: Carry, done: Array) -> Carry:
         """`done` is `[..., agents]`."""
         members = {_carry_name(group): group.group.members for group in self.groups}
-        return {name: acting.reset_carry(part, done[..., members[name]]) for name, part in carry.items()}
+        ended = {name: done[..., members[name]] if name in members else done.all(-1) for name in carry}
+        return {name: acting.reset_carry(part, ended[name]) for name, part in carry.items()}
 
     def observe(self, state: AgentState, observation: TeamObservation) -> AgentState:
         return state._replace(normalizer=self.preprocessor.observe(state.normalizer, observation))
@@ -111,7 +112,9 @@ class TeamLayout:
                 random,
             )
             actions.append(action)
-        return tuple(actions), self.reset_carry({name: carries[name] for name in carry}, ~observation.present)
+        return tuple(actions), self.reset_carry(
+            {name: carries.get(name, part) for name, part in carry.items()}, ~observation.present
+        )
 
     def draw_noise(self, key: Key, shape: tuple[int, ...]) -> Tree:
         """For each group, with an agent axis after the batch axis."""

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from fnrl.algorithms.common.optimizer import OptimizerConfig, Role
 from fnrl.errors import ConfigError
@@ -13,6 +13,7 @@ from fnrl.settings.base import (
     Count,
     Fraction,
     Keywords,
+    Names,
     Natural,
     NonNegative,
     Positive,
@@ -22,6 +23,7 @@ from fnrl.settings.base import (
     SmallCount,
     setting,
 )
+from fnrl.settings.user_code import names_code
 
 Explained = dict[str, tuple[object, str]]  # by key, a value and the reason for it
 
@@ -34,6 +36,11 @@ class AgentSettings(Settings):
         {}, "Numbers of your own, for your losses or your agent. They are traced, as those marked * are."
     )
 
+    wrapper: Reference | None = setting(
+        None, "A function from the agent's maker and the two spaces to an agent with some functions replaced."
+    )
+    kwargs: Keywords = setting({}, "Passed to `agent.wrapper`, or to `agent.factory`.")
+
     @model_validator(mode="after")
     def _extra_names_are_new(self) -> Self:
         # They lie in `state.hyper`, beside the traced settings that are in use.
@@ -45,7 +52,8 @@ class AgentSettings(Settings):
 
     @property
     def is_custom(self) -> bool:
-        return self.name == "custom"
+        """Whether its `Agent` is a user's: from a factory, or an algorithm that they have registered."""
+        return self.name == "custom" or names_code(self.name)
 
     def conditional_defaults(self, given: Collection[str], network: NetworkConfig) -> Explained:
         """Defaults that follow from other settings. `given` are the dotted keys that the user set."""
@@ -56,7 +64,7 @@ class AgentSettings(Settings):
 
     def verbatim(self) -> dict[str, Any]:
         """The keys that JSON would alter."""
-        return {}
+        return {"kwargs": self.kwargs}
 
     def numbers(self) -> dict[str, float]:
         return super().numbers() | self.extra
@@ -73,7 +81,6 @@ class CustomConfig(AgentSettings):
     factory: Reference | None = setting(
         None, "A function from the observation and action spaces to your own `fnrl.Agent`."
     )
-    kwargs: Keywords = setting({}, "Passed to that function.")
     on_policy: bool = setting(False, "Update on whole rollouts of the agent's `window`, and keep no replay.")
 
     @model_validator(mode="after")
@@ -82,8 +89,11 @@ class CustomConfig(AgentSettings):
             raise ValueError("a custom agent needs `agent.factory`")
         return self
 
-    def verbatim(self) -> dict[str, Any]:
-        return {"kwargs": self.kwargs}
+
+class UnloadedConfig(AgentSettings):  # type: ignore[no-redef]  # the plugin's `**kwargs` meets the field
+    """Of a user's algorithm whose module is not imported yet, because that needs trust. It takes any key."""
+
+    model_config = ConfigDict(extra="allow")
 
 
 class AgentConfig(OptimizerConfig, AgentSettings):
@@ -101,6 +111,14 @@ class AgentConfig(OptimizerConfig, AgentSettings):
         None,
         "With `normalize_rewards` or a categorical head: divide rewards by enough that no discounted return "
         "exceeds this size. A categorical head whose range you leave alone has that range as the default.",
+    )
+    reset_every: SmallCount | None = setting(
+        None, "If set, `reset_networks` start anew after each so many updates."
+    )
+    reset_networks: Names = setting(
+        (),
+        "With `reset_every`: any of `actor`, `critic`, `alpha` and entries of `state.auxiliary`. "
+        "By default the first two.",
     )
     critic_loss: Reference | None = setting(None, "A function from `fnrl.LossTerms` to your own critic loss.")
 

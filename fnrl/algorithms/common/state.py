@@ -28,13 +28,16 @@ class AgentState(NamedTuple):
     auxiliary: dict[str, Tree] = {}  # noqa: RUF012  # by name, what has no field of its own
 
     def with_auxiliary(self, entries: dict[str, Tree]) -> "AgentState":
+        """With these entries of `auxiliary` added or replaced."""
         return self._replace(auxiliary=self.auxiliary | entries)
 
 
 # fnrl's own entries of `auxiliary`.
-ENCODER, ENCODER_OPTIMIZER = "encoder", "encoder_optimizer"  # with `network.shared_encoder`
+ENCODER, ENCODER_OPTIMIZER = "shared_encoder", "shared_encoder_optimizer"  # with `network.shared_encoder`
 REWARD_STATISTICS = "reward_statistics"  # with `agent.normalize_rewards` or `agent.return_bound`
 VALUE_SCALE = "value_scale"  # with `agent.normalize_values`
+FEEDS_OBSERVATIONS, FEEDS_REWARDS = "update_observes", "update_observes_rewards"  # see agents/own_loop.py
+BUILT_IN = (ENCODER, ENCODER_OPTIMIZER, REWARD_STATISTICS, VALUE_SCALE, FEEDS_OBSERVATIONS, FEEDS_REWARDS)
 NETWORKS = ("actor", "critic", "target_actor", "target_critic", "log_alpha")
 LEARNED = (*NETWORKS, "actor_optimizer", "critic_optimizer", "alpha_optimizer")
 
@@ -46,3 +49,7 @@ class Info(NamedTuple):
     td_error: Array | None = None  # of each transition, for its priority
     carry: Tree = None  # the recurrent state from which the next rollout starts
     image_gradient: Tree = None  # of the critics' loss, for a shared encoder
+
+
+def users_entries(state: AgentState) -> dict[str, Tree]:
+    return {name: entry for name, entry in state.auxiliary.items() if name not in BUILT_IN}

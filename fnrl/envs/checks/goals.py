@@ -15,7 +15,7 @@ from fnrl.envs.checks.playing import play
 from fnrl.envs.goals import GoalFunction, GoalInfo, GoalJudge, in_jax, in_numpy
 from fnrl.envs.host.adapters import HostEnv
 from fnrl.envs.host.own_rewards import inner_copies
-from fnrl.envs.info import as_mapping, kept_entries, numeric_entries
+from fnrl.envs.info import MISSING, as_mapping, kept_entries, numeric_entries
 from fnrl.envs.layers import layers_of
 from fnrl.envs.make import Env
 from fnrl.errors import ConfigError, describe
@@ -136,7 +136,7 @@ def _info_read_by(methods: Sequence[Callable[..., Tree]], steps: _Steps) -> Goal
         if read and example.size == 1 and all(key in info for info in infos)
     }
     keys = sorted(key for key in (read | always_there) - constants.keys() if isinstance(key, str))
-    kept = {key: numeric.get(key, np.zeros((), float_dtype())) for key in keys}
+    kept = {key: np.full_like(numeric.get(key, 0), MISSING, float_dtype()) for key in keys}
     return GoalInfo(kept, {key: np.result_type(given[key]) for key in keys if key in given}, constants)
 
 

@@ -57,7 +57,7 @@ class HostEnv(ABC, Generic[Inner]):
     def __init__(self, env: Inner, info_keys: Sequence[str]) -> None:
         self.env = env
         self.taps: list[Tap] = []
-        self.kept: Mapping[str, np.ndarray] = {}  # examples of `Outcome.kept_info`
+        self.kept: Mapping[str, Tree] = {}  # examples of `Outcome.kept_info`
         self.last_info: object = None  # of the newest `step`
         self.info_keys = tuple(info_keys)
         self._no_info = no_info(len(info_keys))
@@ -68,8 +68,9 @@ class HostEnv(ABC, Generic[Inner]):
         example = example_outcome(self.task, len(self.info_keys))._replace(kept_info=dict(self.kept) or None)
         return example._replace(own_reward=example.reward, game_over=example.over) if self.taps else example
 
-    def keep(self, examples: Mapping[str, np.ndarray]) -> None:
-        self.kept = examples
+    def keep(self, examples: Mapping[str, Tree]) -> None:
+        """These entries of each step's `info`, beside those that it keeps already."""
+        self.kept = {**examples, **self.kept}
 
     def score_beneath(self, wrapped: object) -> None:
         """`wrapped` is the user's env, without what fnrl has put around it."""
@@ -269,7 +270,8 @@ class PettingZooEnv(HostEnv[ParallelEnv]):
         outcome = Outcome(
             next_observation, reward, terminated, truncated, not staying, self.current, entries, False
         )
-        return outcome._replace(own_reward=own)
+        self.last_info = info
+        return outcome._replace(own_reward=own, kept_info=kept_entries(info, self.kept, np, names))
 
     def restore(self, seed: int, snapshot: bytes, steps: int, observation: Tree) -> None:
         super().restore(seed, snapshot, steps, observation)

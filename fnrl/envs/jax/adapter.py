@@ -16,9 +16,9 @@ from fnrl.envs.base import Bounds, Outcome, bounded
 from fnrl.envs.info import (
     MISSING,
     as_mapping,
+    examples_in,
     is_number,
     kept_entries,
-    numeric_entries,
     team_info,
     trace_info,
 )
@@ -133,7 +133,7 @@ class PackedJaxEnv:
             )
         self.env = env
         self.info_keys = tuple(info_keys)
-        self.kept: Mapping[str, np.ndarray] = {}  # examples of `Outcome.kept_info`
+        self.kept: Mapping[str, Tree] = {}  # examples of `Outcome.kept_info`
         if isinstance(env.observation_space, dict):
             actions = {name: bounded(space, action_bounds) for name, space in env.action_space.items()}
             self.task = Team(
@@ -143,8 +143,8 @@ class PackedJaxEnv:
         else:
             self.task = Solo(env.observation_space, bounded(env.action_space, action_bounds))
 
-    def keep(self, examples: Mapping[str, np.ndarray]) -> None:
-        self.kept = examples
+    def keep(self, examples: Mapping[str, Tree]) -> None:
+        self.kept = {**examples, **self.kept}
 
     def reset(self, key: Key) -> tuple[Tree, Tree]:
         inner, observation = self.env.reset(key)
@@ -177,7 +177,7 @@ class PackedJaxEnv:
             own_reward=None
             if step.own_reward is None
             else self._column(step.own_reward, present).astype(reward.dtype),
-            kept_info=kept_entries(step.info, self.kept, jnp),
+            kept_info=kept_entries(step.info, self.kept, jnp, self.task.names),
             unfit=_any([step.unfit, self._is_unfit(step.observation)]),
         )
 
@@ -245,7 +245,7 @@ class PackedJaxEnv:
 
         def step(inner: Tree, action: Tree) -> Tree:
             step = self._step_env(jax.random.key(0), inner, action)
-            entries.update(numeric_entries(step.info))
+            entries.update(examples_in(step.info, self.task.names))
             for report in self._by_agent(step.info):
                 trace_info(report, self.info_keys)  # refuses what is not a number
                 reports.update(name for name in report if isinstance(name, str) and is_number(report[name]))

@@ -15,7 +15,7 @@ from collections.abc import Callable, Mapping, Sequence
 import jax
 import numpy as np
 
-from fnrl.algorithms.common.state import AgentState
+from fnrl.algorithms.common.state import AgentState, users_entries
 from fnrl.core.trees import from_named_leaves, named_leaves
 from fnrl.core.types import Array, Tree
 from fnrl.envs.info import info_names
@@ -28,7 +28,7 @@ Arrays = Mapping[str, np.ndarray]
 _FIRST_AGENT_FIELDS = (
     *("actor", "critic", "target_actor", "target_critic", "log_alpha"),
     *("actor_optimizer", "critic_optimizer", "alpha_optimizer", "normalizer", "updates"),
-    *("auxiliary.encoder", "auxiliary.encoder_optimizer"),  # these four were parts of those
+    *("auxiliary.shared_encoder", "auxiliary.shared_encoder_optimizer"),  # these four were parts of those
     *("auxiliary.value_scale", "auxiliary.reward_statistics"),
 )
 _FIRST_RUN_FIELDS = (
@@ -60,10 +60,13 @@ def agent_state(template: Tree, arrays: Arrays, initial: Callable[[], Tree], sou
     `initial` gives a new state like `template`. It is compiled only if the file lacks something.
     """
     prefixes = agent_state_prefixes(template)
+    users = (
+        [f"auxiliary.{name}" for name in users_entries(template)] if isinstance(template, AgentState) else []
+    )
 
     def may_be_absent(name: str) -> bool:
         inside = [name.removeprefix(prefix) for prefix in prefixes if name.startswith(prefix)]
-        return any(not is_under(rest, _FIRST_AGENT_FIELDS) for rest in inside)
+        return any(not is_under(rest, (*_FIRST_AGENT_FIELDS, *users)) for rest in inside)
 
     absent = [name for name in named_leaves(template) if name not in arrays and may_be_absent(name)]
 

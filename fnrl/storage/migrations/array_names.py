@@ -11,8 +11,8 @@ def into_auxiliary(names: Names) -> Names:
     for name in names:
         if found := re.match(r"((?:.+\.)?)actor\.shared_encoder\.", name):
             state = found[1]
-            moves[f"{state}actor.shared_encoder."] = f"{state}auxiliary.encoder."
-            moves[f"{state}critic_optimizer.shared_encoder."] = f"{state}auxiliary.encoder_optimizer."
+            moves[f"{state}actor.shared_encoder."] = f"{state}auxiliary.shared_encoder."
+            moves[f"{state}critic_optimizer.shared_encoder."] = f"{state}auxiliary.shared_encoder_optimizer."
             moves[f"{state}critic_optimizer.critic."] = f"{state}critic_optimizer."
         if found := re.match(r"((?:.+\.)?)critic\.((?:\d+\.)?)value_scale\.", name):
             moves[found[0]] = f"{found[1]}auxiliary.value_scale.{found[2]}"

@@ -16,8 +16,10 @@ def _section(config: Mapping[str, Any], name: str) -> Stored:
     return dict(config[name]) if isinstance(config.get(name), Mapping) else {}
 
 
-def without_idle_bound(agent: Mapping[str, Any]) -> Stored:
-    """In version 1, `return_bound` did nothing without `normalize_rewards`."""
+def agent_to_2(agent: Mapping[str, Any]) -> Stored:
+    """In version 1, `return_bound` did nothing without `normalize_rewards`. An example has moved."""
+    if agent.get("factory") == "examples.curiosity:curious_sac":
+        return {**agent, "factory": "examples.nested_state:curious_sac"}
     is_idle = agent.get("critic_head") == "categorical" and agent.get("normalize_rewards") is False
     return {**agent, "return_bound": None} if is_idle else dict(agent)
 
@@ -28,7 +30,7 @@ def _to_2(config: Stored) -> Stored:
     if evaluation.get("max_steps") == 10_000:  # the default, which now yields to the env's own limit
         changed["eval"] = evaluation | {"max_steps": None}
     if agent:
-        changed["agent"] = without_idle_bound(agent)
+        changed["agent"] = agent_to_2(agent)
     if {"extra", "gamma", "actor_lr", "critic_lr"} <= agent.keys() or {"extra", "kwargs"} <= agent.keys():
         # It spells out every key, and does not say which of them the user set.
         changed["defaults"] = {"of": agent.get("name"), "given": []}

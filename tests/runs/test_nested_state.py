@@ -1,4 +1,4 @@
-"""examples/curiosity.py: an agent that wraps a built-in one, with a network of its own."""
+"""examples/nested_state.py: a factory that wraps a built-in one, with a network of its own."""
 
 import chex
 import jax
@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import fnrl
-from tests.running import ROOT, assert_same_state, rows, tiny, train
+from fnrl.config.sources import load_config
+from tests.running import assert_same_state, rows, tiny, train
 
-CONFIG = ROOT / "examples" / "curiosity-pendulum.yaml"
+CONFIG = {"env": {"id": "Pendulum-v1"}, "agent": {"factory": "examples.nested_state:curious_sac"}}
 SHORT = {
     "agent.kwargs.hidden": [8],
     "replay": {"capacity": 100, "batch_size": 8},
@@ -42,3 +43,8 @@ def test_it_starts_from_a_run_of_the_agent_that_it_wraps(caplog):
         fnrl.load_agent("run", trust=True)[1].inner[:5], fnrl.load_agent("plain")[1][:5]
     )
     assert "afresh" in caplog.text
+
+
+def test_a_stored_config_finds_it_under_its_earlier_name():
+    stored = {"format_version": 1, **CONFIG, "agent": {"factory": "examples.curiosity:curious_sac"}}
+    assert load_config(stored) == load_config(CONFIG)
