@@ -12,12 +12,16 @@ BIN = $(TEST_VENV)/bin
 INSTALL = install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test test-quick test-slow lint docs benchmark gpu
+.PHONY: train test pytest test-quick test-slow lint docs benchmark gpu
 
 train: $(VENV)/installed
 	$(VENV)/bin/fnrl train $(PRESET)
 
-test: lint docs
+# The checks run beside pytest, which at first uses one core to collect the tests.
+test: $(TEST_VENV)/installed
+	$(MAKE) --no-print-directory -j 2 pytest lint docs
+
+pytest: $(TEST_VENV)/installed
 	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: $(TEST_VENV)/installed

@@ -1,7 +1,7 @@
-# SAC behind an encoder, on a pendulum that is seen among 50 entries of noise. Run it from the repository's root.
+# SAC behind an encoder, on a pendulum among 200 entries of noise. Run it from the repository's root.
 env:
   id: Pendulum-v1
-  wrappers: [examples.envs:Distractors]
+  wrappers: [{name: examples.envs:Distractors, kwargs: {count: 200}}]
 agent:
   name: sac
   actor_lr: 1e-3

@@ -1,19 +1,39 @@
+import gc
 import os
 from importlib.metadata import version
 
-# The tests' time goes to compiling tiny programs. Subprocesses inherit this too.
-# XLA aborts on a flag that it does not know, so the second is only for the version known to have it.
+# The tests' time goes to tracing and compiling tiny programs. Subprocesses inherit these settings too.
+# XLA aborts on a flag that it does not know, so the later ones are only for the version known to have them.
 os.environ.setdefault(
     "XLA_FLAGS",
     "--xla_backend_optimization_level=0"
-    + " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10."),
+    + (
+        " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+        " --xla_llvm_disable_expensive_passes=true"
+    )
+    * version("jaxlib").startswith("0.10."),
 )
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 os.environ.setdefault("PJRT_NPROC", "2")  # or a command that one test calls would choose for the later ones
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the workers share one GPU
 
 import jax
 import pytest
+
+from tests.programs import compiled_once
+
+
+def pytest_collection_finish():
+    """Tracing makes many objects, and each collection would walk all that torch and JAX have imported."""
+    gc.freeze()
+    gc.set_threshold(100_000, 50, 100)
+
+
+@pytest.fixture(autouse=True)
+def _lower_each_trainer_once():
+    with compiled_once():
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -6,12 +6,13 @@ import sys
 
 import pytest
 
+from tests.marks import slow_unless
 from tests.running import ROOT, assert_same_state, rows
 
 SETTINGS_OF_THE_TESTS = ("XLA_FLAGS", "PJRT_NPROC", "OMP_NUM_THREADS")
 
 
-@pytest.mark.parametrize("seeds", [1, 2])
+@pytest.mark.parametrize("seeds", slow_unless([2], [1, 2]))
 def test_an_optimised_run_trains_and_resumes_exactly(seeds):
     environment = {key: value for key, value in os.environ.items() if key not in SETTINGS_OF_THE_TESTS}
 
@@ -23,6 +24,7 @@ def test_an_optimised_run_trains_and_resumes_exactly(seeds):
             "fnrl",
             "train",
             *words,
+            "network.hidden=[32]",
             "--compilation-cache",
             "cache",
             "--out",

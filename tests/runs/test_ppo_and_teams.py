@@ -91,9 +91,10 @@ def test_only_with_memory_does_ppo_solve_the_cue():
         "critic_lr": 3e-3,
     }
     config = tiny({"suite": "builtin", "id": "Cue-v0", "count": 32}, agent, eval={"episodes": 200})
-    settings = {"train.steps": 30_000, "log.every": 30_000, "network.memory_size": 16}
-    assert train(config, settings | {"network.memory": "gru"}).returns[0] > 0.9
-    assert train(config, settings, "without").returns[0] < 0.3
+    config["network"] |= {"memory": "gru", "memory_size": 16}
+    settings = {"train.steps": 30_000, "log.every": 30_000}
+    assert train(config, settings).returns[0] > 0.9
+    assert train(config, settings | {"network.memory": "none"}, "without").returns[0] < 0.3
 
 
 @pytest.mark.slow
