@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
-from fnrl.agents.agent import MEMORY, Agent
+from fnrl.agents.agent import MEMORY, Agent, act_with_info
 from fnrl.core.trees import named_leaves, take
 from fnrl.core.types import Key, Transition, Tree
 
@@ -56,7 +56,7 @@ def check_agent(
 
     The agent's functions have to be pure, use no key twice, keep the types of their state and carry, stay
     finite, and learn something. For a team, give dicts of spaces. `info` has an example of each entry of
-    `batch.info` that `update` reads. Returns the state before the updates and after them.
+    `batch.info` that comes from the env. Returns the state before the updates and after them.
     """
     shape = (_BATCH,) if agent.window is None else (agent.window, _BATCH)
     batch = _random_batch(observation_space, action_space, shape)
@@ -67,8 +67,12 @@ def check_agent(
 
     def step(state: Tree, carry: Tree, key: Key) -> Tree:
         act_key, update_key = jax.random.split(key)
-        action, carry, *_ = agent.act(state, row.observation, carry, act_key, reward=row.reward, random=False)
-        state, metrics = agent.update(agent.observe(state, row.observation), batch, update_key)
+        action, carry, stored = act_with_info(
+            agent, state, row.observation, carry, act_key, reward=row.reward, random=False
+        )
+        stored = jax.tree.map(lambda entry: jnp.broadcast_to(entry, shape + entry.shape[1:]), stored)
+        whole = batch._replace(info=(batch.info or {}) | (stored or {}) or None)
+        state, metrics = agent.update(agent.observe(state, row.observation), whole, update_key)
         return state, agent.reset_carry(carry, row.terminated), action, metrics
 
     with jax.checking_leaks(), jax.debug_key_reuse(True):

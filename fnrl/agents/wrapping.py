@@ -14,6 +14,7 @@ from fnrl.agents.multi_agent.by_name import by_name
 from fnrl.agents.multi_agent.own_team import packed
 from fnrl.algorithms.common.config import AgentSettings
 from fnrl.algorithms.common.state import LEARNED, AgentState, users_entries
+from fnrl.core.trees import named_leaves
 from fnrl.core.types import Tree, float_dtype
 from fnrl.errors import ConfigError, describe
 from fnrl.settings.user_code import resolve
@@ -68,12 +69,29 @@ def wrapped(task: Task, config: AgentSettings, build: Callable[[Task], Agent]) -
         for field in fields(Agent)
         if getattr(agent, field.name) is getattr(shown, field.name)
     }
+    if made and "initial_carry" not in unchanged:
+        _check_carry(agent, made[-1][1])
     if isinstance(task, Team):
         agent = replace(packed(task, agent, is_whole=True), **unchanged)
     changes_acting = not all(name in unchanged for name in _ACTING)
     if changes_acting and (not made or "policy_state" in unchanged):
         agent = replace(agent, policy_state=_with_what_act_reads(task, agent, config))
     return Wrapped(agent, changes_acting)
+
+
+def _check_carry(agent: Agent, inner: Agent) -> None:
+    ours, theirs = (named_leaves(each.initial_carry(1)) for each in (agent, inner))
+    for name in ours.keys() - theirs.keys():
+        if "noise" in name.split("."):
+            raise ConfigError(
+                f"the wrapper's carry has `{name}`, but `noise` is the inner agent's, and a loaded policy "
+                "leaves it out. Choose another name."
+            )
+        if agent.reset_carry is inner.reset_carry and ours[name].any():
+            raise ConfigError(
+                f"`{name}` in the wrapper's carry does not start at zero, but the inner `reset_carry` makes "
+                "it zero after each episode. Start it at zero, or replace `reset_carry` too."
+            )
 
 
 def _task_for(task: Task, observation_space: Tree, action_space: Tree) -> Task:
@@ -106,9 +124,8 @@ def _with_what_act_reads(task: Task, agent: Agent, config: AgentSettings) -> Cal
         return [name for name in LEARNED if any(jax.tree.leaves(getattr(is_used, name)))]
 
     def policy_state(state: Tree) -> Tree:
-        if not isinstance(
-            state, AgentState
-        ):  # a factory's, whose `policy_state` may be the only one to know it
+        # A factory's state may be anything, which only its own `policy_state` knows.
+        if not isinstance(state, AgentState):
             return agent.policy_state(state)
         part = agent.policy_state(state).with_auxiliary(users_entries(state))
         return part._replace(updates=state.updates, **{name: getattr(state, name) for name in read_fields()})

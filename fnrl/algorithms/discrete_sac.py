@@ -16,9 +16,9 @@ from fnrl.algorithms.common.distributional import TDError
 from fnrl.algorithms.common.distributions import categorical, categorical_entropy
 from fnrl.algorithms.common.exploration import correlated, sampling
 from fnrl.algorithms.common.noise import Keys, Noise
-from fnrl.algorithms.common.optimize import LossInfo, regression_info
 from fnrl.algorithms.common.parts import Algorithm, InputShapes, off_policy_parts
 from fnrl.algorithms.common.state import AgentState
+from fnrl.algorithms.common.steps import LossInfo, regression_info
 from fnrl.algorithms.sac import (
     SAC,
     SACConfig,

@@ -5,6 +5,7 @@ It gives a Q for each of the `A` actions. `...` is `[B]`, or `[T, B]` when it is
 the stored s, and its `next` reads s'.
 `batch.discount` is `gamma * (1 - terminated)`, from common/windows.py. `batch.mask` leaves padding out of
 a mean, and `batch.weight` is the mask times any importance weights.
+Unlike the paper, it steps with Adam, clips the gradient's norm, and does not clip rewards.
 """
 
 from functools import partial
@@ -22,10 +23,10 @@ from fnrl.algorithms.common.distributional import Head, TDError
 from fnrl.algorithms.common.distributions import Distribution, categorical, one_hot_argmax
 from fnrl.algorithms.common.exploration import Draws, Exploration
 from fnrl.algorithms.common.noise import Keys
-from fnrl.algorithms.common.optimize import LossInfo, on_every, polyak, regression_info, step_critic
 from fnrl.algorithms.common.optimizer import make_optimizer
 from fnrl.algorithms.common.parts import Algorithm, InputShapes, Parts, target_of
 from fnrl.algorithms.common.state import AgentState, Info
+from fnrl.algorithms.common.steps import LossInfo, on_every, polyak, regression_info, step_critic
 from fnrl.algorithms.common.windows import Windows
 from fnrl.core.losses import mean_of_each
 from fnrl.core.trees import select, take
@@ -73,7 +74,7 @@ def init(dqn: DQN, key: Key, hyper: Hyper) -> AgentState:
 
 
 def dueling(params: Params, features: Encoded, output: Array) -> Array:
-    """Wang et al. (2016), equation 9."""
+    """Wang et al. (2016), equation 9: `Q(s, a) = V(s) + A(s, a) - mean_b A(s, b)`."""
     value, advantage = output[..., :1], output[..., 1:]
     return value + advantage - advantage.mean(axis=-1, keepdims=True)
 

@@ -3,7 +3,10 @@
 A rollout holds executed actions and nothing of the policy that took them. The parameters have not
 moved since, so `update` works out the old values and probabilities itself.
 Shapes: a rollout is `[T, B]`, and a minibatch `[M]`. With memory, a minibatch is sequences: `[L, M]`.
+A network's `now` reads the stored s, and its `next` s'. Its `train` reads s, and also gives batch statistics.
 The policy is `clipped_gaussian` or `categorical` (common/distributions.py), or a product of those.
+Unlike the paper, it standardises advantages, clips each gradient's norm, and gives an action at a bound the
+probability of the whole tail beyond it.
 For several agents (agents/multi_agent), this is MAPPO or IPPO (Yu et al., 2022).
 """
 
@@ -32,18 +35,18 @@ from fnrl.algorithms.common.distributions import categorical, clipped_gaussian
 from fnrl.algorithms.common.exploration import sampling
 from fnrl.algorithms.common.minibatches import scan_minibatches, shuffled_orders
 from fnrl.algorithms.common.noise import Keys
-from fnrl.algorithms.common.optimize import Loss, LossInfo, step_actor, step_critic
 from fnrl.algorithms.common.optimizer import make_optimizer
 from fnrl.algorithms.common.parts import ActorCritic, Algorithm, InputShapes
 from fnrl.algorithms.common.products import masked, policy_for
 from fnrl.algorithms.common.rollout_memory import as_sequences, sequence_length, with_memories
 from fnrl.algorithms.common.state import LEARNED, VALUE_SCALE, AgentState, Info
+from fnrl.algorithms.common.steps import Loss, LossInfo, step_actor, step_critic
 from fnrl.algorithms.common.windows import Windows
 from fnrl.core.losses import clamp, minimum, weighted_mean
 from fnrl.core.normalizer import init_normalizer
 from fnrl.core.returns import advantages
 from fnrl.core.trees import select
-from fnrl.core.types import Array, Hyper, Key, Tree
+from fnrl.core.types import Array, Hyper, Key, Metrics, Tree
 from fnrl.errors import ConfigError
 from fnrl.networks.build import make_network
 from fnrl.networks.config import NetworkConfig
@@ -257,25 +260,28 @@ def update(
     With memory, what is shuffled is sequences. With `agent.target_kl`, the first minibatch whose approximate
     KL divergence passes 1.5 times that takes no step, and neither does any later one.
     """
-
-    def step(so_far: Tree, minibatch: Tree, real: Array, number: Array) -> tuple[Tree, Tree]:
-        state, stopped = so_far
-        batch, old = minibatch if length is None else jax.tree.map(lambda x: x.swapaxes(0, 1), minibatch)
-        real = jnp.broadcast_to(real, batch.reward.shape)  # the last minibatch may be padded
-        mask = real if batch.mask is None else real * batch.mask
-        batch = batch._replace(mask=mask, weight=mask)
-        keys = Keys.split(jax.random.fold_in(key, number))
-        stepped, critic_info = step_critic(critic_loss, ppo, state, batch, old, keys)
-        stepped, actor_metrics = step_actor(actor_loss, ppo, stepped, batch, old, keys)
-        metrics = critic_info.metrics | actor_metrics
-        if stopped is None:
-            return (stepped, None), (metrics, None)
-        stops = stopped | (metrics["approximate_kl"] > 1.5 * state.hyper["target_kl"])
-        kept = {name: select(stops, getattr(state, name), getattr(stepped, name)) for name in LEARNED}
-        return (state._replace(**kept), stops), (metrics, ~stopped)
-
     rollout, memory = with_memories(ppo, state, rollout)
     state, estimates = estimate(ppo, state, rollout)
+
+    def step(state: AgentState, batch: Batch, old: Estimates, number: Array) -> tuple[AgentState, Metrics]:
+        keys = Keys.split(jax.random.fold_in(key, number))
+        state, critic_info = step_critic(critic_loss, ppo, state, batch, old, keys)
+        state, actor_metrics = step_actor(actor_loss, ppo, state, batch, old, keys)
+        return state, critic_info.metrics | actor_metrics
+
+    state, metrics = _for_each_minibatch(ppo, step, state, rollout, estimates, orders)
+    return state, Info(metrics, carry=memory)
+
+
+def _for_each_minibatch(
+    ppo: PPO,
+    step: Callable[[AgentState, Batch, Estimates, Array], tuple[AgentState, Metrics]],
+    state: AgentState,
+    rollout: Batch,
+    estimates: Estimates,
+    orders: Array,
+) -> tuple[AgentState, Metrics]:
+    """Cuts the rollout up for `step`, stops at `agent.target_kl`, and gives the steps' mean metrics."""
     length = _sequence_length(ppo, len(rollout.reward))
     size = ppo.config.minibatch_size or -(-rollout.reward.size // ppo.config.minibatches)
     if length is None:
@@ -283,11 +289,22 @@ def update(
     else:
         rows = as_sequences((rollout, estimates), length)
         size = max(size // length, 1)
+
+    def unless_stopped(so_far: Tree, minibatch: Tree, real: Array, number: Array) -> tuple[Tree, Tree]:
+        state, stopped = so_far
+        batch, old = minibatch if length is None else jax.tree.map(lambda x: x.swapaxes(0, 1), minibatch)
+        real = jnp.broadcast_to(real, batch.reward.shape)  # the last minibatch may be padded
+        mask = real if batch.mask is None else real * batch.mask
+        stepped, metrics = step(state, batch._replace(mask=mask, weight=mask), old, number)
+        if stopped is None:
+            return (stepped, None), (metrics, None)
+        stops = stopped | (metrics["approximate_kl"] > 1.5 * state.hyper["target_kl"])
+        kept = {name: select(stops, getattr(state, name), getattr(stepped, name)) for name in LEARNED}
+        return (state._replace(**kept), stops), (metrics, ~stopped)
+
     stopped = None if ppo.config.target_kl is None else jnp.bool_(False)
-    (state, _), (metrics, reached) = scan_minibatches(step, (state, stopped), rows, orders, size)
-    return state, Info(
-        {name: weighted_mean(values, reached) for name, values in metrics.items()}, carry=memory
-    )
+    (state, _), (metrics, reached) = scan_minibatches(unless_stopped, (state, stopped), rows, orders, size)
+    return state, {name: weighted_mean(values, reached) for name, values in metrics.items()}
 
 
 def _sequence_length(ppo: PPO, steps: int) -> int | None:

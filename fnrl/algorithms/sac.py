@@ -25,16 +25,6 @@ from fnrl.algorithms.common.distributional import TDError
 from fnrl.algorithms.common.distributions import Distribution, jittered, relaxed_choice, squashed_gaussian
 from fnrl.algorithms.common.exploration import correlated, sampling
 from fnrl.algorithms.common.noise import Keys, Noise
-from fnrl.algorithms.common.optimize import (
-    Loss,
-    LossInfo,
-    on_every,
-    polyak,
-    regression_info,
-    step_actor,
-    step_critic,
-    step_in_turn,
-)
 from fnrl.algorithms.common.optimizer import make_optimizer
 from fnrl.algorithms.common.parts import (
     ActorCritic,
@@ -46,6 +36,16 @@ from fnrl.algorithms.common.parts import (
 )
 from fnrl.algorithms.common.products import policy_for
 from fnrl.algorithms.common.state import AgentState, Info
+from fnrl.algorithms.common.steps import (
+    Loss,
+    LossInfo,
+    on_every,
+    polyak,
+    regression_info,
+    step_actor,
+    step_critic,
+    step_in_turn,
+)
 from fnrl.core.losses import lowest, mean_of_each, weighted_mean
 from fnrl.core.types import Array, Hyper, Key, Metrics, Tree
 from fnrl.errors import ConfigError
@@ -145,7 +145,7 @@ def bellman_sides(
 
 
 def squared_td_error(q: Array, next_q: Array, batch: Batch, entropy_bonus: Array) -> TDError:
-    """Equations 3 and 5."""
+    """Equations 3 and 5: `y = r + gamma * (1 - d) * (min_k Q'_k(s', a') - alpha * log pi(a' | s'))`."""
     q, next_q = q[..., 0], next_q[..., 0]
     chex.assert_equal_shape([q[0], batch.reward, batch.discount, entropy_bonus])
     target = batch.reward + batch.discount * (next_q.min(axis=0) + entropy_bonus)
@@ -166,7 +166,8 @@ def critic_loss(
     next_policy = sac.actor.next(state.actor, batch.actor_inputs)
     next_action, next_log_prob = sac.policy.sample(next_policy, noise.target, state.hyper)
     q, next_q, statistics = sides(sac, critic, state, batch, next_action, keys)
-    error = td_error(q, next_q, batch, -temperature(sac, state) * next_log_prob)
+    entropy_bonus = -temperature(sac, state) * next_log_prob
+    error = td_error(q, next_q, batch, entropy_bonus)
     losses = mean_of_each(error.loss, batch.weight)  # [K]
     return state.hyper["critic_loss_weight"] * losses.sum(), regression_info(error, losses, batch, statistics)
 
@@ -199,7 +200,10 @@ def actor_loss(
 
 
 def temperature_loss(log_alpha: Array, sac: SAC, entropy: Array, target_entropy: Array | float) -> Array:
-    """Equation 18. By default log alpha stands for alpha: the fixed point is the same, but steps are even."""
+    """Equation 18: `J(alpha) = -alpha * mean(log pi(a | s) + target entropy)`.
+
+    By default log alpha stands for alpha: the fixed point is the same, but steps are even.
+    """
     factor = jnp.exp(log_alpha) if sac.config.alpha_loss_factor == "alpha" else log_alpha
     return factor * (entropy - target_entropy)
 
@@ -280,7 +284,7 @@ def algorithm(
     policy = policy_for(actions, for_box, relaxed_choice)
     exploration = correlated(sampling(policy), config.noise, actions)
     sac = off_policy_parts(config, network, actions, shapes, policy, exploration)
-    configured = partial(
+    configured = partial(  # at the default settings, these keywords are the defaults above
         update,
         critic_loss=partial(critic_loss, **variants.critic_variants(sac)),
         actor_loss=partial(actor_loss, actor_q=lowest_q if config.actor_q == "min" else variants.actor_q),

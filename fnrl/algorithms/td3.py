@@ -42,16 +42,6 @@ from fnrl.algorithms.common.exploration import (
     sampling,
 )
 from fnrl.algorithms.common.noise import Keys, Noise
-from fnrl.algorithms.common.optimize import (
-    Loss,
-    LossInfo,
-    on_every,
-    polyak,
-    regression_info,
-    step_actor,
-    step_critic,
-    step_in_turn,
-)
 from fnrl.algorithms.common.parts import (
     ActorCritic,
     Algorithm,
@@ -62,6 +52,16 @@ from fnrl.algorithms.common.parts import (
 )
 from fnrl.algorithms.common.products import policy_for
 from fnrl.algorithms.common.state import AgentState, Info
+from fnrl.algorithms.common.steps import (
+    Loss,
+    LossInfo,
+    on_every,
+    polyak,
+    regression_info,
+    step_actor,
+    step_critic,
+    step_in_turn,
+)
 from fnrl.algorithms.td3_bc import with_actor_cloning, with_critic_cloning
 from fnrl.core.losses import mean_of_each, weighted_mean
 from fnrl.core.trees import take
@@ -141,11 +141,11 @@ class DDPGConfig(TD3Config):
 
 
 class MADDPGConfig(MultiAgentConfig, DDPGConfig):
-    pass
+    """DDPG for each agent, with the critic of agents/multi_agent/central_critic.py."""
 
 
 class MATD3Config(MultiAgentConfig, TD3Config):
-    pass
+    """TD3 for each agent, with that critic."""
 
 
 TD3 = ActorCritic[TD3Config]
@@ -188,7 +188,7 @@ def bellman_sides(
 
 
 def squared_td_error(q: Array, next_q: Array, batch: Batch) -> TDError:
-    """Clipped double Q-learning, equation 10."""
+    """Clipped double Q-learning, equation 10: `y = r + gamma * (1 - d) * min_k Q'_k(s', a')`."""
     q, next_q = q[..., 0], next_q[..., 0]
     chex.assert_equal_shape([q[0], batch.reward, batch.discount])
     target = batch.reward + batch.discount * next_q.min(axis=0)
@@ -298,6 +298,7 @@ def algorithm(
     td3 = off_policy_parts(config, network, actions, shapes, policy, _exploration(config, actions, policy))
     if config.noise_decay_updates:
         td3 = replace(td3, scheduled=decaying_noise(config.noise_decay_updates, config.noise_final_fraction))
+    # At the default settings, every keyword below is the default above.
     of_critics: Loss = partial(critic_loss, **variants.critic_variants(td3))
     if config.critic_bc_weight is not None:
         of_critics = with_critic_cloning(of_critics, target_action)

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from fnrl.algorithms.common import variants
 from fnrl.algorithms.common.batch import Batch
 from fnrl.algorithms.common.noise import Keys, Noise
-from fnrl.algorithms.common.optimize import Loss, LossInfo
 from fnrl.algorithms.common.parts import ActorCritic
 from fnrl.algorithms.common.state import AgentState
+from fnrl.algorithms.common.steps import Loss, LossInfo
 from fnrl.core.losses import weighted_mean
 from fnrl.core.types import Array, Key, Tree
 

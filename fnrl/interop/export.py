@@ -283,7 +283,9 @@ def export(
     refuse_run_file(out)
     chosen, source = find_policy(folder, seed, best)
     if seed is None and len(saved_seeds(Path(folder).expanduser(), best)) > 1:
-        log.warning("%s has several seeds. This is seed %s; `--seed` picks another.", folder, chosen)
+        log.warning(
+            "%s has several seeds. This is seed %s; `--seed` or `seed=` picks another.", folder, chosen
+        )
     if out.is_dir() or out.resolve().parent == source.resolve().parent:
         raise ConfigError(f"{out} should be a file, outside the run's own policies")
     written = []

@@ -1,7 +1,7 @@
 """What the training loop needs of a user's agent. It is all checked by tracing, before anything compiles."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import jax
 import numpy as np
@@ -28,19 +28,22 @@ def user_code(config: Config) -> list[str]:
 
 
 @contextlib.contextmanager
-def as_user_mistake(config: Config) -> Iterator[None]:
-    """An exception while a user's network, loss or agent is first traced is a mistake in it."""
+def as_user_mistake(config: Config, stored: Collection[str] = ()) -> Iterator[None]:
+    """An exception while a user's network, loss or agent is first traced is a mistake in it.
+
+    `stored` are the keys of `batch.info`, which is `None` without any.
+    """
     try:
         yield
     except Exception as error:
         if isinstance(error, ConfigError) or not user_code(config):
             raise
-        may_lack_info = config.agent.wrapper and isinstance(error, KeyError | TypeError)
         hint = (
-            f"\n`batch.info` holds the keys of `env.keep_info`: {list(config.env.keep_info)}."
-            if may_lack_info
-            else ""
+            f"\nIf a key is missing: `state.hyper` has these from `agent.extra`: {list(config.agent.extra)}. "
+            f"`batch.info` has these from `env.keep_info` and `act`: {list(stored)}. "
+            "The carry has those of `initial_carry`."
         )
+        hint = hint if config.agent.wrapper and isinstance(error, KeyError | TypeError) else ""
         raise ConfigError(
             f"tracing {', '.join(user_code(config))} failed: {describe(error)}{hint}"
         ) from error
@@ -69,7 +72,15 @@ def checked_acting(config: Config, task: Task, agent: Agent) -> dict[str, Tree]:
         acted = act_with_info(
             agent, state, observation, carry, key, reward=reward, random=reward.ravel()[0] > 0
         )
-        agent.act(agent.policy_state(state), observation, carry, None, reward=reward)  # as in evaluation
+        try:
+            agent.act(agent.policy_state(state), observation, carry, None, reward=reward)
+        except ConfigError:
+            raise
+        except Exception as error:
+            raise ConfigError(
+                "evaluation calls the agent's `act` on its `policy_state`, with `None` for the key, and that "
+                f"failed: {describe(error)}"
+            ) from error
         return state, agent.observe(state, observation), carry, *acted
 
     inputs = batched((task.example_observation, np.zeros(task.reward_shape, float_dtype())))
@@ -84,9 +95,13 @@ def checked_acting(config: Config, task: Task, agent: Agent) -> dict[str, Tree]:
             f"for {count} env(s), the agent's `act` should give an action of shape {wanted}, not {found}"
         )
     for name, leaf in named_leaves(info).items():
-        if leaf.shape[:1] != (count,) or name.partition(".")[0] in config.env.keep_info:
+        if name.partition(".")[0] in config.env.keep_info:
+            raise ConfigError(
+                f"`env.keep_info` and the agent's `act` both store `{name}`. Rename the second."
+            )
+        if leaf.shape[:1] != (count,):
             raise ConfigError(
                 f"`{name}`, which the agent's `act` gives to be stored, needs a leading axis of the {count} "
-                f"parallel envs, and a name that `env.keep_info` does not have. Its shape is {leaf.shape}."
+                f"parallel envs. Its shape is {leaf.shape}."
             )
     return jax.tree.map(lambda leaf: np.zeros(leaf.shape[1:], leaf.dtype), info or {})

@@ -107,7 +107,7 @@ class Plan:
 
         is_a_users = config.agent.is_custom or config.agent.wrapper is not None
         info = {key: self.envs.info_examples[key] for key in config.env.keep_info}
-        with as_user_mistake(config):
+        with as_user_mistake(config, info):
             info |= checked_acting(config, self.task, self.agent) if is_a_users else {}
             self.stores = stores = Stores(config, self.task, self.agent, self.envs.judge, info)
         self.iteration = Iteration(
@@ -127,7 +127,7 @@ class Plan:
         self.updates = config.train.offline_updates + self.schedule.updates_by(self.iterations)
         self._check_counters()
         self.memory = MemoryEstimate(config, self.iteration)
-        with as_user_mistake(config), gc_paused():
+        with as_user_mistake(config, info), gc_paused():
             self.memory.check()
             check_metric_names(self.iteration.metric_names)
             after = self.iteration.updater.traced.out_info.state

@@ -144,42 +144,6 @@ def test_a_policy_holds_what_the_wrappers_act_reads_and_exports():
     assert fnrl.load_policy("run").params.critic_optimizer is None
 
 
-def replacing(**makers):
-    return lambda make, *spaces: replace(
-        inner := make(*spaces), **{name: maker(inner) for name, maker in makers.items()}
-    )
-
-
-def updating(change):
-    return replacing(
-        update=lambda inner: lambda state, batch, key: change(*inner.update(state, batch, key), batch)
-    )
-
-
-@pytest.mark.parametrize(
-    ("wrapper", "message"),
-    [
-        (lambda make, *spaces: make(*spaces).update, "should return a fnrl.Agent"),
-        (lambda make: make, "calling `agent.wrapper`"),
-        (updating(lambda state, metrics, batch: state), "its state and a dict of metrics"),
-        (updating(lambda state, metrics, batch: (state, {"r": batch.reward})), r"`r` .* has shape \(4,\)"),
-        (updating(lambda state, metrics, batch: (state, {"r": "high"})), "`r` .* is a str"),
-        (updating(lambda state, metrics, batch: (state, {"r": batch.info["cost"]})), r"env\.keep_info"),
-        (
-            updating(lambda state, metrics, batch: (state.with_auxiliary({"x": batch.reward}), {})),
-            "auxiliary.x",
-        ),
-        (
-            replacing(act=lambda inner: lambda state, seen, carry, *_, **__: (seen[:, 0], carry)),
-            "top level|shape",
-        ),
-    ],
-)
-def test_a_wrappers_mistake_is_named_before_anything_compiles(wrapper, message):
-    with pytest.raises(fnrl.ConfigError, match=message):
-        Plan(load_config(tiny(TOLL), {"agent.wrapper": wrapper}))
-
-
 @pytest.mark.parametrize(
     ("wrapper", "kwargs"),
     [

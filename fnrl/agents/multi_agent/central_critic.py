@@ -74,6 +74,7 @@ class CentralCritic:
         self._preprocessor = preprocessor
         self._shared = shared
         sizes = [group.actions.size for group in preprocessor.task.groups for _ in group.names]
+        # For two agents with actions of size 2 and 1, the owners are [0, 0, 1], and the entries [0, 1, 0].
         self._owner = np.repeat(np.arange(len(sizes)), sizes)  # [J]: the agent of each entry
         self._entry = np.concatenate([np.arange(size) for size in sizes])  # [J]: its index in that action
 

@@ -51,7 +51,7 @@ def regression_info(error: TDError, losses: Array, batch: Batch, statistics: Tre
 def step_critic(
     loss: Loss, parts: Parts, state: AgentState, batch: Batch, *more: object
 ) -> tuple[AgentState, Info]:
-    """One optimiser step on `loss`. It is differentiated for the critics alone, so nothing else can move."""
+    """One optimiser step down `loss`. It is differentiated for the critics alone: nothing else can move."""
 
     def objective(weights: Tree, images: Tree) -> tuple[Array, LossInfo]:
         critic = with_statistics(weights, state.critic.get(STATISTICS))
@@ -87,7 +87,7 @@ def _with_images(batch: Batch, images: Tree) -> Batch:
 def step_actor(
     loss: Loss, parts: ActorCritic[ActorConfig], state: AgentState, batch: Batch, *more: object
 ) -> tuple[AgentState, Metrics]:
-    """One optimiser step on `loss`. It is differentiated for the actor alone, so nothing else can move."""
+    """One optimiser step down `loss`. It is differentiated for the actor alone: nothing else can move."""
 
     def objective(weights: Tree) -> tuple[Array, LossInfo]:
         actor = with_statistics(weights, state.actor.get(STATISTICS))
