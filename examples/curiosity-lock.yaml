@@ -1,7 +1,7 @@
-# DQN with a curiosity bonus, on a lock that random actions never open. Run it from the repository's root.
+# DQN with a curiosity bonus, on a lock that random actions seldom open. Run it from the repository's root.
 env:
   factory: examples.envs:Lock
-  kwargs: {length: 15}
+  kwargs: {length: 20}
 agent:
   name: dqn
   gamma: 0.95
@@ -14,7 +14,7 @@ network:
 replay:
   batch_size: 64
 train:
-  steps: 15_000
+  steps: 50_000
   warmup: 200
 eval:
   episodes: 1

@@ -12,4 +12,4 @@ network:
 replay:
   batch_size: 128
 train:
-  steps: 12_000
+  steps: 20_000

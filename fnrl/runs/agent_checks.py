@@ -78,8 +78,8 @@ def checked_acting(config: Config, task: Task, agent: Agent) -> dict[str, Tree]:
             raise
         except Exception as error:
             raise ConfigError(
-                "evaluation calls the agent's `act` on its `policy_state`, with `None` for the key, and that "
-                f"failed: {describe(error)}"
+                "evaluation calls the agent's `act` on its `policy_state`, with `None` for the key and any "
+                f"leading axes or none, and that failed: {describe(error)}"
             ) from error
         return state, agent.observe(state, observation), carry, *acted
 

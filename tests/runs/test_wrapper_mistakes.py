@@ -63,7 +63,7 @@ def misspells(*arguments):
 
 
 def flattens(*arguments):
-    return replacing(act=lambda inner: lambda state, seen, carry, *_, **__: (seen[:, 0], carry))(*arguments)
+    return replacing(act=lambda inner: lambda state, seen, carry, *_, **__: (seen[..., 0], carry))(*arguments)
 
 
 @pytest.mark.parametrize(
