@@ -7,9 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import jax
-
-from benchmarks.harness import Contender, race, serve, table
+from benchmarks.harness import Contender, in_a_child, race, serve, table
 
 BATCH_OF_COPIES = {1: 256, 1024: 4096}
 ONE_GRAPH = "compiled, one CUDA graph"
@@ -105,7 +103,7 @@ def contenders(copies: int, batch: int, updates: int) -> dict[str, tuple[str, di
             "accelerator:torch_sac",
             {"batch": batch, "kind": kind, "updates": updates},
         )
-        for kind in ("eager", "compiled", *[ONE_GRAPH] * (jax.default_backend() == "gpu"))
+        for kind in ("eager", "compiled", *[ONE_GRAPH] * (in_a_child("backend") == "gpu"))
     } | {
         f"fnrl{name}": (
             "contenders:fnrl_turns",
@@ -121,13 +119,13 @@ def against_torch(copies: int, batch: int, updates: int) -> str:
         starting = {n: threads.submit(Contender, sys.executable, t, **s) for n, (t, s) in jobs.items()}
     results = race({name: each.result() for name, each in starting.items() if not each.exception()})
     rates = {name: own["rate"] / (copies if name.startswith("fnrl") else 1) for name, own in results.items()}
-    fastest_torch = max(rate for name, rate in rates.items() if name.startswith("torch"))
+    fastest_torch = max((rate for name, rate in rates.items() if name.startswith("torch")), default=None)
     rows = [
         (
             name,
-            results[name].get("device", jax.default_backend()),
+            results[name].get("device", in_a_child("backend")),
             f"{rate:,.1f}",
-            f"{rate / fastest_torch:.2f}x",
+            f"{rate / fastest_torch:.2f}x" if fastest_torch else "",
         )
         for name, rate in rates.items()
     ]

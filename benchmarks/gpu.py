@@ -10,17 +10,16 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import jax
-
 from benchmarks import accelerator
-from benchmarks.harness import ROOT, Contender, machine, race, table
+from benchmarks.harness import ROOT, Contender, in_a_child, race, table
 from benchmarks.jobs import JOBS
 
 DEVICE_TESTS = [
-    "tests/tuning",
+    "tests/backend",
     "tests/core",
     "tests/replay",
     "tests/training/test_accelerator_settings.py",
@@ -46,10 +45,11 @@ def _rate(title: str, config: Any, overrides: dict[str, Any], steps: int, small:
 
 def tests(small: bool) -> Iterator[str]:
     chosen = DEVICE_TESTS[:1] if small else DEVICE_TESTS
-    command = [sys.executable, "-m", "pytest", "-q", "-n", "0" if small else "4", *chosen]
+    workers = ["-n", "4"] if find_spec("xdist") and not small else []
+    command = [sys.executable, "-m", "pytest", "-q", *workers, *chosen]
     finished = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
     print(finished.stdout, file=sys.stderr)
-    yield f"Tests: {finished.stdout.splitlines()[-1]}\n"
+    yield f"Tests: {''.join(finished.stdout.splitlines()[-1:])}\n"
     finished.check_returncode()
 
 
@@ -126,15 +126,15 @@ def run(names: Sequence[str], out: Path, small: bool) -> list[str]:
             print(text, file=file)
 
     out.parent.mkdir(parents=True, exist_ok=True)
-    record(f"# {machine()}{', at small sizes' if small else ''}\n")
+    record(f"# {in_a_child('machine')}{', at small sizes' if small else ''}\n")
     failed = []
     for name in names:
         began = time.perf_counter()
         try:
             for text in PARTS[name](small):
                 record(text)
-        except (RuntimeError, subprocess.CalledProcessError) as error:
-            record(f"The part `{name}` failed: {error}\n")
+        except Exception as error:
+            record(f"The part `{name}` failed: {error!r}\n")
             failed.append(name)
         record(f"The part `{name}` took {time.perf_counter() - began:.0f} s.\n")
     return failed
@@ -146,7 +146,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=ROOT / "runs" / "gpu.md")
     parser.add_argument("--small", action="store_true")
     arguments = parser.parse_args()
-    if jax.default_backend() == "cpu" and not arguments.small:
+    if not arguments.small and in_a_child("backend") == "cpu":
         parser.error("JAX finds no accelerator. Install the `cuda` extra, or pass --small.")
     sys.exit(1 if run(arguments.parts, arguments.out, arguments.small) else 0)
 

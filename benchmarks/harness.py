@@ -3,6 +3,7 @@
 A contender stays alive between its turns, so a slow spell of the machine falls on all of them alike.
 """
 
+import functools
 import json
 import os
 import platform
@@ -126,6 +127,19 @@ def machine() -> str:
         (line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.processor()
     )
     return f"{cpu}, {os.cpu_count()} cores, device {jax.devices()[0].device_kind}, JAX {jax.__version__}"
+
+
+def backend() -> str:
+    import jax
+
+    return jax.default_backend()
+
+
+@functools.cache
+def in_a_child(function: str) -> str:
+    """`machine` or `backend`. Once a process has opened a TPU, or an exclusive GPU, its children cannot."""
+    code = f"from benchmarks.harness import {function}; print({function}())"
+    return subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).strip()
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:

@@ -25,10 +25,10 @@ def compiled_once():
         key = repr((settings, code, driver.shapes, dict(jax.config.values)))
         compile_anew = driver.compile
 
-        def compile_or_reuse(fresh, deterministic=False):
+        def compile_or_reuse(fresh):
             if key in known:
                 return vars(driver).update(known[key])
-            compile_anew(fresh, deterministic)
+            compile_anew(fresh)
             if fresh and config.replay.hindsight == "none":  # hindsight's programs call their own run's env
                 known[key] = {name: vars(driver)[name] for name in _EXECUTABLES if name in vars(driver)}
 

@@ -145,6 +145,9 @@ class PPO(Actor, total=False):
     normalize_values: bool
     value_clip: float | None
     target_kl: float | None
+    adaptive_kl: float | None
+    box_policy: Literal["clipped", "tanh"]
+    shards: int
     sequence_length: int
     initial_log_std: float
 

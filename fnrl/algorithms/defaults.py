@@ -78,6 +78,9 @@ def resolve_agent(draft: Draft) -> tuple[AgentSettings, NetworkConfig]:
         draft.default(f"agent.{key}", value, reason)
     if str(draft["replay.priority"]).strip().lower() == "lap" and dict(config).get("critic_head") == "scalar":
         draft.default("agent.huber_loss", True, "LAP's priorities are unbiased with this loss")
+    if "shards" in dict(config) and not names_code(name) and draft["train.data_parallel"] not in (None, 1):
+        shards = draft["train.data_parallel"]
+        draft.default("agent.shards", shards, "`train.data_parallel` keeps each shard on its own device")
     config = entry.config.parse(draft.sections["agent"], "agent.")
 
     config.check_network(network)

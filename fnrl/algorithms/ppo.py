@@ -4,44 +4,36 @@ A rollout holds executed actions and nothing of the policy that took them. The p
 moved since, so `update` works out the old values and probabilities itself.
 Shapes: a rollout is `[T, B]`, and a minibatch `[M]`. With memory, a minibatch is sequences: `[L, M]`.
 A network's `now` reads the stored s, and its `next` s'. Its `train` reads s, and also gives batch statistics.
-The policy is `clipped_gaussian` or `categorical` (common/distributions.py), or a product of those.
+The policy is `clipped_gaussian`, `tanh_gaussian` or `categorical` (common/distributions.py), or a product.
 Unlike the paper, it standardises advantages, clips each gradient's norm, and gives an action at a bound the
 probability of the whole tail beyond it.
 For several agents (agents/multi_agent), this is MAPPO or IPPO (Yu et al., 2022).
 """
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import partial
-from typing import Annotated, NamedTuple, Self
+from typing import NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
-from pydantic import Field, model_validator
 
 from fnrl.algorithms.common import value_scale
 from fnrl.algorithms.common.batch import Batch
-from fnrl.algorithms.common.config import (
-    CRITIC_INPUT,
-    SHARE,
-    ActorConfig,
-    CriticInput,
-    Explained,
-    MultiAgentConfig,
-)
 from fnrl.algorithms.common.distributional import Head
-from fnrl.algorithms.common.distributions import categorical, clipped_gaussian
+from fnrl.algorithms.common.distributions import categorical, clipped_gaussian, tanh_gaussian
 from fnrl.algorithms.common.exploration import sampling
-from fnrl.algorithms.common.minibatches import scan_minibatches, shuffled_orders
+from fnrl.algorithms.common.minibatches import scan_rollout, shuffled_orders
 from fnrl.algorithms.common.noise import Keys
 from fnrl.algorithms.common.optimizer import make_optimizer
 from fnrl.algorithms.common.parts import ActorCritic, Algorithm, InputShapes
 from fnrl.algorithms.common.products import masked, policy_for
-from fnrl.algorithms.common.rollout_memory import as_sequences, sequence_length, with_memories
-from fnrl.algorithms.common.state import LEARNED, VALUE_SCALE, AgentState, Info
+from fnrl.algorithms.common.rollout_memory import sequence_length, with_memories
+from fnrl.algorithms.common.state import ADAPTED_LR, LEARNED, VALUE_SCALE, AgentState, Info
 from fnrl.algorithms.common.steps import Loss, LossInfo, step_actor, step_critic
 from fnrl.algorithms.common.windows import Windows
+from fnrl.algorithms.ppo_config import PPOConfig
 from fnrl.core.losses import clamp, minimum, weighted_mean
 from fnrl.core.normalizer import init_normalizer
 from fnrl.core.returns import advantages
@@ -52,100 +44,26 @@ from fnrl.networks.build import make_network
 from fnrl.networks.config import NetworkConfig
 from fnrl.networks.inputs import Step, step_shapes
 from fnrl.networks.network import LOG_STD, weights_of, with_log_std
-from fnrl.settings.base import TRACED, Count, Fraction, NonNegative, Positive, Real, SmallCount, setting
 from fnrl.spaces.products import Actions, factors_of
 
-_MINIBATCH = "Transitions in a gradient step. The last may have fewer. With `null`, see `minibatches`."
-_MINIBATCHES = "If `minibatch_size` is `null`: the gradient steps in each pass over a rollout."
-_ENTROPY_WEIGHT = "Weight of the entropy bonus."
-_VALUE_CLIP = "If set, the critic gains nothing from moving a prediction further than this in one update."
-_PPO_GRAD_NORM = "Clip the actor's gradient, and the critic's, to this norm."
-_NORMALIZE_VALUES = "The critic predicts returns that are standardised by running statistics."
-
-
-class PPOConfig(ActorConfig):
-    rollout_length: SmallCount = setting(256, "Steps of each parallel env between updates.")
-    epochs: Annotated[Count, Field(le=10_000)] = setting(10, "Passes over a rollout.")
-    minibatch_size: SmallCount | None = setting(64, _MINIBATCH)
-    minibatches: SmallCount = setting(1, _MINIBATCHES)
-    gae_lambda: Annotated[Fraction, TRACED] = setting(0.95, "Lambda of generalised advantage estimation.")
-    clip_range: Annotated[Positive | None, TRACED] = setting(
-        0.2, "How far the probability ratio may leave 1. `null` switches clipping off."
-    )
-    entropy_weight: Annotated[NonNegative, TRACED] = setting(0.0, _ENTROPY_WEIGHT)
-    normalize_advantages: bool = setting(True, "Standardise the advantages over each rollout.")
-    normalize_values: bool = setting(False, _NORMALIZE_VALUES)
-    value_clip: Annotated[Positive | None, TRACED] = setting(None, _VALUE_CLIP)
-    target_kl: Annotated[Positive | None, TRACED] = setting(
-        None, "If set, an update stops early once the approximate KL divergence passes 1.5 times this."
-    )
-    sequence_length: SmallCount = setting(16, "With memory: steps of each sequence that are trained on.")
-    initial_log_std: Annotated[Real, TRACED] = setting(
-        0.0, "For Box actions: where the log standard deviation starts, in normalised units."
-    )
-    max_grad_norm: Annotated[Positive | None, TRACED] = setting(0.5, _PPO_GRAD_NORM)
-
-    def conditional_defaults(self, given: Collection[str], network: NetworkConfig) -> Explained:
-        return (
-            {"minibatch_size": (None, "`agent.minibatches` is set")} if "agent.minibatches" in given else {}
-        )
-
-    def check_network(self, network: NetworkConfig) -> None:
-        if network.shared_encoder:
-            raise ConfigError(
-                "ppo does not support `network.shared_encoder`. Its networks each have their own."
-            )
-        if network.action_layer is not None:
-            raise ConfigError("`network.action_layer` does not apply to ppo, whose critic sees no action")
-        if network.has_batch_norm or network.for_critic().has_batch_norm or network.critic_dropout:
-            raise ConfigError(
-                "ppo does not support a `network.torso` with batch norm, or `network.critic_dropout`: "
-                "its networks have to give the same output in an update as in the rollout"
-            )
-        if self.normalize_rewards and network.reads_reward:
-            raise ConfigError(
-                f"{self.name} does not support `network.previous_reward` with `agent.normalize_rewards`: "
-                "the scale moves during a rollout, so its update would not see what its memory saw"
-            )
-
-
-class MAPPOConfig(MultiAgentConfig, PPOConfig):
-    """With its authors' defaults, and the most minibatches that they use."""
-
-    minibatch_size: SmallCount | None = setting(None, _MINIBATCH)
-    minibatches: SmallCount = setting(4, _MINIBATCHES)
-    entropy_weight: Annotated[NonNegative, TRACED] = setting(0.01, _ENTROPY_WEIGHT)
-    value_clip: Annotated[Positive | None, TRACED] = setting(0.2, _VALUE_CLIP)
-    max_grad_norm: Annotated[Positive | None, TRACED] = setting(10.0, _PPO_GRAD_NORM)
-    share_parameters: bool = setting(True, SHARE)
-    normalize_values: bool = setting(True, _NORMALIZE_VALUES)
-
-    @model_validator(mode="after")
-    def _critic_reads_no_action(self) -> Self:
-        if self.critic_input == "pooled" or self.other_actions == "policy":
-            key = "critic_input=pooled" if self.critic_input == "pooled" else "other_actions=policy"
-            raise ValueError(f"`agent.{key}` does not apply to {self.name}, whose critic reads no action")
-        return self
-
-
-class IPPOConfig(MAPPOConfig):
-    critic_input: CriticInput = setting("own", CRITIC_INPUT)
-
-
 PPO = ActorCritic[PPOConfig]
+_NO_KL = 1e-10  # in an update's first minibatch the divergence is 0, but for rounding
 
 
 def init(ppo: PPO, key: Key, hyper: Hyper) -> AgentState:
     actor_key, critic_key = jax.random.split(key)
     actor, critic = ppo.actor.init(actor_key), ppo.critic.init(critic_key)
-    if _has_a_box(ppo.actions):
+    if _has_log_std(ppo.config, ppo.actions):
         actor = actor | {LOG_STD: jnp.full(ppo.actions.size, hyper["initial_log_std"])}
+    auxiliary: dict[str, Tree] = {VALUE_SCALE: init_normalizer(1)} if ppo.config.normalize_values else {}
+    if ppo.config.adaptive_kl:
+        auxiliary[ADAPTED_LR] = jnp.copy(hyper["actor_lr"])
     return AgentState(
         actor=actor,
         critic=critic,
         actor_optimizer=ppo.actor_optimizer.init(weights_of(actor)),
         critic_optimizer=ppo.critic_optimizer.init(weights_of(critic)),
-        auxiliary={VALUE_SCALE: init_normalizer(1)} if ppo.config.normalize_values else {},
+        auxiliary=auxiliary,
     )
 
 
@@ -161,6 +79,7 @@ class Estimates(NamedTuple):
     advantage: Array
     value_target: Array
     prediction: Array  # the critic's. Like the target, it is standardised with `agent.normalize_values`
+    policy: Tree = None  # the actor's output, with `agent.adaptive_kl`
 
 
 def estimate(ppo: PPO, state: AgentState, rollout: Batch) -> tuple[AgentState, Estimates]:
@@ -188,8 +107,10 @@ def estimate(ppo: PPO, state: AgentState, rollout: Batch) -> tuple[AgentState, E
     value_target = value_scale.as_prediction(state, value + advantage)
     if ppo.config.normalize_advantages and advantage.size > 1:
         advantage = _standardized(advantage, rollout.mask)
-    log_prob = ppo.policy.log_prob(ppo.actor.now(state.actor, rollout.actor_inputs), rollout.executed)
-    return state, Estimates(log_prob, advantage, value_target, prediction)
+    policy = ppo.actor.now(state.actor, rollout.actor_inputs)
+    log_prob = ppo.policy.log_prob(policy, rollout.executed)
+    kept = policy if ppo.config.adaptive_kl else None
+    return state, Estimates(log_prob, advantage, value_target, prediction, kept)
 
 
 def _standardized(advantage: Array, mask: Array | None) -> Array:
@@ -252,6 +173,27 @@ def actor_loss(
     return loss, LossInfo(metrics, statistics, target=old.advantage, log_prob=log_prob)
 
 
+def adapted_rate(rate: Array, kl: Array, wanted: Array) -> Array:
+    """The rule of rsl_rl and Brax. Each bound holds only in the direction of the change."""
+    lower, higher = jnp.maximum(rate / 1.5, 1e-5), jnp.minimum(rate * 1.5, 1e-2)
+    return jnp.where(kl > 2 * wanted, lower, jnp.where((kl > _NO_KL) & (kl < wanted / 2), higher, rate))
+
+
+def with_adapted_rates(
+    ppo: PPO, state: AgentState, batch: Batch, old: Estimates
+) -> tuple[AgentState, Metrics]:
+    """By the exact KL divergence from the collecting policy to this one. The rates keep their ratio."""
+    policy = ppo.actor.now(state.actor, batch.actor_inputs)
+    kl = weighted_mean(ppo.policy.kl(old.policy, policy), batch.mask)
+    hyper = state.hyper
+    rate = adapted_rate(state.auxiliary[ADAPTED_LR], kl, hyper["adaptive_kl"])
+    rates = {"actor_lr": rate, "critic_lr": rate * hyper["critic_lr"] / hyper["actor_lr"]}
+    return state._replace(hyper=hyper | rates).with_auxiliary({ADAPTED_LR: rate}), {
+        "kl": kl,
+        ADAPTED_LR: rate,
+    }
+
+
 def update(
     ppo: PPO, state: AgentState, rollout: Batch, orders: Array, key: Key, critic_loss: Loss = critic_loss
 ) -> tuple[AgentState, Info]:
@@ -265,9 +207,11 @@ def update(
 
     def step(state: AgentState, batch: Batch, old: Estimates, number: Array) -> tuple[AgentState, Metrics]:
         keys = Keys.split(jax.random.fold_in(key, number))
+        hyper = state.hyper
+        state, metrics = with_adapted_rates(ppo, state, batch, old) if ppo.config.adaptive_kl else (state, {})
         state, critic_info = step_critic(critic_loss, ppo, state, batch, old, keys)
         state, actor_metrics = step_actor(actor_loss, ppo, state, batch, old, keys)
-        return state, critic_info.metrics | actor_metrics
+        return state._replace(hyper=hyper), metrics | critic_info.metrics | actor_metrics
 
     state, metrics = _for_each_minibatch(ppo, step, state, rollout, estimates, orders)
     return state, Info(metrics, carry=memory)
@@ -282,28 +226,28 @@ def _for_each_minibatch(
     orders: Array,
 ) -> tuple[AgentState, Metrics]:
     """Cuts the rollout up for `step`, stops at `agent.target_kl`, and gives the steps' mean metrics."""
-    length = _sequence_length(ppo, len(rollout.reward))
-    size = ppo.config.minibatch_size or -(-rollout.reward.size // ppo.config.minibatches)
-    if length is None:
-        rows = jax.tree.map(lambda x: x.reshape(rollout.reward.size, *x.shape[2:]), (rollout, estimates))
-    else:
-        rows = as_sequences((rollout, estimates), length)
-        size = max(size // length, 1)
 
-    def unless_stopped(so_far: Tree, minibatch: Tree, real: Array, number: Array) -> tuple[Tree, Tree]:
-        state, stopped = so_far
-        batch, old = minibatch if length is None else jax.tree.map(lambda x: x.swapaxes(0, 1), minibatch)
-        real = jnp.broadcast_to(real, batch.reward.shape)  # the last minibatch may be padded
-        mask = real if batch.mask is None else real * batch.mask
-        stepped, metrics = step(state, batch._replace(mask=mask, weight=mask), old, number)
+    def unless_stopped(so_far: Tree, minibatch: Tree, real: Array | None, number: Array) -> tuple[Tree, Tree]:
+        (state, stopped), (batch, old) = so_far, minibatch
+        if real is not None:
+            mask = jnp.broadcast_to(real, batch.reward.shape) if batch.mask is None else real * batch.mask
+            batch = batch._replace(mask=mask)
+        stepped, metrics = step(state, batch._replace(weight=batch.mask), old, number)
         if stopped is None:
             return (stepped, None), (metrics, None)
         stops = stopped | (metrics["approximate_kl"] > 1.5 * state.hyper["target_kl"])
-        kept = {name: select(stops, getattr(state, name), getattr(stepped, name)) for name in LEARNED}
+        kept = {
+            name: select(stops, getattr(state, name), getattr(stepped, name))
+            for name in (*LEARNED, "auxiliary")
+        }
         return (state._replace(**kept), stops), (metrics, ~stopped)
 
     stopped = None if ppo.config.target_kl is None else jnp.bool_(False)
-    (state, _), (metrics, reached) = scan_minibatches(unless_stopped, (state, stopped), rows, orders, size)
+    size = ppo.config.minibatch_size or -(-rollout.reward.size // ppo.config.minibatches)
+    length = _sequence_length(ppo, len(rollout.reward))
+    (state, _), (metrics, reached) = scan_rollout(
+        unless_stopped, (state, stopped), (rollout, estimates), orders, size, length, ppo.config.shards
+    )
     return state, {name: weighted_mean(values, reached) for name, values in metrics.items()}
 
 
@@ -313,20 +257,25 @@ def _sequence_length(ppo: PPO, steps: int) -> int | None:
 
 def draw_orders(ppo: PPO, key: Key, rows: tuple[int, ...]) -> Array:
     """An update's randomness: for each epoch, a permutation of the `T * B` rows, or of the sequences."""
-    return shuffled_orders(key, math.prod(rows) // (_sequence_length(ppo, rows[0]) or 1), ppo.config.epochs)
+    if rows[-1] % ppo.config.shards:
+        raise ConfigError(f"{rows[-1]} parallel envs do not divide into `agent.shards`, {ppo.config.shards}")
+    count = math.prod(rows) // (_sequence_length(ppo, rows[0]) or 1)
+    return shuffled_orders(key, count, ppo.config.epochs, ppo.config.shards)
 
 
-def _has_a_box(actions: Actions) -> bool:
-    return not all(factor.discrete for factor in factors_of(actions))
+def _has_log_std(config: PPOConfig, actions: Actions) -> bool:
+    return config.box_policy == "clipped" and not all(factor.discrete for factor in factors_of(actions))
 
 
 def algorithm(
     config: PPOConfig, network: NetworkConfig, actions: Actions, shapes: InputShapes
 ) -> Algorithm[PPO]:
-    policy = policy_for(actions, clipped_gaussian, categorical)
+    policy = policy_for(
+        actions, tanh_gaussian if config.box_policy == "tanh" else clipped_gaussian, categorical
+    )
     windows = Windows(rollout_length=config.rollout_length)
-    actor = make_network(network, "actor", step_shapes(network, shapes.actor, actions.size), actions.size)
-    actor = with_log_std(actor) if _has_a_box(actions) else actor
+    actor = make_network(network, "actor", step_shapes(network, shapes.actor, actions.size), policy.outputs)
+    actor = with_log_std(actor) if _has_log_std(config, actions) else actor
     critic_shapes = step_shapes(network, shapes.critic, shapes.joint_action_size or actions.size)
     critic = make_network(network, "critic", critic_shapes, 1)
     ppo = ActorCritic(
@@ -346,4 +295,4 @@ def algorithm(
     )
     error = squared_error if config.value_clip is None else clipped_squared_error
     configured = partial(update, critic_loss=partial(critic_loss, error=error))
-    return Algorithm(ppo, init, act, configured, draw_noise=draw_orders, auxiliary=(VALUE_SCALE,))
+    return Algorithm(ppo, init, act, configured, draw_noise=draw_orders, auxiliary=(VALUE_SCALE, ADAPTED_LR))

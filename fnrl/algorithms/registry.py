@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from fnrl.algorithms import discrete_sac, dqn, ppo, sac, td3
+from fnrl.algorithms import discrete_sac, dqn, ppo, ppo_config, sac, td3
 from fnrl.algorithms.common.config import AgentSettings, CustomConfig, UnloadedConfig
 from fnrl.algorithms.common.parts import Algorithm, InputShapes
 from fnrl.algorithms.methods import METHODS, Defaults
@@ -55,10 +55,14 @@ FAMILIES = {
     "maddpg": Entry("MADDPG (Lowe et al., 2017).", td3.MADDPGConfig, td3.algorithm, each_agent="ddpg"),
     "matd3": Entry("TD3 with central critics.", td3.MATD3Config, td3.algorithm, each_agent="td3"),
     "masac": Entry("SAC with central critics.", sac.MASACConfig, _sac, each_agent="sac"),
-    "ppo": _ppo("PPO (Schulman et al., 2017).", ppo.PPOConfig),
-    "mappo": _ppo("MAPPO (Yu et al., 2022): PPO with a central value function.", ppo.MAPPOConfig, "ppo"),
+    "ppo": _ppo("PPO (Schulman et al., 2017).", ppo_config.PPOConfig),
+    "mappo": _ppo(
+        "MAPPO (Yu et al., 2022): PPO with a central value function.", ppo_config.MAPPOConfig, "ppo"
+    ),
     "ippo": _ppo(
-        "IPPO (de Witt et al., 2020): MAPPO whose critics see only their own agent.", ppo.IPPOConfig, "ppo"
+        "IPPO (de Witt et al., 2020): MAPPO whose critics see only their own agent.",
+        ppo_config.IPPOConfig,
+        "ppo",
     ),
     "custom": Entry("An agent of your own, from `agent.factory`.", CustomConfig, None),
 }

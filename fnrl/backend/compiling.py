@@ -28,17 +28,28 @@ _RUNS_OFTEN: Options = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_
 # On a GPU, the whole loop becomes one CUDA graph, whose independent kernels run side by side.
 _ONE_GRAPH: Options = {
     "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,DYNAMIC_SLICE_FUSION,"
-    "CONDITIONAL,WHILE",
+    "CONDITIONAL,WHILE,CONVOLUTION",
     "xla_gpu_graph_min_graph_size": 1,
+    # From JAX 0.11 on, this pass gives a scan's slices copies that keep its loop out of the graph.
+    "xla_disable_hlo_passes": "dynamic-slice-annotator",
     "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
 }
 
 
-def _tuning(once: bool) -> Options:
+def tuning_options(once: bool) -> Options:
     if jax.default_backend() == "cpu":
         return _RUNS_ONCE if once else _RUNS_OFTEN
     users_choice = "command_buffer" in os.environ.get("XLA_FLAGS", "")
     return _ONE_GRAPH if jax.default_backend() == "gpu" and not (once or users_choice) else {}
+
+
+def _required(deterministic: bool) -> Options:
+    return {"xla_gpu_deterministic_ops": True} if deterministic else {}
+
+
+def jit(function: Callable[..., Tree], deterministic: bool, **options: Tree) -> jax.stages.Wrapped:
+    """For a program that is not compiled ahead of time, but has to obey `train.deterministic_kernels`."""
+    return jax.jit(function, compiler_options=dict(_required(deterministic)) or None, **options)
 
 
 def _compile(lowered: jax.stages.Lowered, required: Options, tuning: Options) -> Executable:
@@ -76,12 +87,13 @@ def compile_together(
     """Compile each program while the next is being traced. `start` will run only once."""
     if jax.config.values["jax_disable_jit"]:
         return start[0] if start else _no_start, [function for function, _ in programs]
-    required = {"xla_gpu_deterministic_ops": True} if deterministic else {}
     with gc_paused(), ThreadPoolExecutor() as threads:
 
         def begin(program: Program, once: bool = False) -> Future[Executable]:
             function, shapes = program
-            return threads.submit(_compile, function.lower(*shapes), required, _tuning(once))
+            return threads.submit(
+                _compile, function.lower(*shapes), _required(deterministic), tuning_options(once)
+            )
 
         # The first takes longest to compile. Nothing overlaps the last, so that is a small one.
         first = begin(programs[0])

@@ -27,7 +27,8 @@ def train_command(arguments: Namespace) -> str:
     overrides = parse_overrides(arguments.overrides)
     config, out = load_for_training(arguments.config, overrides, arguments.out, arguments.trust)
     if (result := finished_result(config, out)) is None:
-        keep_compilations(arguments.compilation_cache, arguments.no_compilation_cache)
+        in_a_job = bool(arguments.cluster or arguments.coordinator)
+        keep_compilations(arguments.compilation_cache, arguments.no_compilation_cache, in_a_job)
         with contextlib.closing(RunEnvs(config)) as envs:
             if not join_job(arguments):
                 arrange_cpu([config], envs)

@@ -29,6 +29,7 @@ class Outcome(NamedTuple):
     beneath its wrappers, until `game_over`, which a lost life is not. Each is `None` where it cannot differ.
     `kept_info` holds the entries of the env's `info` that are stored with the transition, by their keys.
     `unfit` says that a JAX env's observation had values that its space's dtype cannot hold.
+    `was_cut_short` says that `env.stagger` ended the episode, whose return is then no score.
     """
 
     next_observation: Tree
@@ -44,6 +45,7 @@ class Outcome(NamedTuple):
     game_over: Tree = None
     kept_info: Tree = None
     unfit: Tree = None
+    was_cut_short: Tree = None
 
     @property
     def scored_reward(self) -> Tree:
@@ -52,6 +54,20 @@ class Outcome(NamedTuple):
     @property
     def ends_score(self) -> Tree:
         return self.over if self.game_over is None else self.game_over
+
+    @property
+    def gives_score(self) -> Tree:
+        return self.ends_score if self.was_cut_short is None else self.ends_score & ~self.was_cut_short
+
+
+def cut_short(outcomes: Outcome, due: Tree) -> Outcome:
+    """Truncates the episodes of the parallel envs that are `due`, unless they end here anyway."""
+    cut = due & ~outcomes.over
+    is_team = outcomes.truncated.ndim > 1
+    truncated = cut[:, None] & outcomes.next_observation.present if is_team else cut
+    return outcomes._replace(
+        truncated=outcomes.truncated | truncated, over=outcomes.over | cut, was_cut_short=cut
+    )
 
 
 class SteppedEnv(Protocol):

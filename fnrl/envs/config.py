@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 from fnrl.settings.base import Count, Keywords, Names, Natural, Real, Reference, Settings, setting
 from fnrl.settings.user_code import reference_name
 
-HOST_SUITES = ("gymnasium", "pettingzoo")
+HOST_SUITES = ("gymnasium", "pettingzoo", "torch")
 
 
 class WrapperConfig(Settings):
@@ -17,11 +17,11 @@ class WrapperConfig(Settings):
 
 class EnvConfig(Settings):
     suite: Literal[
-        "gymnasium", "pettingzoo", "builtin", "gymnax", "jaxmarl", "playground", "jax", "dataset"
+        "gymnasium", "pettingzoo", "torch", "builtin", "gymnax", "jaxmarl", "playground", "jax", "dataset"
     ] = setting(
         "gymnasium",
         "Where the env comes from; `pettingzoo` by default for a team. `jax` is your own JAX env. "
-        "`dataset` stands in where `replay.data` is all there is.",
+        "`torch` is a batched simulator in torch. `dataset` stands in where `replay.data` is all there is.",
     )
     id: str | None = setting(None, "A registered id of that suite.")
     factory: Reference | None = setting(
@@ -60,6 +60,11 @@ class EnvConfig(Settings):
         (),
         "Keys of a step's `info` that are stored with its transition, and reach an update as `batch.info`.",
     )
+    stagger: bool = setting(
+        False,
+        "Cut each parallel env's first episode short at a random step, so that they do not all end together.",
+    )
+    randomize: bool = setting(False, "For Playground: give each episode physics from the task's randomiser.")
     score: Literal["own", "wrapped"] = setting(
         "own",
         "What reported returns add up: the env's own rewards, from beneath its wrappers and over whole "
@@ -89,6 +94,8 @@ class EnvConfig(Settings):
             raise ValueError(f"`env.workers` does not apply to the {self.suite} suite, which runs in JAX")
         if self.pixels and not self.on_host:
             raise ValueError(f"`env.pixels` does not apply to the {self.suite} suite, which runs in JAX")
+        if self.randomize and (self.suite != "playground" or self.factory):
+            raise ValueError("`env.randomize` needs an `env.id` of the playground suite")
         if self.action_bounds and self.action_bounds[0] >= self.action_bounds[1]:
             raise ValueError("`env.action_bounds` should be [low, high], with low below high")
         return self

@@ -13,7 +13,7 @@ import numpy as np
 from fnrl.core.types import Array, Tree, float_dtype
 from fnrl.errors import ConfigError
 
-_SUCCESS_KEYS = ("is_success", "success")
+SUCCESS_KEYS = ("is_success", "success")
 # For what an env did not give. A NaN is read so too, but here it would trip `jax_debug_nans`.
 MISSING = math.inf
 _LARGEST_KEPT = 1024  # entries of one key
@@ -60,7 +60,7 @@ def _entries(info: object, keys: Sequence[str]) -> list[object]:
                 f"but is {repr(given[key])[:80]}"
             )
     # Nobody asked for success, so an env that means something else by the word must still train.
-    success = next((given[key] for key in _SUCCESS_KEYS if key in given), MISSING)
+    success = next((given[key] for key in SUCCESS_KEYS if key in given), MISSING)
     return [success if is_number(success) else MISSING, *(given.get(key, MISSING) for key in keys)]
 
 

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import inspect
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import gymnasium
@@ -19,12 +20,13 @@ from fnrl.envs.host.adapters import GymnasiumEnv, HostEnv, ParallelEnv, PettingZ
 from fnrl.envs.host.calling import exit_as_error
 from fnrl.envs.host.known_wrappers import time_limit, without_normalizer
 from fnrl.envs.host.rendering import off_screen
+from fnrl.envs.host.torch_vector import TorchVector
 from fnrl.envs.host.vector import GymnasiumVector
 from fnrl.envs.jax import views as jax_views
-from fnrl.envs.jax.adapter import JaxEnv, PackedJaxEnv
+from fnrl.envs.jax.adapter import JaxEnv, PackedJaxEnv, Precision
 from fnrl.envs.jax.gymnax import adapted_if_gymnax, from_gymnax
 from fnrl.envs.jax.jaxmarl import JaxMARL
-from fnrl.envs.jax.playground import Playground, PrivilegedPlayground
+from fnrl.envs.jax.playground import Playground
 from fnrl.envs.masks import check_masks_fit, with_masks
 from fnrl.envs.minari import DatasetSpaces
 from fnrl.errors import ConfigError, describe, missing_extra, require_extra
@@ -80,6 +82,7 @@ _SUITES: dict[str, Callable[..., object]] = {
     "builtin": _builtin,
     "gymnasium": _gymnasium,
     "pettingzoo": _pettingzoo,
+    "torch": _gymnasium,
     "gymnax": from_gymnax,
     "jaxmarl": JaxMARL,
     "playground": Playground,
@@ -97,11 +100,15 @@ def _construct(what: str, function: Callable[..., Made], /, *arguments: object, 
 
 
 def make_env(
-    config: EnvConfig, with_state: bool = False, info_keys: Sequence[str] = (), seed: int = 0
+    config: EnvConfig,
+    with_state: bool = False,
+    info_keys: Sequence[str] = (),
+    seed: int = 0,
+    precision: Precision = contextlib.nullcontext,
 ) -> Env:
     """`with_state` adds a team env's `state()` to its observations. `info_keys` go into `Outcome.info`.
 
-    `seed` is for `env.seed_argument`.
+    `seed` is for `env.seed_argument`, and `precision` for a JAX env's matrix products.
     """
     with exit_as_error(), off_screen() if config.pixels else contextlib.nullcontext():
         if config.pixels:
@@ -114,7 +121,10 @@ def make_env(
                 wrap = resolve(wrapper.name, "env.wrappers")
                 what = f"the wrapper `{reference_name(wrapper.name)}`"
                 env = _construct(what, wrap, env, **with_variables(wrapper.kwargs))
-            return _construct("use of the env", _as_the_agent_sees_it, env, config, with_state, info_keys)
+            made = _construct("use of the env", _as_the_agent_sees_it, env, config, with_state, info_keys)
+            if isinstance(made, PackedJaxEnv):
+                made.precision = precision
+            return made
         except BaseException:
             with contextlib.suppress(Exception):  # it may hold a simulator, or be no env at all
                 env.close()
@@ -141,9 +151,9 @@ def _unwrapped(config: EnvConfig, seed: int) -> Any:
         raise ConfigError(
             "`env.suite: jax` needs `env.factory`. fnrl's own JAX envs are `env.suite: builtin`."
         )
-    suite = (
-        PrivilegedPlayground if config.suite == "playground" and config.critic_only else _SUITES[config.suite]
-    )
+    suite = _SUITES[config.suite]
+    if config.suite == "playground":
+        suite = partial(suite, privileged=bool(config.critic_only), randomize=config.randomize)
     return _construct(f"the env `{config.id}`", suite, config.id, **kwargs)
 
 
@@ -162,6 +172,10 @@ def _as_the_agent_sees_it(env: Any, config: EnvConfig, with_state: bool, info_ke
 
     own_task = adapted.task
     own_env = env
+    if isinstance(adapted, TorchVector):  # no wrapper of fnrl's takes tensors
+        adapted.task = _with_settings(own_task, own_task, config)  # type: ignore[assignment]
+        adapted.time_limit = time_limit(env)
+        return adapted
     if config.action_bounds and config.trial and isinstance(own_task, Solo):
         check_bounds_apply(env.single_action_space if is_vector else env.action_space, config.action_bounds)
     if config.score == "own" and not config.on_host:
@@ -203,6 +217,8 @@ def _with_settings(wrapped: Task, own: Task, config: EnvConfig) -> Task:
 
 
 def _adapt(env: Any, config: EnvConfig, with_state: bool, info_keys: Sequence[str]) -> Env:
+    if config.suite == "torch":
+        return TorchVector(env, config.action_bounds, info_keys)
     if isinstance(env, gymnasium.vector.VectorEnv) and config.on_host:
         return GymnasiumVector(env, config.action_bounds, info_keys)
     if hasattr(env, "agent_iter"):

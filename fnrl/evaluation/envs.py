@@ -57,7 +57,9 @@ def evaluation_envs(
         seeds = itertools.count(purpose << 32)
 
         def make() -> Env:
-            made = make_env(config.env, config.needs_env_state, config.log.info, next(seeds))
+            made = make_env(
+                config.env, config.needs_env_state, config.log.info, next(seeds), config.network.precision
+            )
             if not records_videos:
                 without_videos(made.env)
             return closing.enter_context(contextlib.closing(made))

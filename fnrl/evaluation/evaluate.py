@@ -126,7 +126,13 @@ def evaluate(
         beside_run(),
         evaluation_envs(config, task, episodes, purpose, has_own_wrappers) as (copies, max_steps),
     ):
-        evaluator = Evaluator(agent, max_steps, config.log.info, summed=config.log.info_sums)
+        evaluator = Evaluator(
+            agent,
+            max_steps,
+            config.log.info,
+            summed=config.log.info_sums,
+            deterministic=config.train.deterministic_kernels,
+        )
         scores = {each: evaluator.score(copies, own, each, episodes, purpose) for each, own in params.items()}
     is_same_env = not {"env.id", "env.factory"} & (overrides or {}).keys()
     reports_success = is_same_env and summary.get("reports_success", False)

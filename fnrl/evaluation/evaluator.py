@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fnrl.agents.agent import Agent
+from fnrl.backend.compiling import jit
 from fnrl.core.sums import Sum
 from fnrl.core.trees import all_finite, take
 from fnrl.core.types import Array, Tree, float_dtype
@@ -153,16 +154,17 @@ class Evaluator:
         info_keys: Sequence[str] = (),
         each_step: Callable[[], None] = lambda: None,
         summed: Sequence[str] = (),
+        deterministic: bool = False,
     ) -> None:
         self._summed = summed
         self._agent = agent
         self._max_steps = max_steps
         self._info_keys = info_keys
         self._each_step = each_step
-        self._act = jax.jit(self._choose)
+        self._act = jit(self._choose, deterministic)
         self._reset_carry = jax.jit(agent.reset_carry)
         self._first_carry = jax.jit(agent.initial_carry, static_argnums=0)
-        self._play_all = jax.jit(jax.vmap(self._play_in_jax, (None, None, 0)), static_argnums=0)
+        self._play_all = jit(jax.vmap(self._play_in_jax, (None, None, 0)), deterministic, static_argnums=0)
 
     def score(
         self,

@@ -131,7 +131,7 @@ def record(
     beside_run = beside_stored_run(folder, settings)
     with contextlib.ExitStack() as closing:
         with beside_run():
-            env = make_env(settings, seed=RECORDED << 32)
+            env = make_env(settings, seed=RECORDED << 32, precision=config.network.precision)
         closing.callback(beside_run()(env.close))
         without_videos(env.env)
         assert isinstance(env.task, Solo)

@@ -36,7 +36,7 @@ def video_file(path: Path) -> contextlib.AbstractContextManager[Path]:
 
 def _rendering_env(config: Config) -> HostEnv | SteppedJaxEnv:
     settings = asking_for_images(config.env)
-    env = make_env(settings, config.needs_env_state)
+    env = make_env(settings, config.needs_env_state, precision=config.network.precision)
     if isinstance(env, PackedJaxEnv):
         return SteppedJaxEnv(env)
     without_videos(env.env)

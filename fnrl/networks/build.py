@@ -146,6 +146,21 @@ def _as_rows(encoded: Encoded) -> Array:
     return inputs.reshape(-1, inputs.shape[-1])
 
 
+def _batch_axis_first(apply: HeadFn) -> HeadFn:
+    """For a head that joins its leading axes. Only the first of those can stay split over devices."""
+
+    def reordered(params: Params, encoded: Encoded, mode: Mode) -> tuple[Array, Tree]:
+        batch = encoded.vector.shape[:-1]
+        if mode.acting or len(batch) < 2:
+            return apply(params, encoded, mode)
+        mask = None if mode.mask is None else jnp.broadcast_to(mode.mask, batch)
+        encoded, mask = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, len(batch) - 1, 0), (encoded, mask))
+        output, statistics = apply(params, encoded, mode._replace(mask=mask))
+        return jnp.moveaxis(output, 0, len(batch) - 1), statistics
+
+    return reordered
+
+
 def _torso(acting: Torso) -> _SecondStage:
     learning = acting.clone(dtype=acting.config.learning_dtype)
 
@@ -164,7 +179,7 @@ def _torso(acting: Torso) -> _SecondStage:
         )
         return output.reshape(*batch, -1), changed.get(RUNNING) or None
 
-    return _SecondStage(init, apply)
+    return _SecondStage(init, _batch_axis_first(apply))
 
 
 def _custom(module: CustomLayers) -> _SecondStage:
@@ -181,7 +196,7 @@ def _custom(module: CustomLayers) -> _SecondStage:
         )
         return output.reshape(*encoded.vector.shape[:-1], -1), statistics
 
-    return _SecondStage(init, apply, module.needs_key)
+    return _SecondStage(init, _batch_axis_first(apply), module.needs_key)
 
 
 def _projected(config: NetworkConfig, params: Params) -> Params:

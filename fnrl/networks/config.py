@@ -84,7 +84,8 @@ class NetworkConfig(Settings):
     )
     matmul_precision: Literal["default", "high", "highest"] = setting(
         "default",
-        "Of float32 products. By default GPUs and TPUs round their inputs in training, not in evaluation.",
+        "Of float32 products, in the networks and in a JAX env. By default GPUs and TPUs round the inputs, "
+        "except when a policy is evaluated.",
     )
 
     @model_validator(mode="after")

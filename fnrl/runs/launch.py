@@ -50,9 +50,9 @@ def train_folders(
             writer.keep_env_files()
         with gc_paused():
             driver = closing.enter_context(contextlib.closing(plan.make_driver(group.specs)))
-        driver.compile(not resumes, plan.config.train.deterministic_kernels)
+        driver.compile(fresh=not resumes)
         if group.progress.updates < plan.config.train.offline_updates:
-            driver.compile_offline(plan.config.train.deterministic_kernels)
+            driver.compile_offline()
         release_memory()
         plan.memory.warn_of_peak(driver.scratch_bytes)
         for writer in writers:

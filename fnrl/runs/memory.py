@@ -77,7 +77,7 @@ class MemoryEstimate:
         self._config = config
         self._iteration = iteration
         self._placement = Placement(config.seeds, config.train.data_parallel)
-        self._shards = len(self._placement.devices) if self._placement.split else 1
+        self._shards = self._placement.devices_per_run
         self.replay_bytes = byte_size(jax.eval_shape(iteration.store.init))  # of one seed
 
     def peak(self, scratch: int) -> Peak:
@@ -145,7 +145,10 @@ class MemoryEstimate:
         keys = (
             "`agent.rollout_length`" if self._config.on_policy else "`replay.capacity`, `replay.batch_size`"
         )
-        return f"Lower {keys}, `env.count`, `seeds` or `network.hidden`."
+        advice = f"Lower {keys}, `env.count`, `seeds` or `network.hidden`."
+        if accelerator_limit():
+            advice += " JAX takes 75% of a GPU, unless `XLA_PYTHON_CLIENT_MEM_FRACTION=0.95` gives it more."
+        return advice
 
     def _held(self, agent_bytes: int) -> int:
         """What stays on one device between updates."""

@@ -11,6 +11,7 @@ from fnrl.backend.garbage import gc_paused
 from fnrl.config.schema import Config
 from fnrl.core.trees import byte_size
 from fnrl.envs.jax.adapter import PackedJaxEnv
+from fnrl.envs.jax.parallel import ParallelJaxEnvs
 from fnrl.errors import ConfigError, require_extra
 from fnrl.evaluation.diagnostics import check_diagnostics
 from fnrl.evaluation.evaluator import metric_names
@@ -28,6 +29,7 @@ from fnrl.training.host_driver import HostDriver
 from fnrl.training.iteration import Iteration
 from fnrl.training.scan_driver import ScanDriver
 from fnrl.training.schedule import Schedule
+from fnrl.training.torch_driver import TorchDriver
 
 _COUNTER_LIMIT = 2**31 - 1
 _BURST_LIMIT = 2**24
@@ -35,13 +37,10 @@ _BURST_LIMIT = 2**24
 
 def _check_devices(config: Config) -> None:
     shards = config.train.data_parallel
-    if config.env.on_host and (shards > 1 or distributed.is_multiprocess()):
-        what = "`train.data_parallel`" if shards > 1 else "a job of several processes"
-        raise ConfigError(f"{what} needs a JAX env, but the {config.env.suite} suite steps envs in Python")
-    if shards == 1:
-        return
-    if config.seeds > 1:
-        raise ConfigError("`train.data_parallel` splits one run, so `seeds` should be 1.")
+    if config.env.on_host and distributed.is_multiprocess():
+        raise ConfigError(
+            f"a job of several processes needs a JAX env, but the {config.env.suite} suite runs in Python"
+        )
     sizes = {"env.count": config.env.count} | (
         {} if config.on_policy else {"replay.batch_size": config.replay.batch_size}
     )
@@ -50,7 +49,7 @@ def _check_devices(config: Config) -> None:
             raise ConfigError(
                 f"`{key}` should be a multiple of `train.data_parallel`, {shards}, but is {size}"
             )
-    if distributed.is_multiprocess() and shards % jax.device_count():
+    if distributed.is_multiprocess() and shards > 1 and shards % jax.device_count():
         raise ConfigError(
             f"`train.data_parallel` is {shards}, not a multiple of the job's {jax.device_count()} devices"
         )
@@ -146,11 +145,13 @@ class Plan:
         return self.memory.replay_bytes + byte_size(self.iteration.agent_shapes)
 
     def make_driver(self, runs: Sequence[RunSpec]) -> Driver:
+        settings = (self.iteration, self.schedule, runs, self.config.train.deterministic_kernels)
         if isinstance(self.envs.first, PackedJaxEnv):
-            return ScanDriver(self.iteration, self.schedule, runs, self.envs.first)
+            envs = ParallelJaxEnvs(self.envs.first, self.config.env.count, self.config.env.stagger)
+            return ScanDriver(*settings, envs)
         episodes = self.envs.make_episodes([run.seed for run in runs])
         try:
-            return HostDriver(self.iteration, self.schedule, runs, episodes)
+            return (TorchDriver if self.config.env.suite == "torch" else HostDriver)(*settings, episodes)
         except BaseException:
             episodes.close()  # workers ignore SIGTERM, so Python would wait for them at exit
             raise

@@ -40,7 +40,7 @@ from fnrl.storage.migrations import absent
 from fnrl.storage.policy_file import policy_path, read_policy_file
 from fnrl.training import distributed
 from fnrl.training.driver import Driver, only
-from fnrl.training.tally import MetricSums
+from fnrl.training.tally import MetricSums, over_shards
 
 log = logging.getLogger("fnrl")
 _ROLES: tuple[Role, ...] = ("actor", "critic")
@@ -62,10 +62,12 @@ class Reporter:
         self._group = group
         self._saver = saver
         self._max_steps = plan.config.eval.step_cap(plan.envs.evaluation_identity.time_limit)
-        log_config = plan.config.log
+        log_config, deterministic = plan.config.log, plan.config.train.deterministic_kernels
 
         def evaluator(max_steps: int) -> Evaluator:
-            return Evaluator(plan.agent, max_steps, log_config.info, each_step, log_config.info_sums)
+            return Evaluator(
+                plan.agent, max_steps, log_config.info, each_step, log_config.info_sums, deterministic
+            )
 
         self._evaluator = evaluator(self._max_steps)
         self._named_evaluators = {
@@ -234,7 +236,8 @@ class Reporter:
         self, speed: float, scores: dict[int, Score], policies: Sequence[Tree], more: dict[int, Row]
     ) -> dict[int, Row]:
         """Returns them by slot, and starts the sums of the next rows."""
-        tally = self._driver.read(lambda state: state.tally)
+        of_shards = self._driver.read(lambda state: state.tally)
+        tally = over_shards(of_shards)
         rows = {}
         if tally.info.total[:, 0, 1].any() or any("success" in score.info for score in scores.values()):
             for writer in self._group.writers:
@@ -250,7 +253,7 @@ class Reporter:
             row |= more[run.slot]
             run.writer.write_row(row)
             rows[run.slot] = row
-        self._driver.write(only(tally=jax.tree.map(np.zeros_like, tally)))
+        self._driver.write(only(tally=jax.tree.map(np.zeros_like, of_shards)))
         for writer in self._group.writers:
             writer.progress.reported_step = writer.progress.step
             writer.progress.incomplete_metrics = []

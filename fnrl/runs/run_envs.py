@@ -31,6 +31,7 @@ from fnrl.envs.layers import layers_of
 from fnrl.envs.make import Env, make_env
 from fnrl.errors import ConfigError
 from fnrl.evaluation.envs import copies_to_evaluate
+from fnrl.runs.env_checks import check_env_fits
 from fnrl.runs.memory import check_sizes
 from fnrl.runs.stores import check_replay_parts
 from fnrl.spaces.tasks import check_same_spaces
@@ -45,18 +46,6 @@ _WAYS_OUT = (
 
 class SecondCopyRefused(ConfigError):
     """One copy of the env could be made, but not another beside it."""
-
-
-def _check_vector(config: Config, env: GymnasiumVector) -> None:
-    if env.count != config.env.count:
-        raise ConfigError(
-            f"the env is a VectorEnv of {env.count} copies, so `env.count` should be {env.count}, "
-            f"but is {config.env.count}"
-        )
-    if config.env.workers:
-        raise ConfigError("the env is a VectorEnv, which steps its own copies, so `env.workers` should be 0")
-    if config.evaluates_on_training_env:
-        raise ConfigError("`eval.on_training_env` needs one env that fnrl resets itself, not a VectorEnv")
 
 
 class RunEnvs:
@@ -82,8 +71,7 @@ class RunEnvs:
     @cached_property
     def first(self) -> Env:
         env = self._make(self.config.env, trains=self.has_one_copy and not self.config.env.workers)
-        if isinstance(env, GymnasiumVector):
-            _check_vector(self.config, env)
+        check_env_fits(self.config, env)
         return env
 
     def examine(self) -> Config:
@@ -241,7 +229,9 @@ class RunEnvs:
             raise
         if isinstance(first, GymnasiumVector):
             return VectorEpisodes(list(pool.envs.values()), seeds)
-        return Episodes(pool, first, seeds, config.env.count)
+        return Episodes(
+            pool, first, seeds, config.env.count, first.time_limit if config.env.stagger else None
+        )
 
     def close(self) -> None:
         self._open.close()
@@ -296,7 +286,7 @@ class RunEnvs:
     @property
     def trains_alone(self) -> bool:
         """Whether no other run's copies may join this one's."""
-        return self.has_one_copy or self._trains_alone
+        return self.has_one_copy or self._trains_alone or self.config.env.suite == "torch"
 
     def _conflict(self, first: HostEnv, settings: EnvConfig) -> tuple[str | None, bool]:
         """Why a second copy cannot live beside the first, and whether the factory gave the same one again."""
@@ -324,7 +314,13 @@ class RunEnvs:
 
     def _make(self, settings: EnvConfig, trains: bool = False, seed: int = 0) -> Env:
         with self.beside_training(settings):
-            env = make_env(settings, self.config.needs_env_state, self.config.log.info, seed)
+            env = make_env(
+                settings,
+                self.config.needs_env_state,
+                self.config.log.info,
+                seed,
+                self.config.network.precision,
+            )
         if not trains and settings.wrappers == self.config.env.wrappers:
             without_videos(env.env)
         self._open.callback(self._close_copy, env, settings)

@@ -22,7 +22,7 @@ from fnrl.runs.saving import Saver
 from fnrl.runs.signals import Interrupted, StopRequest
 from fnrl.training import distributed
 from fnrl.training.driver import Driver
-from fnrl.training.faults import UPDATE_FAULT, describe_fault
+from fnrl.training.faults import UPDATE_FAULT, describe_fault, first_fault
 from fnrl.training.host_driver import HostDriver
 
 log = logging.getLogger("fnrl")
@@ -241,7 +241,7 @@ class Session:
         self._clock = now
 
         for run in self._group.healthy:
-            iteration, source = faults[run.slot].tolist()
+            iteration, source = first_fault(faults[run.slot])
             if source:
                 step = iteration * self._config.env.count
                 self._saver.keep_agent_of(run)

@@ -42,6 +42,7 @@ PARTS = (
     _needs("agent.critic_head", "categorical", "agent.atoms agent.value_min agent.value_max"),
     _needs("agent.target_q", "subset", "agent.subset_size"),
     _needs("agent.noise", "ou", "agent.ou_theta"),
+    _needs("agent.box_policy", "clipped", "agent.initial_log_std"),
     _with("agent.noise_decay_updates", "agent.noise_final_fraction"),
     _with("agent.tune_alpha", "agent.alpha_lr agent.alpha_loss_factor"),
     _with("agent.tune_alpha", "agent.target_entropy agent.target_entropy_per_dimension"),

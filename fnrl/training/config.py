@@ -37,7 +37,7 @@ class TrainConfig(Settings):
     callbacks: References = setting((), "Functions that get a `fnrl.Report` for each row of metrics.jsonl.")
     data_parallel: Count = setting(
         1,
-        "For a JAX env: split one run's parallel envs, replay and batches into this many shards.",
+        "Split each run's parallel envs, replay and batches into this many shards, to share among devices.",
     )
     deterministic_kernels: bool = setting(
         False, "On a GPU, use only kernels that give the same bits each time. It can be slower."

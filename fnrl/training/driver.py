@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from fnrl.backend.compiling import Executable, Program, compile_together
+from fnrl.backend.compiling import Executable, Program, compile_together, jit
 from fnrl.core.types import Array, Transition, Tree, float_dtype
 from fnrl.training.iteration import Iteration, RunState, seed_words
 from fnrl.training.placement import Placement
@@ -29,7 +29,10 @@ class Driver(ABC):
     programs: list[Program]
     scratch_bytes = 0  # the most that a compiled program takes on a device, beside the state
 
-    def __init__(self, iteration: Iteration, schedule: Schedule, runs: Sequence[RunSpec]) -> None:
+    def __init__(
+        self, iteration: Iteration, schedule: Schedule, runs: Sequence[RunSpec], deterministic: bool
+    ) -> None:
+        self.deterministic = deterministic  # whether a GPU may use only kernels that repeat bit for bit
         self.iteration = iteration
         self.schedule = schedule
         self.runs = runs
@@ -48,7 +51,7 @@ class Driver(ABC):
         )
 
     @abstractmethod
-    def compile(self, fresh: bool, deterministic: bool = False) -> None:
+    def compile(self, fresh: bool) -> None:
         """Compile what `run` needs, and what `start` needs if the runs are `fresh`."""
 
     @abstractmethod
@@ -58,7 +61,7 @@ class Driver(ABC):
     def run(self, until: int, seconds: float, interrupted: Callable[[], bool]) -> None:
         """Go on to iteration `until`, or for about `seconds` if that comes first."""
 
-    def compile_offline(self, deterministic: bool = False) -> None:
+    def compile_offline(self) -> None:
         placement = self.placement
         each_run = placement.over_runs(lambda state, shared: self.iteration.learn_offline(state, *shared))
 
@@ -68,7 +71,7 @@ class Driver(ABC):
         numbers = placement.shapes((np.int32(0), np.False_), placement.everywhere)
         shapes = (placement.shapes(jax.eval_shape(self._pack, self.shapes)), (*numbers, self._data_shapes))
         program = jax.jit(learn, donate_argnums=0, out_shardings=self._shardings)
-        _, (self._offline,) = compile_together(None, [(program, shapes)], deterministic)
+        _, (self._offline,) = compile_together(None, [(program, shapes)], self.deterministic)
 
     def learn_offline(self, count: int) -> None:
         """`count` updates on the data alone. Call `compile_offline` first."""
@@ -168,7 +171,7 @@ class Driver(ABC):
         def changed(packed: Tree, per_run: Tree, shared: Array) -> Tree:
             return self._pack(each_run((self._unpack(packed), per_run), shared))
 
-        program = jax.jit(changed, donate_argnums=0, out_shardings=self._shardings)
+        program = jit(changed, self.deterministic, donate_argnums=0, out_shardings=self._shardings)
 
         def apply(per_run: Tree, shared: Tree) -> None:
             self._packed = jax.block_until_ready(program(self._packed, per_run, shared))

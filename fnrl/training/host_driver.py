@@ -55,14 +55,15 @@ class HostDriver(Driver):
         iteration: Iteration,
         schedule: Schedule,
         runs: Sequence[RunSpec],
+        deterministic: bool,
         episodes: Episodes | VectorEpisodes,
     ) -> None:
-        super().__init__(iteration, schedule, runs)
+        super().__init__(iteration, schedule, runs, deterministic)
         self.episodes = episodes
         placement = self.placement
         self._copies = list(np.ndindex(placement.runs, iteration.copies))
         self._count = functools.cache(lambda count: jax.device_put(np.int32(count), placement.everywhere))
-        self._on_accelerator = jax.default_backend() != "cpu"
+        self._fetches_early = jax.default_backend() != "cpu"
         self._polls = host_loop.has_a_spare_core(iteration.on_policy)
         self._packed: dict[str, Tree] = {}
 
@@ -72,9 +73,7 @@ class HostDriver(Driver):
             lambda x: np.broadcast_to(x, (placement.slots, iteration.copies, *x.shape)), example
         )
         step_inputs = (outcomes, np.zeros(placement.slots, bool))
-        step_packer = Packer(step_inputs)
-        self._step_buffer, (*fields, self._random) = step_packer.buffers()
-        self._fields = [field[: placement.runs] for field in fields]  # spare slots have no envs
+        step_shapes, unpack_step = self._lay_out_steps(step_inputs)
 
         starting = jax.jit(placement.over_runs(self._first_state))
         start_shapes = (placement.shapes((self._identities(), outcomes.observation)), None)
@@ -83,7 +82,14 @@ class HostDriver(Driver):
         data = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape), x.dtype), self._data_shapes)
         by_learn = _written(iteration.learn, self.shapes, np.zeros(1, np.int32), data)
         writers = list(zip(by_interact, by_learn, strict=True))
-        self._packer = Packer(self.shapes, host_loop.small_leaf_size(), placement.per_device == 1, writers)
+        if placement.split:  # leaves that lie differently on the devices cannot share an array
+            self._packer = Packer(self.shapes, largest=-1)
+        else:
+            self._packer = Packer(
+                self.shapes, host_loop.small_leaf_size(), placement.per_device == 1, writers
+            )
+        shardings = jax.tree.leaves(placement.of_state(self.shapes, iteration.store.time_axis))
+        self._shardings = {name: own for (name, _), own in zip(self._packer.places, shardings, strict=True)}
         self._interact_writes = self._packed_names(by_interact)
         self._learn_writes = self._packed_names(by_learn)
 
@@ -92,15 +98,29 @@ class HostDriver(Driver):
 
         def interact(state: RunState, buffer: Tree) -> RunState:
             each_run = placement.over_runs(lambda inputs, _: iteration.interact(inputs[0], *inputs[1]))
-            return each_run((state, step_packer.unpack(buffer)), None)
+            return each_run((state, unpack_step(buffer)), None)
 
         learn = placement.over_runs(lambda state, shared: iteration.learn(state, *shared))
         shared = (placement.shapes(np.int32(0), placement.everywhere), self._data_shapes)
-        self.start_program = jax.jit(start, out_shardings=placement.by_run), start_shapes
+        self.start_program = jax.jit(start, out_shardings=(self._shardings, placement.by_env)), start_shapes
         self.programs = [
-            self._program(interact, self._interact_writes, placement.shapes(self._step_buffer), chooses=True),
+            self._program(interact, self._interact_writes, placement.shapes(step_shapes), chooses=True),
             self._program(learn, self._learn_writes, shared, iteration.on_policy),
         ]
+
+    def _lay_out_steps(self, example: Tree) -> tuple[Tree, Callable[[Tree], Tree]]:
+        """An example of what `_step_envs` returns, and the function that makes it like `example` again."""
+        packer = Packer(example)
+        self._step_buffer, (*fields, self._random) = packer.buffers()
+        self._fields = [field[: self.placement.runs] for field in fields]  # spare slots have no envs
+        return self._step_buffer, packer.unpack
+
+    def _step_envs(self, random: bool) -> Tree:
+        outcomes = self.episodes.step(self._actions)
+        for field, values in zip(self._fields, jax.tree.leaves(outcomes), strict=True):
+            field[...] = values.reshape(field.shape)
+        self._random[:] = random
+        return self._step_buffer
 
     def _first_state(self, inputs: Tree, _: None) -> RunState:
         (seed, numbers), observation = inputs
@@ -122,19 +142,17 @@ class HostDriver(Driver):
             arrays, action = self._packed_with_action(phase(state, argument))
             return [arrays[name] for name in writes], action if chooses else None
 
-        fixed = self.placement.shapes(jax.eval_shape(self._packer.pack, self.shapes))
+        packed = jax.eval_shape(self._packer.pack, self.shapes)
+        fixed = jax.tree.map(self.placement.shapes, packed, self._shardings)
         changing = [fixed.pop(name) for name in writes]
-        return jax.jit(call, donate_argnums=0, out_shardings=self.placement.by_run), (
-            changing,
-            fixed,
-            argument,
-        )
+        shardings = ([self._shardings[name] for name in writes], self.placement.by_env)
+        return jax.jit(call, donate_argnums=0, out_shardings=shardings), (changing, fixed, argument)
 
-    def compile(self, fresh: bool, deterministic: bool = False) -> None:
+    def compile(self, fresh: bool) -> None:
         interact, learn = self.programs
         start = self.start_program if fresh else None
         # The update takes longest to compile, so it goes first.
-        self._start, (learning, interacting) = compile_together(start, [learn, interact], deterministic)
+        self._start, (learning, interacting) = compile_together(start, [learn, interact], self.deterministic)
         self.scratch_bytes = max(map(scratch_bytes, (learning, interacting)))
         self._interact = _Phase(interacting, self._interact_writes)
         self._learn = _Phase(learning, self._learn_writes)
@@ -147,12 +165,9 @@ class HostDriver(Driver):
     def run(self, until: int, seconds: float, interrupted: Callable[[], bool]) -> None:
         deadline = time.perf_counter() + seconds
         while self.done < until:
-            outcomes = self.episodes.step(self._actions)
-            for field, values in zip(self._fields, jax.tree.leaves(outcomes), strict=True):
-                field[...] = values.reshape(field.shape)
-            updates, self._random[:] = self.schedule.step_plan(self.done + 1)
-            action = self._call(self._interact, self._step_buffer)
-            if self._on_accelerator:
+            updates, random = self.schedule.step_plan(self.done + 1)
+            action = self._call(self._interact, self._step_envs(random))
+            if self._fetches_early:
                 jax.copy_to_host_async(action)  # so that it travels while the update is being launched
             if updates:
                 again = self._call(self._learn, (self._count(updates), self._data))
@@ -182,7 +197,8 @@ class HostDriver(Driver):
             state = packer.structure.unflatten(
                 packer.leaf(small[n], i) if n in small else None for i, (n, _) in places
             )
-        self._packed |= jax.tree.map(self.placement.to_device, packer.pack(state._replace(**changes), np))
+        for name, array in packer.pack(state._replace(**changes), np).items():
+            self._packed[name] = self.placement.to_device(array, self._shardings[name])
 
     def env_record(self, runs: slice, with_episodes: bool = True) -> dict[str, np.ndarray]:
         if not with_episodes:
@@ -246,7 +262,7 @@ class HostDriver(Driver):
 
     def _by_run(self, tree: Tree) -> Tree:
         lead = (self.placement.runs, self.iteration.copies)
-        return jax.tree.map(lambda leaf: leaf.reshape(*lead, *leaf.shape[1:]).copy(), tree)
+        return jax.tree.map(lambda leaf: np.array(leaf).reshape(*lead, *leaf.shape[1:]), tree)
 
     def _stack(self, rows: Sequence[Tree]) -> Tree:
         lead = (self.placement.runs, self.iteration.copies)

@@ -15,14 +15,14 @@ import numpy as np
 from jax.extend.random import threefry_2x32
 
 from fnrl.agents.agent import Agent, act_with_info, ignore_rewards, update_counters
+from fnrl.core.shards import per_shard, shard_axes
 from fnrl.core.sums import Sum
 from fnrl.core.trees import all_finite, one_at_a_time, select, widen, zero_where
 from fnrl.core.types import Array, Hyper, Key, Transition, Tree, float_dtype
 from fnrl.envs.base import Outcome
 from fnrl.replay.data import Data
 from fnrl.replay.store import Sample, Store
-from fnrl.spaces.masks import allows_nothing
-from fnrl.spaces.tasks import Solo, Task
+from fnrl.spaces.tasks import Task
 from fnrl.training.faults import (
     ACTION_FAULT,
     MASK_FAULT,
@@ -30,8 +30,10 @@ from fnrl.training.faults import (
     REWARD_FAULT,
     UNFIT_FAULT,
     UPDATE_FAULT,
+    noted,
+    without_a_choice,
 )
-from fnrl.training.tally import InfoSum, MetricSums, add_info, add_step
+from fnrl.training.tally import InfoSum, MetricSums, add_info, add_step, no_sums
 from fnrl.training.updates import Updater, Watch
 
 INIT, ACT, SAMPLE, UPDATE, ENV, FIRST_RESET, REPORT = range(7)  # what random numbers are for
@@ -42,7 +44,7 @@ class RunState(NamedTuple):
     """All of one run. `action` answers `observation`, and has not been executed yet.
 
     Random numbers come from the `seed`, a purpose and a counter, so nothing else can shift them.
-    `fault` is the iteration and the source of the first fault, as `describe_fault` reads it.
+    `fault` is the iteration and the source of each shard's first fault; see faults.py.
     """
 
     agent: Tree
@@ -105,18 +107,13 @@ class Iteration:
             action=None,
             carry=self.agent.initial_carry(self.copies),
             episode=Sum.zeros(self.copies, columns),
-            tally=MetricSums(
-                episodes=Sum.zeros(columns),
-                metrics=Sum.zeros(len(self.metric_names)),
-                updates=zero,
-                info=Sum.zeros(1 + len(self.info_keys), 2),
-                diverged=zero,
-                info_sums={key: Sum.zeros(2) for key in self.summed_keys},
+            tally=no_sums(
+                self.shards, columns, len(self.metric_names), len(self.info_keys), self.summed_keys
             ),
             seed=seed,
             iteration=zero,
             updates=zero,
-            fault=jnp.zeros(2, jnp.int32),
+            fault=jnp.zeros((*shard_axes(self.shards), 2), jnp.int32),
             returns=None if self.agent.observe_rewards is ignore_rewards else self._no_reward(),
             info_sums={
                 key: InfoSum(Sum.zeros(self.copies), jnp.ones(self.copies, bool)) for key in self.summed_keys
@@ -139,7 +136,8 @@ class Iteration:
 
     def absorb(self, state: RunState, outcome: Outcome) -> RunState:
         if self.task.has_masks and not self.env_checks_masks:
-            state = self._watch_masks(state, outcome.valid)
+            stuck = self._any(without_a_choice(self.task, state.observation, outcome.valid))
+            state = _note_fault(state, MASK_FAULT + stuck.argmax(-1), stuck.any(-1))
         info = (outcome.kept_info or {}) | (state.action_info or {})
         row = Transition(
             state.observation,
@@ -171,9 +169,9 @@ class Iteration:
             iteration=state.iteration + 1,
         )
         if outcome.unfit is not None:
-            state = _note_fault(state, UNFIT_FAULT, outcome.unfit.any())
-        state = _watch(state, OBSERVATION_FAULT, (outcome.next_observation, outcome.observation))
-        return _watch(state, REWARD_FAULT, outcome.reward)
+            state = _note_fault(state, UNFIT_FAULT, self._any(outcome.unfit))
+        state = self._watch(state, OBSERVATION_FAULT, (outcome.next_observation, outcome.observation))
+        return self._watch(state, REWARD_FAULT, outcome.reward)
 
     def learn(self, state: RunState, count: Array, data: Tree = None) -> RunState:
         state = self._run_updates(state, count, partial(self._sample, data))
@@ -200,7 +198,9 @@ class Iteration:
         )
         state = state._replace(action_info=info)
         # A user's own agent may leave the bounds, but replay has to hold what the env executed.
-        return _watch(state._replace(action=self.task.clip_action(action), carry=carry), ACTION_FAULT, action)
+        return self._watch(
+            state._replace(action=self.task.clip_action(action), carry=carry), ACTION_FAULT, action
+        )
 
     def restart(self, state: RunState, lost: Array, observation: Tree, *, random: Array) -> RunState:
         """Start new episodes in the `lost` copies, and leave the others as they are."""
@@ -267,22 +267,11 @@ class Iteration:
     def _runs_count_alike(self) -> bool:
         return not self.has_user_code or self.updater.counts_alike()
 
-    def _watch_masks(self, state: RunState, valid: Array | None) -> RunState:
-        task = self.task
-        if isinstance(task, Solo):
-            no_choice = allows_nothing(task.observations.mask_of(state.observation), task.actions)[:, None]
-            acting = True if valid is None else valid[:, None]
-        else:
-            each = [
-                allows_nothing(group.observations.mask_of(seen), group.actions)
-                if group.observations.mask_key
-                else jnp.zeros((self.copies, len(group.names)), bool)
-                for group, seen in zip(task.groups, state.observation.agents, strict=True)
-            ]
-            no_choice = jnp.concatenate(each, -1)
-            acting = state.observation.present
-        stuck = (no_choice & acting).any(0)
-        return _note_fault(state, MASK_FAULT + stuck.argmax(), stuck.any())
+    def _any(self, flags: Array) -> Array:
+        return per_shard(lambda own: own.any(0), flags, self.shards)
+
+    def _watch(self, state: RunState, source: int, values: Tree) -> RunState:
+        return _note_fault(state, source, ~per_shard(all_finite, values, self.shards))
 
     def _sample(self, data: Tree, replay: Tree, key: Key) -> Sample:
         if self.data is None:
@@ -307,11 +296,9 @@ class Iteration:
                 replay = self.store.feedback(replay, None, result)
             values = jnp.array([metrics[name] for name in self.metric_names], float_dtype())
             watch = self.updater.watching(watch, agent, values)
-            fault = _note_fault(state._replace(fault=fault), UPDATE_FAULT, watch.broken.any()).fault
+            fault = noted(fault, state.iteration, UPDATE_FAULT, watch.broken.any())
             return agent, replay, sums.add(values), watch, fault
 
-        # The fault goes through the loop so that the loop waits for the step's checks, which are sums over
-        # devices. XLA's CPU runtime would start them beside the loop's own, and Gloo would mix the two up.
         learning = (
             state.agent,
             state.replay if listens else None,
@@ -344,10 +331,5 @@ def _previous_reward(outcome: Outcome) -> Array:
     return jnp.where(outcome.terminated | outcome.truncated, 0, outcome.reward)
 
 
-def _watch(state: RunState, source: int, values: Tree) -> RunState:
-    return _note_fault(state, source, ~all_finite(values))
-
-
 def _note_fault(state: RunState, source: Array | int, happened: Array) -> RunState:
-    fault = jnp.stack([state.iteration, jnp.asarray(source, jnp.int32)])
-    return state._replace(fault=jnp.where((state.fault[1] == 0) & happened, fault, state.fault))
+    return state._replace(fault=noted(state.fault, state.iteration, source, happened))

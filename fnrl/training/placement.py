@@ -1,4 +1,4 @@
-"""Where runs live: several vmapped on a device and shared out among devices, or one split over them."""
+"""Where runs live: several vmapped on a device and shared out among devices, or each split over several."""
 
 from collections.abc import Callable
 
@@ -10,8 +10,11 @@ from fnrl.core.trees import take
 from fnrl.core.types import Array, Tree
 from fnrl.training import distributed
 from fnrl.training.iteration import RunState
+from fnrl.training.tally import OF_ENVS
 
-_BY_COPY = (
+_RUNS, _SHARDS = "runs", "shards"
+_BY_ENV = (
+    "fault",
     "env",
     "observation",
     "action",
@@ -24,11 +27,16 @@ _BY_COPY = (
 )
 
 
+def _largest_divisor(number: int, limit: int) -> int:
+    return max(count for count in range(1, limit + 1) if number % count == 0)
+
+
 class Placement:
     """Every array of a run gets a leading axis of `slots`: the runs, then padding to fill the devices.
 
-    With `shards`, the one run's parallel envs are split over the devices, and all else is replicated.
-    XLA then partitions the same program that one device would run, so every mean is the whole batch's.
+    With `shards`, each run's parallel envs are split over `devices_per_run` devices, and all else is
+    replicated there. XLA then partitions the same program that one device would run, so every mean is the
+    whole batch's, in a user's code too.
     """
 
     def __init__(
@@ -37,24 +45,32 @@ class Placement:
         self._counters = counters
         devices = jax.devices()
         self.runs = runs
-        self.per_device = -(-runs // len(devices))
-        if shards > 1:
-            used = max(count for count in range(1, len(devices) + 1) if shards % count == 0)
-        else:  # no process can sit a program out
-            used = len(devices) if distributed.is_multiprocess() else -(-runs // self.per_device)
-        self.devices = devices[:used]
-        self.split = shards > 1 and used > 1
-        self.slots = 1 if self.split else self.per_device * used
-        self.mesh = Mesh(np.array(self.devices), ("devices",), axis_types=(AxisType.Auto,))
+        self.devices_per_run = _largest_divisor(shards, len(devices))
+        self.split = self.devices_per_run > 1
+        if self.split:
+            groups = _largest_divisor(runs, len(devices) // self.devices_per_run)
+        elif distributed.is_multiprocess():  # no process can sit a program out
+            groups = len(devices)
+        else:
+            groups = -(-runs // -(-runs // len(devices)))
+        self.per_device = -(-runs // groups)
+        self.slots = self.per_device * groups
+        self.devices = devices[: groups * self.devices_per_run]
+        self.mesh = Mesh(
+            np.reshape(np.array(self.devices), (groups, -1)),
+            (_RUNS, _SHARDS),
+            axis_types=(AxisType.Auto,) * 2,
+        )
         self.everywhere = self._along()
-        self.by_run = self.everywhere if self.split else self._along("devices")
+        self.by_run = self._along(_RUNS)
+        self.by_env = self._along(_RUNS, _SHARDS) if self.split else self.by_run
         self._gather = jax.jit(lambda tree: tree, out_shardings=self.everywhere)
 
     def over_runs(self, function: Callable[..., Tree]) -> Callable[..., Tree]:
         """`function(per_run, shared)` for each slot of `per_run`."""
 
         def on_device(per_run: Tree, shared: Tree) -> Tree:
-            if self.per_device == 1:
+            if (self.slots if self.split else self.per_device) == 1:
                 squeezed = jax.tree.map(lambda leaf: leaf.reshape(leaf.shape[1:]), per_run)
                 return jax.tree.map(lambda leaf: leaf.reshape(1, *leaf.shape), function(squeezed, shared))
             # Counters stay out of the vmap: with a batched predicate `cond` runs both branches, and with a
@@ -63,22 +79,31 @@ class Placement:
             counters = {id(x) for node in nodes if isinstance(node, RunState) for x in self._counters(node)}
             axes = jax.tree.map(lambda x: None if id(x) in counters else 0, per_run)
             per_run = jax.tree.map(lambda x: x[0] if id(x) in counters else x, per_run)
-            return jax.vmap(function, (axes, None))(per_run, shared)
+            return jax.vmap(function, (axes, None), spmd_axis_name=_RUNS if self.split else None)(
+                per_run, shared
+            )
 
         def over_mesh(per_run: Tree, shared: Tree) -> Tree:
             with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
                 return on_device(per_run, shared)
 
-        if self.slots == self.per_device:
+        if self.split or self.slots == self.per_device:
             return over_mesh if self.split else on_device
-        specs = (PartitionSpec("devices"), PartitionSpec())
+        specs = (PartitionSpec(_RUNS), PartitionSpec())
         return jax.shard_map(on_device, mesh=self.mesh, in_specs=specs, out_specs=specs[0], check_vma=False)
+
+    def on_each_device(self, function: Callable[[Tree, Tree], Tree]) -> Callable[[Tree, Tree], Tree]:
+        """Within a run: `function(per_env, shared)` sees only one device's parallel envs at a time."""
+        if not self.split:
+            return function
+        specs = (PartitionSpec(_SHARDS), PartitionSpec())
+        return jax.shard_map(function, in_specs=specs, out_specs=specs[0], check_vma=False)
 
     def of_rows(self, time_axis: int) -> Sharding:
         """The sharding of a store's rows, and of the arrays that they are saved as."""
         if not self.split:
             return self.by_run
-        return self._along(None, "devices") if time_axis == 1 else self._along(None, None, "devices")
+        return self.by_env if time_axis == 1 else self._along(_RUNS, None, _SHARDS)
 
     def of_state(self, state: RunState, time_axis: int) -> RunState:
         """The sharding of each array of `state`."""
@@ -89,10 +114,13 @@ class Placement:
         shardings = fill(state, self.by_run)
         if not self.split:
             return shardings
-        by_copy = self._along(None, "devices")
-        rows = fill(state.replay.rows, self.of_rows(time_axis))
-        copies = {name: fill(getattr(state, name), by_copy) for name in _BY_COPY}
-        return shardings._replace(replay=shardings.replay._replace(rows=rows), **copies)
+        return shardings._replace(
+            replay=shardings.replay._replace(rows=fill(state.replay.rows, self.of_rows(time_axis))),
+            tally=shardings.tally._replace(
+                **{name: fill(getattr(state.tally, name), self.by_env) for name in OF_ENVS}
+            ),
+            **{name: fill(getattr(state, name), self.by_env) for name in _BY_ENV},
+        )
 
     def pad(self, tree: Tree) -> Tree:
         """Spare slots repeat the first run."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from fnrl.backend.compiling import compile_together, scratch_bytes
 from fnrl.core.types import Array, Tree
-from fnrl.envs.jax.adapter import PackedJaxEnv
+from fnrl.envs.jax.parallel import ParallelJaxEnvs
 from fnrl.training import distributed
 from fnrl.training.driver import Driver, RunSpec, given_fields
 from fnrl.training.iteration import ENV, FIRST_RESET, Iteration, RunState, key_for
@@ -19,13 +19,18 @@ _LONGEST_CHUNK = 2048
 
 class ScanDriver(Driver):
     def __init__(
-        self, iteration: Iteration, schedule: Schedule, runs: Sequence[RunSpec], env: PackedJaxEnv
+        self,
+        iteration: Iteration,
+        schedule: Schedule,
+        runs: Sequence[RunSpec],
+        deterministic: bool,
+        envs: ParallelJaxEnvs,
     ) -> None:
-        super().__init__(iteration, schedule, runs)
+        super().__init__(iteration, schedule, runs, deterministic)
 
         def start(identity: Tree, _: None) -> RunState:
             seed, numbers = identity
-            states, observation = env.reset_copies(key_for(seed, FIRST_RESET), iteration.copies)
+            states, observation = envs.reset(key_for(seed, FIRST_RESET))
             return iteration.start(seed, numbers, states, observation, schedule.is_random(0))
 
         def chunk(state: RunState, shared: Tree) -> RunState:
@@ -33,9 +38,8 @@ class ScanDriver(Driver):
             step_plan, data = shared
 
             def step(row: Array, state: RunState) -> RunState:
-                states, outcome = env.step_copies(
-                    key_for(state.seed, ENV, state.iteration), state.env, state.action
-                )
+                key = key_for(state.seed, ENV, state.iteration)
+                states, outcome = envs.step(key, state.env, state.action, self.placement.on_each_device)
                 updates, random = step_plan[row]
                 return iteration.step(state._replace(env=states), outcome, random > 0, updates, data)
 
@@ -53,9 +57,9 @@ class ScanDriver(Driver):
         self.programs = [(running, (self.shapes, shared))]
         self._work_per_second = 0.0
 
-    def compile(self, fresh: bool, deterministic: bool = False) -> None:
+    def compile(self, fresh: bool) -> None:
         start = self.start_program if fresh else None
-        self._start, (self._chunk,) = compile_together(start, self.programs, deterministic)
+        self._start, (self._chunk,) = compile_together(start, self.programs, self.deterministic)
         self.scratch_bytes = scratch_bytes(self._chunk)
 
     def start(self) -> None:

@@ -23,7 +23,7 @@ def compile_with(tuning, fault=None):
     # A new function each time, so that JAX has not compiled it yet.
     program = (jax.jit(lambda x: 2 * x), (jax.ShapeDtypeStruct((), jnp.float32),))
     with (
-        mock.patch.object(compiling, "_tuning", return_value=tuning),
+        mock.patch.object(compiling, "tuning_options", return_value=tuning),
         mock.patch.object(jax.stages.Lowered, "compile", autospec=True, side_effect=compile_or_fail) as spy,
     ):
         _, (double,) = compiling.compile_together(None, [program], deterministic=True)
@@ -39,7 +39,7 @@ def test_an_option_that_xla_refuses_drops_the_tuning_and_not_what_was_asked_for(
 
 @pytest.mark.parametrize("once", [False, True])
 def test_this_xla_knows_every_option(once):
-    assert compile_with(compiling._tuning(once)).keys() >= compiling._tuning(once).keys()
+    assert compile_with(compiling.tuning_options(once)).keys() >= compiling.tuning_options(once).keys()
 
 
 def test_a_fault_of_the_program_is_raised_and_not_blamed_on_the_tuning(caplog):

@@ -42,6 +42,8 @@ STATIC = {
     "agent.reset_every": (7, {}),
     "agent.reset_networks": (["critic"], {"agent.reset_every": 7}),
     "env.keep_info": (["cost"], {"env.wrappers": ["examples.envs:TorqueCost"]}),
+    "agent.box_policy": ("tanh", PPO),
+    "agent.shards": (2, PPO | {"env.count": 2}),
     "env.suite": ("builtin", {}),
     "env.id": ("MountainCarContinuous-v0", {}),
     "env.factory": ("tests.toy_envs:Walk", {}),
@@ -165,7 +167,7 @@ READERS = [
     CHOICES,
     DQN,
     SAC | {"agent.target_entropy": 0},
-    PPO | {"agent.value_clip": 1, "agent.target_kl": 1},
+    PPO | {"agent.value_clip": 1, "agent.target_kl": 1, "agent.adaptive_kl": 1},
     {"agent.name": "flashsac"},
     {"agent.name": "fasttd3"},
     TD3 | {"agent.bc_alpha": 1, "agent.actor_bc_weight": 1, "agent.critic_bc_weight": 1},
@@ -283,6 +285,7 @@ def test_every_other_key_is_a_number_that_a_program_reads():
         "log.info_sums",
         "log.diagnostics",
     }  # and test_research.py these
+    covered |= {"env.stagger", "env.randomize"}  # test_robots.py and test_playground.py
     for plan in map(plan_of, READERS):
         jaxpr = whole_program(plan).jaxpr
         used = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1][1:]

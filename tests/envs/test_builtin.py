@@ -10,6 +10,7 @@ from fnrl.envs.builtin.cue import Cue
 from fnrl.envs.builtin.pendulum import Pendulum, PendulumState
 from fnrl.envs.builtin.spread import SimpleSpread, SpreadState
 from fnrl.envs.jax.adapter import PackedJaxEnv
+from fnrl.envs.jax.parallel import ParallelJaxEnvs
 
 KEY = jax.random.key(0)
 
@@ -67,8 +68,9 @@ def test_spread_follows_mpe2s_for_whole_episodes(options):
 
 def test_a_jax_env_keeps_its_last_observation_and_draws_a_new_start_for_each_episode():
     env = PackedJaxEnv(Pendulum(max_episode_steps=1), None, False)
-    states, start = env.reset_copies(KEY, 1)
-    step = lambda states, key: env.step_copies(key, states, jnp.zeros((1, 1)))  # noqa: E731
+    envs = ParallelJaxEnvs(env, 1)
+    states, start = envs.reset(KEY)
+    step = lambda states, key: envs.step(key, states, jnp.zeros((1, 1)))  # noqa: E731
     outcomes = jax.lax.scan(step, states, jax.random.split(KEY, 3))[1]
     assert outcomes.truncated.all()
     assert not outcomes.terminated.any()

@@ -13,6 +13,7 @@ from fnrl.envs.host.adapters import HostEnv
 from fnrl.envs.host.episodes import Episodes
 from fnrl.envs.host.pool import make_pool
 from fnrl.envs.info import MISSING
+from fnrl.envs.jax.parallel import ParallelJaxEnvs
 from fnrl.envs.jax.stepped import SteppedJaxEnv
 from fnrl.envs.make import make_env
 from fnrl.envs.random_actions import random_action
@@ -98,10 +99,10 @@ def test_a_jax_teams_stored_state_does_not_depend_on_the_keys():
     after = make_env(config, info_keys=["distance"])
     key = jax.random.key(0)
     actions = jax.tree.map(lambda x: x[None], some_action(before.task))
-    states = before.reset_copies(key, 1)[0]
+    states = ParallelJaxEnvs(before, 1).reset(key)[0]
     infos = []
     for env in (before, *[after] * 5):
-        states, outcome = jax.jit(env.step_copies)(key, states, actions)
+        states, outcome = jax.jit(ParallelJaxEnvs(env, 1).step)(key, states, actions)
         infos += outcome.info[outcome.over].tolist()
     assert infos == [[0.5, 2], [0.5, 2]]
 

@@ -1,10 +1,15 @@
 """MuJoCo Playground's control suite, against the loop that Playground itself trains with."""
 
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import fnrl
+from fnrl.envs.config import EnvConfig
+from fnrl.envs.make import make_env
 from tests.envs.playing import first_episode, play_through_fnrl, random_actions, suite_env
 from tests.running import rows, tiny, train
 
@@ -76,3 +81,30 @@ def test_an_episode_that_ends_on_nan_is_marked_and_the_run_goes_on():
 
     assert np.isfinite(train(tiny(settings)).returns[0])
     assert {row["episode_length"] for row in rows("run") if "episode_length" in row} == {4}
+
+
+def heavier_poles(model, keys):
+    """In the form of Playground's own randomisers, whose robots need a download."""
+    masses = jax.vmap(lambda key: model.body_mass.at[-1].mul(jax.random.uniform(key, (), minval=1, maxval=9)))
+    axes = jax.tree.map(lambda _: None, model).tree_replace({"body_mass": 0})
+    return model.tree_replace({"body_mass": masses(keys)}), axes
+
+
+def test_a_randomised_episode_follows_its_own_physics():
+    from mujoco_playground import registry
+
+    config = EnvConfig(suite="playground", id="CartpoleBalance", randomize=True)
+    with pytest.raises(fnrl.ConfigError, match="no randomiser"):
+        make_env(config)
+    with mock.patch.object(registry, "get_domain_randomizer", return_value=heavier_poles):
+        env = make_env(config).env
+    keys, push = jax.random.split(jax.random.key(0), 3), jnp.ones((3, 1))
+    states, _ = jax.jit(jax.vmap(env.reset))(keys)
+    seen = jax.jit(jax.vmap(env.step))(keys, states, push)[1]
+    masses = states[2]["body_mass"]
+    assert len(np.unique(masses[:, -1])) == 3
+
+    own = registry.load("CartpoleBalance", config_overrides={"impl": "jax"})
+    own._mjx_model = own.mjx_model.replace(body_mass=masses[0])
+    with_the_first = jax.jit(jax.vmap(own.step))(states[0], push).obs
+    assert np.isclose(seen, with_the_first, atol=1e-5).all(1).tolist() == [True, False, False]

@@ -9,6 +9,7 @@ import pytest
 
 import fnrl
 from fnrl.envs.config import EnvConfig
+from fnrl.envs.jax.parallel import ParallelJaxEnvs
 from fnrl.envs.make import make_env
 from fnrl.envs.random_actions import random_action
 from tests.running import assert_same_state, tiny, train
@@ -22,10 +23,9 @@ def play(suite, id, steps, **kwargs):
     action = jax.tree.map(lambda x: x[None], random_action(env.task, np.random.default_rng(0)))
 
     def run(key):
-        states = env.reset_copies(key, 1)[0]
-        return jax.lax.scan(lambda s, k: env.step_copies(k, s, action), states, jax.random.split(key, steps))[
-            1
-        ]
+        envs = ParallelJaxEnvs(env, 1)
+        states = envs.reset(key)[0]
+        return jax.lax.scan(lambda s, k: envs.step(k, s, action), states, jax.random.split(key, steps))[1]
 
     return jax.tree.map(lambda x: np.asarray(x)[:, 0], jax.jit(run)(jax.random.key(0)))
 

@@ -7,10 +7,22 @@ from unittest import mock
 import jax
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 
+from fnrl.cli.compilation_cache import keep_compilations
 from fnrl.config.yaml_text import dump_yaml
 from tests.running import saved, tiny, train
 from tests.training.test_programs import PENDULUM, driver_for
+
+
+class Mixing:
+    observation_space = action_space = Box(-1, 1, (1,))
+
+    def reset(self, key):
+        return jax.random.normal(key, (5, 5)), np.zeros(1)
+
+    def step(self, key, state, action):
+        return jax.nn.tanh(state @ state), action, state[0, 0], False, False
 
 
 def products(config):
@@ -55,3 +67,29 @@ def test_a_second_command_finds_its_programs_in_the_cache():
         subprocess.run([sys.executable, "-m", "fnrl", *words], check=True)
         cached.append(sorted(Path("cache").glob("jit_on_device*-cache")))
     assert cached[0] == cached[1] != []
+
+
+def test_the_matmul_precision_reaches_a_jax_envs_products():
+    env = {"suite": "jax", "factory": f"{__name__}:Mixing"}
+    lines = [line for line in products(tiny(env, network={"matmul_precision": "highest"})) if "5x5x" in line]
+    assert lines
+    assert all("HIGHEST" in line for line in lines)
+
+
+def test_evaluation_and_a_restart_are_compiled_with_deterministic_kernels_too():
+    train(tiny(PENDULUM), out="source")
+    settings = {"train.deterministic_kernels": True, "train.init_from": "source"}
+    with mock.patch("jax.jit", wraps=jax.jit) as jit:
+        train(tiny(PENDULUM), settings)
+    asked = {call.args[0].__name__ for call in jit.call_args_list if call.kwargs.get("compiler_options")}
+    assert asked == {"_choose", "_play_in_jax", "changed"}
+
+
+@pytest.mark.parametrize("in_a_job", [False, True])
+def test_a_job_keeps_no_cache_by_itself_and_xla_keeps_nothing_in_one(in_a_job):
+    with mock.patch("fnrl.cli.compilation_cache.jax") as patched:
+        patched.config.values = {"jax_compilation_cache_dir": None}
+        keep_compilations(None, False, in_a_job)
+    settings = dict(call.args for call in patched.config.update.call_args_list)
+    assert ("jax_compilation_cache_dir" in settings) != in_a_job
+    assert settings["jax_persistent_cache_enable_xla_caches"] == "none"

@@ -22,6 +22,7 @@ from fnrl.config.yaml_text import dump_yaml
 from tests.collectives import racing_collectives
 from tests.loopback import finish, start_job
 from tests.running import METHODS, ROOT, assert_same_state, rows, saved, tiny, train
+from tests.training.eight_devices import CASES
 
 PENDULUM = {"suite": "builtin", "id": "Pendulum-v1", "count": 4}
 SPREAD = {"suite": "builtin", "id": "simple_spread-v4", "count": 4}
@@ -39,8 +40,12 @@ print(driver._chunk.as_text())
 """
 
 
-def on_two_devices(*words):
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2", "PYTHONPATH": str(ROOT)}
+def on_devices(count, *words):
+    environment = os.environ | {
+        "JAX_PLATFORMS": "cpu",
+        "JAX_NUM_CPU_DEVICES": str(count),
+        "PYTHONPATH": str(ROOT),
+    }
     done = subprocess.run([sys.executable, *words], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -73,7 +78,7 @@ def test_on_two_devices_the_raw_gradients_are_one_devices(name):
     # With a tiny epsilon, the critics' step would blow up the rounding of a gradient that is 0.
     agent = AGENT | {"name": name, "policy_delay": 1, "adam_epsilon": 1e-4}
     Path("c.yaml").write_text(dump_yaml(tiny(PENDULUM, agent, train=ONE_UPDATE)))
-    on_two_devices("-m", "fnrl", "train", "c.yaml", "--out", "two")
+    on_devices(2, "-m", "fnrl", "train", "c.yaml", "--out", "two")
     assert_same_raw_gradients("two", train("c.yaml").out)
 
 
@@ -91,7 +96,7 @@ def test_each_device_holds_half_of_replay_and_only_sums_cross_one_at_a_time(env,
         network={"memory": memory},
     )
     Path("c.yaml").write_text(dump_yaml(config))
-    text = on_two_devices("-c", PROGRAM_TEXT)
+    text = on_devices(2, "-c", PROGRAM_TEXT)
     assert "[1,2,9973" in text
     assert "4,9973" not in text
     assert not [line for line in text.splitlines() if "9973" in line and " copy(" in line]
@@ -100,12 +105,15 @@ def test_each_device_holds_half_of_replay_and_only_sums_cross_one_at_a_time(env,
 
 
 @pytest.mark.slow
-def test_ppo_on_two_devices_is_one_devices():
-    config = tiny(PENDULUM, {"name": "ppo", "rollout_length": 5, "epochs": 2}, train={"data_parallel": 2})
-    Path("c.yaml").write_text(dump_yaml(config))
-    on_two_devices("-m", "fnrl", "train", "c.yaml", "--out", "two")
-    name = "agent.actor.head.kernel"
-    np.testing.assert_allclose(saved("two")[name], saved(train(config).out)[name], atol=1e-5)
+@pytest.mark.parametrize("name", CASES)
+def test_eight_devices_learn_what_one_does_and_each_resumes_the_others_run(name):
+    on_devices(8, "-m", "tests.training.eight_devices", "equal_to_one_device", name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["ppo", "mappo"])
+def test_no_device_holds_a_whole_minibatch(name):
+    on_devices(8, "-m", "tests.training.eight_devices", "no_whole_minibatch", name)
 
 
 @pytest.mark.slow
@@ -154,9 +162,7 @@ def test_a_job_learns_pendulum_loses_a_process_and_ends_as_its_twin():
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["train.data_parallel=2"], "needs a JAX env"),
         (["env.suite=builtin", "train.data_parallel=2"], "`env.count` should be a multiple"),
-        (["env.suite=builtin", "train.data_parallel=2", "seeds=2"], "`seeds` should be 1"),
         (["--processes", "2"], "all of --coordinator"),
         (["--cluster", "--processes", "2"], "either --cluster"),
         (["--coordinator", "127.0.0.1", "--processes", "2", "--process-id", "0"], "HOST:PORT"),

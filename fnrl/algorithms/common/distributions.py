@@ -10,13 +10,16 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import erf, log_ndtr
 
 from fnrl.core.losses import clamp, zero_if_illegal
 from fnrl.core.types import Array, Hyper, Key, Tree, float_dtype
+from fnrl.errors import ConfigError
 from fnrl.spaces.actions import BoxActions, DiscreteActions, IntegerBoxActions
 
 _LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
+_SATURATED = 0.999
 
 Sample = Callable[[Array, Array, Hyper], tuple[Array, Array]]
 
@@ -37,6 +40,7 @@ class Distribution(NamedTuple):
     penalty: Callable[[Array], Array]  # output -> its mean square before tanh or softmax
     log_prob: Callable[[Array, Array], Array] = _no_closed_form  # (output, an action in the env's units)
     entropy: Callable[[Array], Array] = _no_closed_form
+    kl: Callable[[Array, Array], Array] = _no_closed_form  # (output p, output q) -> KL(p || q)
     mask: Callable[[Array, Array], Array] = lambda output, legal: output  # `legal` is [..., A] flags
 
 
@@ -72,6 +76,23 @@ def log_normal_mass(lower: Array, upper: Array, no_lower: Array, no_upper: Array
     far = log_ndtr(jnp.where(mirror, -upper, lower))
     between = jnp.log(-jnp.expm1(jnp.minimum(far - near, -jnp.finfo(near.dtype).eps)))
     return near + jnp.where(no_lower | no_upper, 0, between)
+
+
+def gaussian_kl(p: Tree, q: Tree) -> Array:
+    """For each dimension. `p` and `q` are pairs, of the mean and the log standard deviation."""
+    (mean_p, log_std_p), (mean_q, log_std_q) = p, q
+    log_ratio = 2 * (log_std_p - log_std_q)  # of the variances
+    return 0.5 * (jnp.expm1(log_ratio) - log_ratio + jnp.square((mean_p - mean_q) * jnp.exp(-log_std_q)))
+
+
+def categorical_kl(logits_p: Array, logits_q: Array) -> Array:
+    """As the sum of `p * (r - 1 - log r)` for `r = q / p`, which keeps its digits where q is close to p."""
+    log_p, log_q = jax.nn.log_softmax(logits_p), jax.nn.log_softmax(logits_q)
+    log_ratio = zero_if_illegal(log_q) - zero_if_illegal(log_p)
+    near = jnp.exp(log_p) * jnp.expm1(jnp.minimum(log_ratio, 1))
+    return (jnp.where(log_ratio < 1, near, jnp.exp(log_q) - jnp.exp(log_p)) - jnp.exp(log_p) * log_ratio).sum(
+        -1
+    )
 
 
 def categorical_entropy(log_probs: Array) -> Array:
@@ -181,7 +202,49 @@ def clipped_gaussian(actions: BoxActions) -> Distribution:
         return actions.mask_fixed(log_std + 0.5 + _LOG_ROOT_2PI).sum(-1)
 
     distribution = _over_a_box(actions, actions.size, sample, lambda output: output[0])
-    return distribution._replace(log_prob=log_prob, entropy=entropy)
+    return distribution._replace(
+        log_prob=log_prob, entropy=entropy, kl=lambda p, q: actions.mask_fixed(gaussian_kl(p, q)).sum(-1)
+    )
+
+
+def tanh_gaussian(actions: BoxActions) -> Distribution:
+    """Brax's policy for PPO. The output is the mean, and then s, where `std = softplus(s) + 0.001`.
+
+    Near a bound, a stored action no longer tells what it was before tanh. So one beyond `_SATURATED` counts
+    with the mass of all such actions. The entropy is by quadrature, where Brax takes one sample.
+    """
+    if isinstance(actions, IntegerBoxActions):
+        raise ConfigError("`agent.box_policy=tanh` needs actions that are floats, and these are integers")
+
+    def normal(output: Array) -> tuple[Array, Array]:
+        mean, spread = jnp.split(output, 2, -1)
+        return mean, jnp.log(jax.nn.softplus(spread) + 0.001)
+
+    def total_log_prob(output: Array, action: Array) -> Array:
+        at_low, at_high = action <= -_SATURATED, action >= _SATURATED
+        pre_tanh = jnp.arctanh(jnp.clip(action, -_SATURATED, _SATURATED))
+        log_prob = clipped_gaussian_log_prob(*normal(output), pre_tanh, at_low, at_high)
+        return actions.mask_fixed(log_prob - jnp.where(at_low | at_high, 0, log_tanh_slope(pre_tanh))).sum(-1)
+
+    def sample(output: Array, noise: Array, hyper: Hyper) -> tuple[Array, Array]:
+        action, _ = sample_squashed_gaussian(*normal(output), noise)
+        return actions.mask_fixed(action), total_log_prob(output, action)
+
+    def entropy(output: Array) -> Array:
+        mean, log_std = normal(output)
+        points, weights = (each.astype(mean.dtype) for each in np.polynomial.hermite_e.hermegauss(8))
+        slopes = log_tanh_slope(mean[..., None] + jnp.exp(log_std)[..., None] * points)
+        expected_slope = (slopes * weights).sum(-1) / weights.sum()
+        return actions.mask_fixed(log_std + 0.5 + _LOG_ROOT_2PI + expected_slope).sum(-1)
+
+    distribution = _over_a_box(
+        actions, 2 * actions.size, sample, lambda output: jnp.tanh(output[..., : actions.size])
+    )
+    return distribution._replace(
+        log_prob=lambda output, executed: total_log_prob(output, actions.encode(executed)),
+        entropy=entropy,
+        kl=lambda p, q: actions.mask_fixed(gaussian_kl(normal(p), normal(q))).sum(-1),
+    )
 
 
 def categorical(actions: DiscreteActions) -> Distribution:
@@ -204,6 +267,7 @@ def categorical(actions: DiscreteActions) -> Distribution:
         penalty=lambda logits: jnp.square(zero_if_illegal(logits)).mean(-1),
         log_prob=lambda logits, executed: log_prob_of(logits, actions.encode(executed)),
         entropy=lambda logits: categorical_entropy(jax.nn.log_softmax(logits)),
+        kl=categorical_kl,
         mask=lambda logits, allowed: jnp.where(allowed, logits, -jnp.inf),
     )
 

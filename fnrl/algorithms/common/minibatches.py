@@ -13,30 +13,69 @@ from fnrl.core.trees import take
 from fnrl.core.types import Array, Key, Tree
 
 
-def shuffled_orders(key: Key, rows: int, epochs: int) -> Array:
-    """`[epochs, rows]`: a permutation for each epoch."""
-    return jax.vmap(lambda key: cpu_shuffles.permutation(key, rows))(jax.random.split(key, epochs))
+def shuffled_orders(key: Key, rows: int, epochs: int, shards: int = 1) -> Array:
+    """`[epochs, rows]`: for each epoch, a permutation of each shard's own rows, end to end."""
+    keys = jax.random.split(key, epochs * shards).reshape(epochs, shards)
+    shuffle = jax.vmap(jax.vmap(lambda key: cpu_shuffles.permutation(key, rows // shards)))
+    return shuffle(keys).reshape(epochs, rows)
 
 
 def scan_minibatches(
-    step: Callable[[Tree, Tree, Array, Array], tuple[Tree, Tree]],
+    step: Callable[[Tree, Tree, Array | None, Array], tuple[Tree, Tree]],
     state: Tree,
     data: Tree,
     orders: Array,
     size: int,
 ) -> tuple[Tree, Tree]:
-    """Calls `step(state, minibatch, real, number)` on each minibatch of each epoch. Padding is not `real`."""
-    epochs, rows = orders.shape
-    size = min(size, rows)
-    padding = -rows % size
-    indices = jnp.pad(orders, ((0, 0), (0, padding))).reshape(-1, size)
-    real = jnp.tile(jnp.arange(rows + padding) < rows, epochs).reshape(-1, size)
+    """Calls `step(state, minibatch, real, number)` on each minibatch of each epoch.
 
-    def step_on_rows(state: Tree, minibatch: tuple[Array, Array, Array]) -> tuple[Tree, Tree]:
+    `data` is `[shards, rows, ...]`, and each shard gives an equal part of a minibatch. So a device reads only
+    its own rows. If the last minibatch has to be padded, `real` says which rows count.
+    """
+    shards, rows = jax.tree.leaves(data)[0].shape[:2]
+    epochs = len(orders)
+    size = min(-(-size // shards), rows)
+    padding = -rows % size
+    indices = jnp.pad(orders.reshape(epochs, shards, rows), ((0, 0), (0, 0), (0, padding)))
+    indices = indices.swapaxes(0, 1).reshape(shards, -1, size).swapaxes(0, 1)
+    real = jnp.tile(jnp.arange(rows + padding) < rows, epochs).reshape(-1, size) if padding else None
+
+    def step_on_rows(state: Tree, minibatch: tuple[Array, Array | None, Array]) -> tuple[Tree, Tree]:
         indices, real, number = minibatch
-        return step(state, take(data, indices), real, number)
+        if shards == 1:
+            return step(state, take(take(data, 0), indices[0]), real, number)
+        picked = jax.tree.map(
+            lambda leaf: leaf.reshape(shards * size, *leaf.shape[2:]), jax.vmap(take)(data, indices)
+        )
+        return step(state, picked, None if real is None else jnp.tile(real, shards), number)
 
     return jax.lax.scan(step_on_rows, state, (indices, real, jnp.arange(len(indices))))
+
+
+def scan_rollout(
+    step: Callable[[Tree, Tree, Array | None, Array], tuple[Tree, Tree]],
+    state: Tree,
+    rollout: Tree,
+    orders: Array,
+    size: int,
+    length: int | None,
+    shards: int,
+) -> tuple[Tree, Tree]:
+    """The same, over a `[T, B]` rollout. A minibatch is `[size]`, or sequences: `[length, size / length]`."""
+
+    def as_rows(leaf: Array) -> Array:
+        steps, envs, *rest = leaf.shape
+        pieces = leaf.reshape(steps // (length or 1), length or 1, shards, envs // shards, *rest)
+        rows = jnp.moveaxis(pieces, (2, 0, 3, 1), (0, 1, 2, 3))
+        return rows.reshape(shards, rows.shape[1] * rows.shape[2], *[length] * bool(length), *rest)
+
+    def time_first(state: Tree, minibatch: Tree, *more: Tree) -> tuple[Tree, Tree]:
+        return step(state, jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), minibatch), *more)
+
+    data = jax.tree.map(as_rows, rollout)
+    return scan_minibatches(
+        time_first if length else step, state, data, orders, max(size // (length or 1), 1)
+    )
 
 
 def _value_loss(value: Array, target: Array, weight: Array | None) -> Array:
@@ -64,14 +103,14 @@ def fit_value(
     chex.assert_rank(targets, 1)
     chex.assert_tree_shape_prefix(inputs, targets.shape)
 
-    def step(state: Tree, minibatch: Tree, real: Array, number: Array) -> tuple[Tree, Array]:
+    def step(state: Tree, minibatch: Tree, real: Array | None, number: Array) -> tuple[Tree, Array]:
         params, optimizer_state = state
         x, target = minibatch
         loss, grads = jax.value_and_grad(lambda p: _value_loss(apply(p, x), target, real))(params)
         changes, optimizer_state = optimizer.update(grads, optimizer_state, params)
         return (optax.apply_updates(params, changes), optimizer_state), loss
 
-    data = jax.tree.map(jnp.asarray, (inputs, targets))
+    data = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], (inputs, targets))
     orders = shuffled_orders(key, len(targets), epochs)
     fitted, losses = scan_minibatches(step, (params, optimizer_state), data, orders, minibatch_size)
     return *fitted, losses

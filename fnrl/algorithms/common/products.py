@@ -73,6 +73,7 @@ def _product(actions: ProductActions, blocks: Sequence[Distribution]) -> Distrib
             each("log_prob", outputs_of(output), actions.stack(executed))
         ),
         entropy=lambda output: _total(each("entropy", outputs_of(output))),
+        kl=lambda p, q: _total(each("kl", outputs_of(p), outputs_of(q))),
         mask=mask,
     )
 

@@ -65,13 +65,3 @@ def sequence_length(wanted: int, steps: int) -> int:
             f"a rollout of {steps} steps does not divide into sequences of `agent.sequence_length`, {wanted}"
         )
     return length
-
-
-def as_sequences(rollout: Tree, length: int) -> Tree:
-    """From `[T, B]` to `[T / length * B, length]`, so that a minibatch picks whole sequences."""
-
-    def cut(rows: Tree) -> Tree:
-        by_sequence = rows.reshape(-1, length, *rows.shape[1:]).swapaxes(1, 2)
-        return by_sequence.reshape(-1, *by_sequence.shape[2:])
-
-    return jax.tree.map(cut, rollout)

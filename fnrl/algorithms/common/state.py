@@ -36,8 +36,17 @@ class AgentState(NamedTuple):
 ENCODER, ENCODER_OPTIMIZER = "shared_encoder", "shared_encoder_optimizer"  # with `network.shared_encoder`
 REWARD_STATISTICS = "reward_statistics"  # with `agent.normalize_rewards` or `agent.return_bound`
 VALUE_SCALE = "value_scale"  # with `agent.normalize_values`
+ADAPTED_LR = "adapted_lr"  # with `agent.adaptive_kl`
 FEEDS_OBSERVATIONS, FEEDS_REWARDS = "update_observes", "update_observes_rewards"  # see agents/own_loop.py
-BUILT_IN = (ENCODER, ENCODER_OPTIMIZER, REWARD_STATISTICS, VALUE_SCALE, FEEDS_OBSERVATIONS, FEEDS_REWARDS)
+BUILT_IN = (
+    ENCODER,
+    ENCODER_OPTIMIZER,
+    REWARD_STATISTICS,
+    VALUE_SCALE,
+    ADAPTED_LR,
+    FEEDS_OBSERVATIONS,
+    FEEDS_REWARDS,
+)
 NETWORKS = ("actor", "critic", "target_actor", "target_critic", "log_alpha")
 LEARNED = (*NETWORKS, "actor_optimizer", "critic_optimizer", "alpha_optimizer")
 

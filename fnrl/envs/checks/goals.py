@@ -175,6 +175,12 @@ def goal_judge(
     env: Env, success_reward: float | None, trial: bool = True, other: Env | None = None
 ) -> GoalJudge:
     """Plays `env`, unless there is no `trial`. The judge calls the methods of `other`, if that is given."""
+    platforms = jax.config.values["jax_platforms"]
+    if isinstance(env, HostEnv) and platforms and "cpu" not in platforms.split(","):
+        raise ConfigError(
+            "`replay.hindsight` calls the env's `compute_reward` through JAX's CPU backend. "
+            f"Set `JAX_PLATFORMS={platforms},cpu`."
+        )
     example = _goal_example(env)
     holder = other or env
     names = ["compute_reward", *["compute_terminated"] * (success_reward is None)]

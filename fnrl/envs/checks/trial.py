@@ -16,6 +16,7 @@ from fnrl.envs.config import EnvConfig
 from fnrl.envs.host.adapters import GymnasiumEnv, HostEnv
 from fnrl.envs.host.known_wrappers import without_normalizer
 from fnrl.envs.host.own_rewards import Tap, inner_copies
+from fnrl.envs.host.torch_vector import TorchVector
 from fnrl.envs.jax.adapter import PackedJaxEnv
 from fnrl.envs.layers import layers_of
 from fnrl.errors import ConfigError, EnvError, describe
@@ -95,6 +96,9 @@ def try_jax_env(env: PackedJaxEnv, config: EnvConfig) -> Findings:
 
 def try_host_env(env: HostEnv, config: EnvConfig, new_copy: NewCopy) -> Findings:
     """`env` has not been played yet. Refuses what would give wrong results, unless a setting can fix it."""
+    if isinstance(env, TorchVector):
+        list(play(env, 0, STEPS))
+        return Findings()
     if not config.trial:
         _play(env, 0, 1)
         return Findings()

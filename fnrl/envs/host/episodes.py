@@ -12,7 +12,7 @@ import numpy as np
 
 from fnrl.core.trees import take
 from fnrl.core.types import Tree
-from fnrl.envs.base import TRAINING, Outcome, SteppedEnv, episode_seed
+from fnrl.envs.base import TRAINING, Outcome, SteppedEnv, cut_short, episode_seed
 from fnrl.envs.host.action_log import LONGEST_REPLAY, ActionLog
 from fnrl.envs.host.batches import write_rows
 from fnrl.envs.host.pool import LocalPool, Request, WorkerPool
@@ -43,15 +43,25 @@ class Episodes:
     """Copy `run * count + i` of the pool is copy `i` of the run with `seeds[run]`."""
 
     def __init__(
-        self, pool: LocalPool | WorkerPool, like: SteppedEnv, seeds: Sequence[int], count: int
+        self,
+        pool: LocalPool | WorkerPool,
+        like: SteppedEnv,
+        seeds: Sequence[int],
+        count: int,
+        stagger_up_to: int | None = None,
     ) -> None:
-        """`like` is any env of the kind that the pool holds."""
+        """`like` is any env of the kind that the pool holds. `stagger_up_to` is the longest first episode."""
         self.pool = pool
         self.task = task = like.task
-        self.example = like.example
+        self.example = self._example_of_a_copy = like.example
         self.streams = [(seed, copy) for seed in seeds for copy in range(count)]
         self.numbers = [0] * len(self.streams)
         self.steps = np.zeros(len(self.streams), int)
+        self._first_lengths: np.ndarray | None = None
+        if stagger_up_to:
+            draws = [np.random.default_rng(seed).integers(stagger_up_to, size=count) for seed in seeds]
+            self._first_lengths = 1 + np.concatenate(draws)
+            self.example = self.example._replace(was_cut_short=np.zeros((), bool))
         self._log = ActionLog()
         self.returns = np.zeros((len(self.streams), *task.reward_shape))
         self.consistent = True  # false while some copies may be a step ahead of the record
@@ -60,7 +70,7 @@ class Episodes:
     def lend(self) -> PooledCopy:
         """The pool's one copy, to evaluate on. Until `take_back`, checkpoints hold its episode as it is."""
         self._record_when_lent = self.record(range(1))
-        return PooledCopy(self.pool, self.task, self.example, 0)
+        return PooledCopy(self.pool, self.task, self._example_of_a_copy, 0)
 
     def take_back(self) -> Tree:
         """Begins again the episode that had only just begun, and returns its first observation."""
@@ -75,6 +85,9 @@ class Episodes:
         """`actions` and the result have a leading axis of copies. The next call may overwrite the result."""
         self.consistent = False
         outcomes = self.pool.step(actions)
+        if self._first_lengths is not None:
+            is_first = np.equal(self.numbers, 0)
+            outcomes = cut_short(outcomes, is_first & (self.steps + 1 == self._first_lengths))
         over = outcomes.over.nonzero()[0].tolist()
         if over:
             starts = self.pool.call("next_episode", [(copy, (self._seed(copy, 1),)) for copy in over])

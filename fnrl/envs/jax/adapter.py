@@ -1,6 +1,7 @@
-"""Envs written in JAX: the protocol, and the adapter that steps copies of one."""
+"""Envs written in JAX: the protocol, and the adapter that steps one."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
@@ -27,6 +28,8 @@ from fnrl.errors import ConfigError
 from fnrl.spaces.agent_ids import check_ids
 from fnrl.spaces.observations import Observations, map_parts, same_entries
 from fnrl.spaces.tasks import Solo, Task, Team, TeamObservation
+
+Precision = Callable[[], contextlib.AbstractContextManager[object]]
 
 
 class JaxEnv(Protocol):
@@ -132,6 +135,7 @@ class PackedJaxEnv:
                 "not methods. An env with gymnax's interface needs `reset_env` and `step_env`."
             )
         self.env = env
+        self.precision: Precision = contextlib.nullcontext  # of the env's own matrix products
         self.info_keys = tuple(info_keys)
         self.kept: Mapping[str, Tree] = {}  # examples of `Outcome.kept_info`
         if isinstance(env.observation_space, dict):
@@ -147,7 +151,8 @@ class PackedJaxEnv:
         self.kept = {**examples, **self.kept}
 
     def reset(self, key: Key) -> tuple[Tree, Tree]:
-        inner, observation = self.env.reset(key)
+        with self.precision():
+            inner, observation = self.env.reset(key)
         present = jnp.ones(self.task.reward_shape, bool)
         state = {"inner": self._to_arrays(inner), "present": present}
         if self._report_keys:
@@ -181,27 +186,13 @@ class PackedJaxEnv:
             unfit=_any([step.unfit, self._is_unfit(step.observation)]),
         )
 
-    def reset_copies(self, key: Key, count: int) -> tuple[Tree, Tree]:
-        return jax.vmap(self.reset)(jax.random.split(key, count))
-
-    def step_copies(self, key: Key, states: Tree, actions: Tree) -> tuple[Tree, Outcome]:
-        """Steps every copy, and draws a new start for each whose episode is over."""
-        count = len(states["present"])
-        keys = jax.random.split(key, count + 1)
-        states, outcome = jax.vmap(self.step)(keys[1:], states, actions)
-        going = (states, outcome.observation)
-        states, observation = jax.lax.cond(
-            outcome.over.any(),
-            lambda: select(outcome.over, self.reset_copies(keys[0], count), going),
-            lambda: going,
-        )
-        return states, outcome._replace(observation=observation)
-
     def close(self) -> None:
         pass
 
     def _step_env(self, key: Key, inner: Tree, action: Tree) -> Step:
-        return step_of(self.env, key, inner, self.task.to_jax_env(action))
+        action = self.task.to_jax_env(action)
+        with self.precision():
+            return step_of(self.env, key, inner, action)
 
     def _column(self, values: Tree, present: Array) -> Array:
         """One number for each agent, and zero for the absent ones."""

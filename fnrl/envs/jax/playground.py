@@ -1,13 +1,17 @@
 """MuJoCo Playground. Its training wrapper starts every episode from one cached state, so it is not used."""
 
+import copy
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
-from fnrl.core.trees import all_finite, select
+from fnrl.core.trees import all_finite, named_leaves, select
 from fnrl.core.types import Array, Key, Tree
 from fnrl.envs.jax.suite import Adapter, Step
-from fnrl.errors import require_extra
+from fnrl.errors import ConfigError, require_extra
 
 
 def _box(size: int | tuple[int, ...]) -> spaces.Box:
@@ -15,9 +19,11 @@ def _box(size: int | tuple[int, ...]) -> spaces.Box:
 
 
 class Playground(Adapter):
-    """`kwargs` override the env's config, such as `episode_length`."""
+    """`kwargs` override the env's config, such as `episode_length`. A `privileged` env shows every key of its
+    observation. With `randomize`, each episode has physics of its own, which the state holds after the time.
+    """
 
-    def __init__(self, id: str, **kwargs: object) -> None:
+    def __init__(self, id: str, privileged: bool = False, randomize: bool = False, **kwargs: object) -> None:
         require_extra("`env.suite: playground`", "playground", "mujoco_playground")
         from mujoco_playground import registry
 
@@ -25,6 +31,10 @@ class Playground(Adapter):
         # The default, Warp, keeps state that has no axis of parallel envs.
         config.update_from_flattened_dict({"impl": "jax", **kwargs})
         self.env = registry.load(id, config)
+        self._privileged = privileged
+        self._randomizer = registry.get_domain_randomizer(id) if randomize else None
+        if randomize and self._randomizer is None:
+            raise ConfigError(f"Playground has no randomiser for {id}, so `env.randomize` should be false")
         self.limit = config.episode_length
         self.repeat = config.action_repeat
         self.max_episode_steps = -(-self.limit // self.repeat)
@@ -38,20 +48,34 @@ class Playground(Adapter):
 
     def seen(self, observation: Tree) -> Tree:
         """A policy must not see `privileged_state`."""
-        return observation["state"] if isinstance(observation, dict) else observation
+        return observation["state"] if isinstance(observation, dict) and not self._privileged else observation
 
     def reset(self, key: Key) -> tuple[Tree, Array]:
-        state = self.env.reset(key)
-        return (state, jnp.int32(0)), self.seen(state.obs)
+        physics = []
+        if self._randomizer is not None:
+            key, physics_key = jax.random.split(key)
+            model, axes = self._randomizer(self.env.mjx_model, physics_key[None])
+            physics.append({name: named_leaves(model)[name][0] for name in named_leaves(axes)})
+        state = self._with(*physics).reset(key)
+        return (state, jnp.int32(0), *physics), self.seen(state.obs)
+
+    def _with(self, physics: dict[str, Array] | None = None) -> Any:
+        """The env with those of its model's arrays replaced. Playground's own wrapper does it so too."""
+        if physics is None:
+            return self.env
+        env = copy.copy(self.env)
+        env._mjx_model = env.mjx_model.tree_replace(physics)
+        return env
 
     def full_step(self, key: Key, state: Tree, action: Array) -> Step:
-        inner, time = state
+        inner, time, *physics = state
+        env = self._with(*physics)
         last_observation = self.seen(inner.obs)
         reward = jnp.zeros(())
         finite_reward = jnp.zeros(())
         terminated = jnp.bool_(False)
         for _ in range(self.repeat):
-            inner = self.env.step(inner, action)
+            inner = env.step(inner, action)
             paid = jnp.where(terminated, 0, inner.reward)
             reward += paid
             finite_reward += jnp.where(jnp.isfinite(paid), paid, 0)
@@ -61,7 +85,7 @@ class Playground(Adapter):
         # Playground ends an episode whose physics blew up. A NaN that does not end one is left to be found.
         diverged = terminated & ~all_finite((observation, reward, inner.data.qpos, inner.data.qvel))
         return Step(
-            state=(inner, time),
+            state=(inner, time, *physics),
             observation=select(diverged, last_observation, observation),
             reward=jnp.where(diverged, finite_reward, reward),
             terminated=terminated,
@@ -69,10 +93,3 @@ class Playground(Adapter):
             info={**inner.info, **inner.metrics},
             diverged=diverged,
         )
-
-
-class PrivilegedPlayground(Playground):
-    """For `env.critic_only`: it shows every key of the observation."""
-
-    def seen(self, observation: Tree) -> Tree:
-        return observation

@@ -5,6 +5,7 @@
     a field of `AgentState` takes its value from `agent.init`
     a field of a store      takes its value from `store.init`, unless it is among the rows
     a field of `RunState` or of its `tally`, or beside a JAX env's `inner` state, starts at zero
+    an axis of shards       holds the stored sum or fault in its first entry
     a field of the progress takes its default
 
 Any other array that a file lacks is an error, so that a renamed one is never silently started afresh.
@@ -86,12 +87,23 @@ def run_state(
         for name, wanted in named_leaves(template).items()
         if not is_under(name, _FIRST_RUN_FIELDS)
     }
+    arrays = _with_shards(arrays, template)
     changed = {
         "seed": seed_words([run.seed for run in progress.runs]),
         **_metric_sums(arrays, progress, iteration.metric_names),
-        **_info_sums(arrays, progress, iteration.info_keys),
+        **_info_sums(arrays, progress, iteration.info_keys, template.tally.info.total.shape),
     }
     return from_named_leaves(template, _empty_arrays(template) | added | dict(arrays) | changed, source)
+
+
+def _with_shards(arrays: Arrays, template: RunState) -> Arrays:
+    """Up to format 2, the shards of `train.data_parallel` had one tally and one fault between them."""
+    added = {}
+    for name, wanted in named_leaves({"tally": template.tally, "fault": template.fault}).items():
+        if name in arrays and arrays[name].ndim == wanted.ndim - 1:
+            stored = arrays[name]
+            added[name] = np.stack([stored, *[np.zeros_like(stored)] * (wanted.shape[1] - 1)], 1)
+    return {**arrays, **added}
 
 
 def _empty_arrays(template: Tree) -> dict[str, np.ndarray]:
@@ -120,17 +132,14 @@ def _metric_sums(arrays: Arrays, progress: RunProgress, names: Sequence[str]) ->
     return {"tally.metrics.total": sums[0], "tally.metrics.lost": sums[1]}
 
 
-def _info_sums(arrays: Arrays, progress: RunProgress, keys: Sequence[str]) -> Arrays:
+def _info_sums(arrays: Arrays, progress: RunProgress, keys: Sequence[str], shape: Sequence[int]) -> Arrays:
     """The stored sums in the order of `keys`, since `log.info` may change on a resume."""
     stored_names = info_names(progress.info_keys)
-    sums = {
-        part: np.zeros((len(progress.runs), 1 + len(keys), 2))
-        for part in ("tally.info.total", "tally.info.lost")
-    }
+    sums = {part: np.zeros(shape) for part in ("tally.info.total", "tally.info.lost")}
     for part in sums.keys() & arrays.keys():
         for row, name in enumerate(info_names(keys)):
             if name in stored_names:
-                sums[part][:, row] = arrays[part][:, stored_names.index(name)]
+                sums[part][..., row, :] = arrays[part][..., stored_names.index(name), :]
     return sums
 
 

@@ -1,0 +1,146 @@
+"""A batched simulator in torch. Its tensors reach JAX through DLPack, and stay on their device."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fnrl.core.trees import select, take
+from fnrl.core.types import Array, Tree, float_dtype
+from fnrl.envs.base import Bounds, Outcome, bounded
+from fnrl.envs.host.adapters import HostEnv
+from fnrl.envs.host.calling import call_env, returned_values
+from fnrl.envs.host.vector import FINAL_KEYS, GymnasiumVector
+from fnrl.envs.info import SUCCESS_KEYS, as_mapping, kept_entries, trace_info
+from fnrl.envs.jax.adapter import cast_observation
+from fnrl.envs.layers import layers_of
+from fnrl.errors import ConfigError, require_extra
+from fnrl.spaces.tasks import Solo
+
+_NEEDED = ("num_envs", "single_observation_space", "single_action_space")
+_NO_FINAL = (
+    "the torch env ended an episode, but gave no `final_obs` or `final_observation` in its info, so that "
+    "episode's last observation is lost. Give the whole batch as it was before the reset. In Isaac Lab, set "
+    "`compute_final_obs=True`."
+)
+
+
+class TorchVector(GymnasiumVector):
+    """It resets within the step that ends an episode, and may overwrite the tensors that it has returned.
+
+    Training calls `step_on_device`. The trial and evaluation call `step_all`, which copies to the host.
+    """
+
+    def __init__(self, env: Any, action_bounds: Bounds | None, info_keys: Sequence[str] = ()) -> None:
+        require_extra("`env.suite: torch`", "torch", "torch")
+        import torch
+
+        HostEnv.__init__(self, env, info_keys)
+        found = {
+            n: getattr(own, n) for own in reversed([*layers_of(env)]) for n in _NEEDED if hasattr(own, n)
+        }
+        if missing := [name for name in _NEEDED if name not in found]:
+            raise ConfigError(f"a torch env needs `{missing[0]}`, which {type(env).__name__} does not have")
+        count, observations, actions = (found[name] for name in _NEEDED)
+        self.task = Solo(observations, bounded(actions, action_bounds))
+        self.count = int(count)
+        self._torch = torch
+        self._device = jax.local_devices()[0]
+        self._envs_device = None  # where its observations lie
+        self._env_actions = jax.jit(jax.vmap(lambda action: self.task.to_jax_env(action)))
+        self._outcomes: dict[tuple[str, ...], Any] = {}  # compiled, by the keys that are kept
+
+    @property
+    def spends_steps_on_resets(self) -> bool:
+        return False
+
+    def score_beneath(self, wrapped: object) -> None:
+        """Its rewards count as it gives them."""
+
+    def reset_all(self, seeds: Sequence[int]) -> Tree:
+        raw, _ = returned_values(call_env(self.env.reset, seed=seeds[0]), 2)
+        observation = self._to_jax(raw, "observation")
+        self._envs_device = jax.tree.leaves(_plain(raw))[0].device
+        self._shown = jax.tree.map(np.array, jax.vmap(self._cast)(observation))
+        return self._shown
+
+    def step_all(self, actions: Tree, playing: np.ndarray | None = None) -> Outcome:
+        outcome = jax.tree.map(np.array, self.step_on_device(actions))
+        self._shown = outcome.observation
+        return outcome
+
+    def step_on_device(self, actions: Tree) -> Outcome:
+        tensors = jax.tree.map(
+            lambda action: self._torch.from_dlpack(action).to(self._envs_device, copy=True),
+            self._env_actions(actions),
+        )
+        raw, reward, terminated, truncated, info = returned_values(call_env(self.env.step, tensors), 5)
+        self._info = info = as_mapping(info)
+        named = {"observation": raw, "reward": reward, "`terminated`": terminated, "`truncated`": truncated}
+        observation, *columns = (self._to_jax(value, name) for name, value in named.items())
+        final = next((self._to_jax(info[key], f"`{key}`") for key in FINAL_KEYS if key in info), None)
+        if final is None and (terminated.any() or truncated.any()):
+            raise ConfigError(_NO_FINAL)
+        wanted = {*SUCCESS_KEYS, *self.info_keys, *self.kept}
+        infos = [
+            {key: self._to_jax(entry, key) for key, entry in self._per_env(own).items() if key in wanted}
+            for own in (info, {**info, **as_mapping(info.get("final_info"))})
+        ]
+        outcome = self._outcomes.setdefault(tuple(self.kept), jax.jit(jax.vmap(self._outcome)))
+        return outcome(observation, observation if final is None else final, *columns, *infos)
+
+    def _outcome(
+        self, raw: Tree, final: Tree, reward: Array, terminated: Array, truncated: Array, *infos: Tree
+    ) -> Outcome:
+        """Of one parallel env. `infos` are the step's, and those that hold if it ended the episode."""
+        if {reward.size, terminated.size, truncated.size} != {1}:
+            raise ConfigError("the torch env's reward and flags should each be one number for each env")
+        terminated, truncated = terminated.reshape(()) > 0, truncated.reshape(()) > 0
+        over, observation = terminated | truncated, self._cast(raw)
+        going_on, ended = (kept_entries(info, self.kept, jnp) for info in infos)
+        return Outcome(
+            next_observation=select(over, self._cast(final), observation),
+            reward=reward.reshape(()).astype(float_dtype()),
+            terminated=terminated,
+            truncated=truncated,
+            over=over,
+            observation=observation,
+            info=trace_info(infos[1], self.info_keys),
+            diverged=jnp.zeros((), bool),
+            kept_info=select(over, ended, going_on),
+        )
+
+    def _cast(self, observation: Tree) -> Tree:
+        return cast_observation(self.task.observations, observation)
+
+    def _per_env(self, info: Mapping[Any, Any]) -> dict[Any, Any]:
+        return {key: entry for key, entry in info.items() if self._is_batched(entry)}
+
+    def _is_batched(self, value: object) -> bool:
+        return isinstance(value, self._torch.Tensor) and value.shape[:1] == (self.count,)
+
+    def _to_jax(self, tensors: Tree, name: str) -> Tree:
+        def convert(tensor: Any) -> Array:
+            if not self._is_batched(tensor):
+                found = (
+                    f"shape {tuple(tensor.shape)}" if self._torch.is_tensor(tensor) else type(tensor).__name__
+                )
+                raise ConfigError(
+                    f"the torch env's {name} should be a tensor of {self.count} rows, not {found}"
+                )
+            # JAX reads it later, by when the env may have reused its buffer.
+            own = tensor.detach().clone(memory_format=self._torch.contiguous_format)
+            return jax.device_put(jnp.from_dlpack(own), self._device)
+
+        return jax.tree.map(convert, _plain(tensors))
+
+    def _step_info(self, copy: int) -> Mapping[object, object]:
+        entries = self._per_env({**self._info, **as_mapping(self._info.get("final_info"))})
+        return take(jax.device_get(self._to_jax(entries, "info")), copy)
+
+
+def _plain(tensors: Tree) -> Tree:
+    """With dicts in place of any other mapping, such as a `TensorDict`."""
+    return {key: _plain(part) for key, part in tensors.items()} if isinstance(tensors, Mapping) else tensors
