@@ -80,7 +80,7 @@ def _run_folders(job: Job, out: Path) -> list[Path]:
 
 
 def _untimed(record: dict[str, Any]) -> dict[str, Any]:
-    varying = ("seconds", "steps_per_second", "compile_seconds", "git_commit")
+    varying = ("seconds", "steps_per_second", "compile_seconds", "git_commit", "launches")
     return {key: value for key, value in record.items() if key not in varying}
 
 

@@ -30,6 +30,12 @@ def pytest_collection_finish():
     gc.set_threshold(100_000, 50, 100)
 
 
+def pytest_runtest_teardown():
+    """The same for what JAX's caches keep of each test. Its check for leaks collects after every trace."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def _lower_each_trainer_once():
     with compiled_once():

@@ -22,7 +22,7 @@ def compiled_once():
         settings = {
             key: value for key, value in config.flat().items() if not key.startswith(_OUTSIDE_THE_PROGRAMS)
         }
-        key = repr((settings, code, driver.shapes, dict(jax.config.values)))
+        key = repr((settings, code, driver.shapes, jax.default_backend(), dict(jax.config.values)))
         compile_anew = driver.compile
 
         def compile_or_reuse(fresh):

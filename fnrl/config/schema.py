@@ -126,6 +126,8 @@ class Config(Settings):
         for key, other in (("id", "factory"), ("factory", "id")):
             if changes.get(key):
                 changes.setdefault(other, None)
+                if changes[key] != getattr(self.env, key):
+                    changes.setdefault("seed_argument", False)  # the trial found it for training's env
                 if self.env.suite == "dataset":
                     changes.setdefault("suite", "gymnasium")
         return EnvConfig.parse({**dict(self.env), "workers": 0, **changes}, prefix)

@@ -145,8 +145,11 @@ def _without_replaced_env(data: dict[str, Any], changes: Mapping[str, Any]) -> d
     """An override that names an env replaces the config's, though a factory would win over its id."""
     for path in (["env"], ["eval", "env"]):
         old, new = (functools.reduce(_inner, path, each) for each in (data, changes))
-        if old and (new.get("id") or new.get("factory")):
-            gone = {"id", "suite"} if old.get("suite") == "dataset" else {"factory"}
+        if old and (new.get("id") or "factory" in new):
+            is_dataset = old.get("suite") == "dataset" and (new.get("id") or new["factory"])
+            gone = {"id", "suite"} if is_dataset else {"factory"}
+            if any(key in new and new[key] != old.get(key) for key in ("id", "factory")):
+                gone.add("seed_argument")  # the trial found it for the old env
             data = _with(data, path, {key: value for key, value in old.items() if key not in gone}, "")
     return data
 

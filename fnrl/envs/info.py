@@ -37,11 +37,15 @@ def as_mapping(info: object) -> Mapping[object, object]:
     return info if isinstance(info, Mapping) else {}
 
 
+def _holds_numbers(dtype: Tree) -> bool:
+    """Flags do, and a random key does not."""
+    return any(jnp.issubdtype(dtype, kind) for kind in (jnp.bool_, jnp.integer, jnp.floating))
+
+
 def is_number(value: object) -> bool:
     """True for one number or flag, also in an array of one entry, and for a traced one."""
     if isinstance(value, jax.Array):
-        kinds = (jnp.bool_, jnp.integer, jnp.floating)
-        return value.size == 1 and any(jnp.issubdtype(value.dtype, kind) for kind in kinds)
+        return value.size == 1 and _holds_numbers(value.dtype)
     if isinstance(value, numbers.Real):
         return True
     try:
@@ -89,7 +93,7 @@ def numeric_entries(info: object) -> dict[str, np.ndarray]:
         if isinstance(value, list | tuple) and all(isinstance(entry, numbers.Real) for entry in value):
             value = np.asarray(value)
         is_array = isinstance(value, np.ndarray | np.generic | jax.Array | numbers.Real)
-        if isinstance(key, str) and is_array and np.dtype(getattr(value, "dtype", float)).kind in "biuf":
+        if isinstance(key, str) and is_array and _holds_numbers(getattr(value, "dtype", float)):
             examples[key] = np.zeros(getattr(value, "shape", ()), float_dtype())
     return {key: example for key, example in examples.items() if 0 < example.size <= _LARGEST_KEPT}
 

@@ -19,13 +19,15 @@ class Sample(NamedTuple):
 
 
 class Store(Protocol):
-    """Pure functions over one run's state, which is a `NamedTuple` with at least these two fields.
+    """Pure functions over one run's state, which is a `NamedTuple` with at least these three fields.
 
     rows
         All that is kept for each step, priorities included, with the axes that `time_axis` names.
         It reaches a checkpoint in pieces, through `to_arrays`.
     size
         How many time steps, from index 0, a checkpoint has to hold.
+    cursor
+        Where the next step goes. It and `size` are the same in all runs of a program.
 
     Its other fields should be small: a checkpoint holds them whole, under their own names.
     """

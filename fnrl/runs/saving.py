@@ -59,7 +59,7 @@ class Saver:
     def note_sound_state(self) -> None:
         """Copies it when the run has grown by an eighth, or as often as takes a hundredth of the time."""
         driver, began = self._driver, time.perf_counter()
-        has_grown = self._sound is None or driver.done >= self._sound.iteration * 9 / 8 > 0
+        has_grown = self._sound is None or driver.done > self._sound.iteration * 9 / 8
         if not distributed.all_max(has_grown or began > self._next_copy_at)[0]:
             return
         progress = [writer.copy_of_progress() for writer in self._group.writers]

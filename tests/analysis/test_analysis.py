@@ -72,7 +72,7 @@ def test_stable_baselines_own_logs_stand_beside_ours():
     callback = EvalCallback(judge, n_eval_episodes=2, eval_freq=20, log_path="sb3", verbose=0)
     DDPG("MlpPolicy", env, buffer_size=100, policy_kwargs={"net_arch": [4]}).learn(40, callback)
     write_run("ours", [0])
-    theirs = fnrl.compare("ours", "sb3")[1]
+    theirs = fnrl.compare("ours", "sb3", at="end")[1]
     assert (theirs["final_mean"]["value"], theirs["improvement"]["value"]) == (
         pytest.approx(callback.last_mean_reward),
         0,

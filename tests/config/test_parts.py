@@ -67,7 +67,14 @@ def test_every_part_names_real_keys():
 def test_check_says_why_a_default_is_what_it_is(capsys):
     assert (
         main(
-            ["check", "td3-pendulum", "network.memory=gru", "replay.priority=lap", "agent.lr_schedule=linear"]
+            [
+                "check",
+                "td3-halfcheetah",
+                "env.id=Pendulum-v1",
+                "network.memory=gru",
+                "replay.priority=lap",
+                "agent.lr_schedule=linear",
+            ]
         )
         == 0
     )

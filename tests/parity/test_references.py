@@ -1,4 +1,5 @@
 import ast
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,10 @@ BASE_CASES = ["DDPG", "TD3", "SAC", "MADDPG", "PPO"]
 
 @pytest.mark.parametrize("name", slow_unless(BASE_CASES, list(EVERY_CASE)))
 def test_losses_and_raw_gradients_of_one_step_in_float32(name):
-    first_step(*EVERY_CASE[name]).check()
+    # In two of these the critic's head starts smaller than Adam's first step, which optax's float32 bias
+    # correction gets wrong by 6e-6. In the third, terms of size 1 cancel to a loss of 1e-4.
+    is_delicate = name in ("classic-ddpg", "classic-ddpg-rnn", "classic-actor-critic")
+    replace(first_step(*EVERY_CASE[name]), tolerance=1e-4 if is_delicate else 1e-5).check()
 
 
 @pytest.mark.parametrize("name", EVERY_CASE)

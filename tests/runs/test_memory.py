@@ -56,7 +56,7 @@ def four_cards_of_60_gib(monkeypatch):
     class Four(memory.Placement):
         def __init__(self, runs, shards):
             super().__init__(1)
-            self.split = shards > 1
+            self.split, self.devices_per_run = shards > 1, shards
             self.per_device = -(-runs // 4)
             self.devices = self.devices[:1] * (shards if self.split else -(-runs // self.per_device))
             self.slots = 1 if self.split else self.per_device * len(self.devices)

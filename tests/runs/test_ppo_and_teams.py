@@ -27,7 +27,8 @@ POOLED = {"critic_input": "pooled", "share_parameters": True}
 
 
 def on_policy(env, name="ppo", network=None, **settings):
-    return tiny(env, {"name": name, **ROLLOUT, **settings}, network=network or {}, seeds=2)
+    rollout = {key: value for key, value in ROLLOUT.items() if network or key != "sequence_length"}
+    return tiny(env, {"name": name, **rollout, **settings}, network=network or {}, seeds=2)
 
 
 def own_team(observation_spaces, action_spaces):

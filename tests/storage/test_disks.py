@@ -45,7 +45,11 @@ def run(unbroken):
 
 
 def side_files(folder):
-    summary = json.loads((folder / "summary.json").read_text()) | {"git_commit": None, "earlier_code": None}
+    summary = json.loads((folder / "summary.json").read_text()) | {
+        "git_commit": None,
+        "earlier_code": None,
+        "launches": None,
+    }
     return {"summary": summary} | {path.name: path.read_bytes() for path in (folder / "policies").iterdir()}
 
 
@@ -93,7 +97,7 @@ def test_a_disk_that_fills_exits_1_with_the_cause_and_the_run_goes_on_exactly(
 
 
 def test_the_log_keeps_no_descriptor_and_no_thread_however_many_seeds_it_has():
-    log = MetricsLog(Path(), True, 0, 0)
+    log = MetricsLog(Path(), "seed: 3", 0, 0)
     log.write({"step": 1, "seed": 0, "q": 1.0})
     before = (psutil.Process().num_fds(), threading.active_count())
     for seed in range(1, 300):
@@ -103,8 +107,8 @@ def test_the_log_keeps_no_descriptor_and_no_thread_however_many_seeds_it_has():
 
 
 def test_tensorboards_files_are_the_records_that_tensorboardx_would_write():
-    MetricsLog(Path(), True, 0, 0).write({"step": 10, "seed": 3, "q": 9.0})
-    MetricsLog(Path(), True, 5, 0).write({"step": 10, "seed": 3, "q": 1.5, "eval_return/a b": 2})
+    MetricsLog(Path(), "seed: 3", 0, 0).write({"step": 10, "seed": 3, "q": 9.0})
+    MetricsLog(Path(), "seed: 3", 5, 0).write({"step": 10, "seed": 3, "q": 1.5, "eval_return/a b": 2})
     data = max(Path("tensorboard/seed3").glob("*tfevents*")).read_bytes()
     events = []
     reference = RecordWriter("reference")
@@ -116,11 +120,15 @@ def test_tensorboards_files_are_the_records_that_tensorboardx_would_write():
         rest = rest[16 + length :]
     reference.close()
     assert data == Path("reference").read_bytes()
-    version, restart, row = events
+    version, restart, config, row = events
+    assert b"seed: 3" in config.SerializeToString()
     assert version.file_version == "brain.Event:2"
     assert (restart.step, restart.session_log.status) == (6, SessionLog.START)
     assert row.step == 10
-    assert {value.tag: value.simple_value for value in row.summary.value} == {"q": 1.5, "eval_return/a_b": 2}
+    assert {value.tag: value.simple_value for value in row.summary.value} == {
+        "train/q": 1.5,
+        "eval/return/a_b": 2,
+    }
 
 
 CHANGES = {
@@ -218,7 +226,9 @@ def test_a_point_that_lost_its_summary_does_not_stop_a_sweep():
     grid = {"agent.gamma": [0.5, 0.9]}
     before = fnrl.sweep(tiny(), grid, out="sweep", progress=False)
     damage(before[0].out / "summary.json", "cut")
-    assert fnrl.sweep(tiny(), grid, out="sweep", progress=False) == before
+    after = fnrl.sweep(tiny(), grid, out="sweep", progress=False)
+    assert after[1] == before[1]
+    assert after[0].summary | {"launches": None} == before[0].summary | {"launches": None}
 
 
 def test_a_file_system_that_cannot_sync_a_folder_still_saves(unbroken, monkeypatch):

@@ -138,7 +138,7 @@ def test_a_new_field_of_the_runs_state_starts_at_zero_and_a_lost_one_is_an_error
     later = iteration.RunState._make([None] * len(iteration.RunState._fields))._replace(
         seed=np.zeros((2, 2)), env={"present": arrays["env.present"], "added": np.ones((2, 3))}
     )
-    logged = SimpleNamespace(metric_names=[], info_keys=[])
+    logged = SimpleNamespace(metric_names=[], info_keys=[], shards=1)
     state = absent.run_state(later, arrays, checkpoint.progress, logged, "the file")
     assert state.env["added"].tolist() == [[0, 0, 0]] * 2
     del arrays["env.present"]

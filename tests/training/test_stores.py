@@ -22,6 +22,7 @@ class NewestState(NamedTuple):
     rows: dict
     size: jax.Array
     feedbacks: jax.Array
+    cursor: jax.Array
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Newest:
 
     def init(self):
         rows = {"reward": jnp.zeros((1, CAPACITY)), "priority": jnp.ones((1, CAPACITY))}
-        return NewestState(rows, jnp.int32(0), jnp.int32(0))
+        return NewestState(rows, jnp.int32(0), jnp.int32(0), jnp.int32(0))
 
     def add(self, state, transition):
         rewards = state.rows["reward"].at[:, state.size].set(transition.reward)

@@ -52,6 +52,7 @@ class JaxMARL(Adapter):
         if self.is_smax:
             self.max_episode_steps += 1  # it tests the limit before it counts the step
         self.fights_the_env = id == "HeuristicEnemySMAX"
+        self.is_overcooked = id == "overcooked"
         # The coin game ends only on time, at a limit that no attribute holds.
         self.only_times_out = id == "coin_game"
         # An agent's own flag does not end its rewards: SMAX pays dead units, and JaxNav may share rewards.
@@ -81,7 +82,15 @@ class JaxMARL(Adapter):
 
     def reset(self, key: Key) -> tuple[Tree, Tree]:
         observation, state = self.env.reset(key)
-        return (state, jnp.int32(0)), observation
+        return (state, jnp.int32(0)), self._as_declared(observation)
+
+    def _as_declared(self, observation: Tree) -> Tree:
+        """Overcooked's spaces have its grid's width and height the wrong way round."""
+        if not self.is_overcooked:
+            return observation
+        return {
+            name: observation[name].reshape(space.shape) for name, space in self.observation_space.items()
+        }
 
     def full_step(self, key: Key, state: Tree, action: Tree) -> Step:
         before, time = state
@@ -100,7 +109,7 @@ class JaxMARL(Adapter):
         means = {name: self._mean_over_agents(value) for name, value in as_mapping(info).items()}
         if self.fights_the_env:
             means["success"] = self._has_won(after)
-        return Step((after, time + 1), observation, reward, terminated, truncated, means)
+        return Step((after, time + 1), self._as_declared(observation), reward, terminated, truncated, means)
 
     def _has_won(self, state: Tree) -> Array:
         """SMAX counts a battle in which both sides die as a draw."""

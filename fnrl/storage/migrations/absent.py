@@ -17,6 +17,7 @@ import jax
 import numpy as np
 
 from fnrl.algorithms.common.state import AgentState, users_entries
+from fnrl.core.shards import shard_axes
 from fnrl.core.trees import from_named_leaves, named_leaves
 from fnrl.core.types import Array, Tree
 from fnrl.envs.info import info_names
@@ -91,7 +92,7 @@ def run_state(
     changed = {
         "seed": seed_words([run.seed for run in progress.runs]),
         **_metric_sums(arrays, progress, iteration.metric_names),
-        **_info_sums(arrays, progress, iteration.info_keys, template.tally.info.total.shape),
+        **_info_sums(arrays, progress, iteration.info_keys, iteration.shards),
     }
     return from_named_leaves(template, _empty_arrays(template) | added | dict(arrays) | changed, source)
 
@@ -132,9 +133,10 @@ def _metric_sums(arrays: Arrays, progress: RunProgress, names: Sequence[str]) ->
     return {"tally.metrics.total": sums[0], "tally.metrics.lost": sums[1]}
 
 
-def _info_sums(arrays: Arrays, progress: RunProgress, keys: Sequence[str], shape: Sequence[int]) -> Arrays:
+def _info_sums(arrays: Arrays, progress: RunProgress, keys: Sequence[str], shards: int) -> Arrays:
     """The stored sums in the order of `keys`, since `log.info` may change on a resume."""
     stored_names = info_names(progress.info_keys)
+    shape = (len(progress.runs), *shard_axes(shards), 1 + len(keys), 2)
     sums = {part: np.zeros(shape) for part in ("tally.info.total", "tally.info.lost")}
     for part in sums.keys() & arrays.keys():
         for row, name in enumerate(info_names(keys)):
