@@ -1,4 +1,4 @@
-"""Envs that raise at a barred action. Configs name them as `tests.masked_envs:Name`."""
+"""Envs that raise at an illegal action. Configs name them as `tests.masked_envs:Name`."""
 
 import gymnasium
 import jax
@@ -29,7 +29,7 @@ class Strict(gymnasium.Env):
         return self.observe()
 
     def step(self, action):
-        assert self.mask[action - 1], f"{action} is barred"
+        assert self.mask[action - 1], f"{action} is illegal"
         reward = float(action - 1 == self.mask.nonzero()[0].max())
         self.time += 1
         observation, info = self.observe(over=self.time == 5)
@@ -76,7 +76,7 @@ class StrictTeam(ParallelEnv):
 
 
 class StrictJax:
-    """It cannot raise, so it pays NaN for a barred action."""
+    """It cannot raise, so it pays NaN for an illegal action."""
 
     observation_space, action_space = SEEN, Discrete(4)
 

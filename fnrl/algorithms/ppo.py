@@ -47,7 +47,6 @@ from fnrl.networks.network import LOG_STD, weights_of, with_log_std
 from fnrl.spaces.products import Actions, factors_of
 
 PPO = ActorCritic[PPOConfig]
-_NO_KL = 1e-10  # in an update's first minibatch the divergence is 0, but for rounding
 
 
 def init(ppo: PPO, key: Key, hyper: Hyper) -> AgentState:
@@ -176,15 +175,16 @@ def actor_loss(
 def adapted_rate(rate: Array, kl: Array, wanted: Array) -> Array:
     """The rule of rsl_rl and Brax. Each bound holds only in the direction of the change."""
     lower, higher = jnp.maximum(rate / 1.5, 1e-5), jnp.minimum(rate * 1.5, 1e-2)
-    return jnp.where(kl > 2 * wanted, lower, jnp.where((kl > _NO_KL) & (kl < wanted / 2), higher, rate))
+    return jnp.where(kl > 2 * wanted, lower, jnp.where((kl > 0) & (kl < wanted / 2), higher, rate))
 
 
 def with_adapted_rates(
-    ppo: PPO, state: AgentState, batch: Batch, old: Estimates
+    ppo: PPO, state: AgentState, batch: Batch, old: Estimates, is_first: Array
 ) -> tuple[AgentState, Metrics]:
     """By the exact KL divergence from the collecting policy to this one. The rates keep their ratio."""
     policy = ppo.actor.now(state.actor, batch.actor_inputs)
-    kl = weighted_mean(ppo.policy.kl(old.policy, policy), batch.mask)
+    # Before an update's first step the two are one policy, and any divergence is rounding.
+    kl = jnp.where(is_first, 0, weighted_mean(ppo.policy.kl(old.policy, policy), batch.mask))
     hyper = state.hyper
     rate = adapted_rate(state.auxiliary[ADAPTED_LR], kl, hyper["adaptive_kl"])
     rates = {"actor_lr": rate, "critic_lr": rate * hyper["critic_lr"] / hyper["actor_lr"]}
@@ -208,7 +208,9 @@ def update(
     def step(state: AgentState, batch: Batch, old: Estimates, number: Array) -> tuple[AgentState, Metrics]:
         keys = Keys.split(jax.random.fold_in(key, number))
         hyper = state.hyper
-        state, metrics = with_adapted_rates(ppo, state, batch, old) if ppo.config.adaptive_kl else (state, {})
+        metrics: Metrics = {}
+        if ppo.config.adaptive_kl:
+            state, metrics = with_adapted_rates(ppo, state, batch, old, number == 0)
         state, critic_info = step_critic(critic_loss, ppo, state, batch, old, keys)
         state, actor_metrics = step_actor(actor_loss, ppo, state, batch, old, keys)
         return state._replace(hyper=hyper), metrics | critic_info.metrics | actor_metrics

@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
@@ -129,8 +130,11 @@ def global_generators_kept() -> Iterator[None]:
     """An env that seeds or draws from them would otherwise change the episodes of other copies."""
     python_state = random.getstate()
     numpy_state = np.random.get_state()
+    torch = sys.modules.get("torch")
+    cards = range(torch.cuda.device_count()) if torch and torch.cuda.is_initialized() else ()
     try:
-        yield
+        with torch.random.fork_rng(cards) if torch else contextlib.nullcontext():
+            yield
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)

@@ -33,7 +33,7 @@ from fnrl.errors import ConfigError, describe, missing_extra, require_extra
 from fnrl.settings.base import suggestion
 from fnrl.settings.secrets import digest, with_variables
 from fnrl.settings.user_code import import_module, reference_name, resolve
-from fnrl.spaces.masks import mask_key
+from fnrl.spaces.masks import choice_counts, mask_key
 from fnrl.spaces.tasks import Solo, Task, Team, spaces_of
 
 Env = HostEnv | PackedJaxEnv
@@ -175,6 +175,12 @@ def _as_the_agent_sees_it(env: Any, config: EnvConfig, with_state: bool, info_ke
     if isinstance(adapted, TorchVector):  # no wrapper of fnrl's takes tensors
         adapted.task = _with_settings(own_task, own_task, config)  # type: ignore[assignment]
         adapted.time_limit = time_limit(env)
+        if config.action_bounds:
+            check_bounds_apply(adapted.own_action_space, config.action_bounds)
+        if config.score == "own":
+            adapted.score_beneath(env)
+        if config.action_masks and choice_counts(adapted.task.actions):
+            adapted.refuse_masks()
         return adapted
     if config.action_bounds and config.trial and isinstance(own_task, Solo):
         check_bounds_apply(env.single_action_space if is_vector else env.action_space, config.action_bounds)

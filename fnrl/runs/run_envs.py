@@ -60,6 +60,7 @@ class RunEnvs:
         self.changes: dict[str, Any] = {}  # the settings that the trial calls for
         self.files: set[str] = set()  # those that a training copy writes
         self.has_one_copy = config.eval.on_training_env and config.env.on_host
+        self.has_one_copy |= config.env.suite == "torch" and not config.eval.episodes
         self._several_runs = several_runs
         self._trains_alone = False
         self._second: HostEnv | None = None  # it was shown to be independent, and has hardly been played

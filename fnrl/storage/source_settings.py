@@ -19,7 +19,7 @@ _SHAPES = (
         "agent.return_bound",
         "agent.normalize_values",
     ),
-    *("agent.critics", "agent.quantiles", "agent.atoms", "agent.deterministic"),
+    *("agent.critics", "agent.quantiles", "agent.atoms", "agent.deterministic", "agent.box_policy"),
     *("agent.critic_input", "agent.share_parameters"),
     *("network.hidden", "network.critic_hidden", "network.layer_norm", "network.critic_layer_norm"),
     *("network.action_layer", "network.unit_weights", "network.shared_encoder"),

@@ -27,10 +27,6 @@ _BY_ENV = (
 )
 
 
-def _largest_divisor(number: int, limit: int) -> int:
-    return max(count for count in range(1, limit + 1) if number % count == 0)
-
-
 class Placement:
     """Every array of a run gets a leading axis of `slots`: the runs, then padding to fill the devices.
 
@@ -45,14 +41,11 @@ class Placement:
         self._counters = counters
         devices = jax.devices()
         self.runs = runs
-        self.devices_per_run = _largest_divisor(shards, len(devices))
+        self.devices_per_run = max(count for count in range(1, len(devices) + 1) if shards % count == 0)
         self.split = self.devices_per_run > 1
-        if self.split:
-            groups = _largest_divisor(runs, len(devices) // self.devices_per_run)
-        elif distributed.is_multiprocess():  # no process can sit a program out
-            groups = len(devices)
-        else:
-            groups = -(-runs // -(-runs // len(devices)))
+        groups = len(devices) // self.devices_per_run
+        if not distributed.is_multiprocess():  # where no process can sit a program out
+            groups = -(-runs // -(-runs // groups))
         self.per_device = -(-runs // groups)
         self.slots = self.per_device * groups
         self.devices = devices[: groups * self.devices_per_run]

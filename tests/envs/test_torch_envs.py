@@ -5,7 +5,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Dict
+from gymnasium.spaces import Box, Dict, Discrete
 
 import fnrl
 from fnrl.envs.host.torch_vector import TorchVector
@@ -41,6 +41,28 @@ class Counters:
             self.state[over] = 0
         info |= {"cost": self.state[:, 0], "log": {"mean": self.reward.mean()}}
         return self.show(self.state), self.reward, torch.zeros(3, dtype=torch.bool), over, info
+
+    def close(self):
+        pass
+
+
+class Dice:
+    """It draws from torch's global generator, and seeds that on a reset."""
+
+    num_envs, made = 3, 0
+    single_observation_space, single_action_space = Box(0, 1, (1,)), Discrete(2)
+
+    def __init__(self, masks=False):
+        self.info = {"action_mask": torch.ones(3, 2)} if masks else {}
+        Dice.made += 1
+
+    def reset(self, seed):
+        torch.manual_seed(seed)
+        return torch.rand(3, 1), self.info
+
+    def step(self, action):
+        reward, ends = torch.nn.functional.one_hot(action, 2)[:, 0], torch.ones(3, dtype=torch.bool)
+        return torch.rand(3, 1), reward, ends, ~ends, {"final_obs": torch.rand(3, 1)}
 
     def close(self):
         pass
@@ -82,6 +104,7 @@ def test_ppo_trains_and_goes_on_without_the_path_through_the_host():
     [
         ({"env.kwargs.final_key": "other"}, "last observation is lost"),
         ({"env.kwargs.reward_shape": [2]}, r"reward should be a tensor of 3 rows, not shape \(2,\)"),
+        ({"env.factory": f"{__name__}:Dice", "env.critic_only": [], "env.kwargs.masks": True}, "action mask"),
         ({"seeds": 2}, "serves one run"),
         ({"env.factory": "tests.toy_envs:Walk"}, "needs `num_envs`"),
     ],
@@ -89,3 +112,12 @@ def test_ppo_trains_and_goes_on_without_the_path_through_the_host():
 def test_a_mistake_is_named(overrides, message):
     with pytest.raises(fnrl.ConfigError, match=message):
         train(counters(), overrides)
+
+
+def test_evaluation_leaves_trainings_random_numbers_alone_and_without_it_one_simulator_is_made():
+    config = tiny({"suite": "torch", "factory": f"{__name__}:Dice", "count": 3}, "dqn", train={"steps": 18})
+    train(config, {"eval.every": 6}, "evaluated")
+    Dice.made = 0
+    train(config, {"eval.episodes": 0})
+    assert Dice.made == 1
+    np.testing.assert_array_equal(replay("run")["observation"], replay("evaluated")["observation"])

@@ -23,7 +23,7 @@ from tests.marks import slow_unless
 from tests.masked_envs import Strict, StrictTeam
 from tests.running import assert_same_state, rows, tiny, train
 
-ROLLOUT = {"rollout_length": 8, "epochs": 2, "sequence_length": 4}
+ROLLOUT = {"rollout_length": 8, "epochs": 2}
 MEMORY = {"memory": "gru", "memory_size": 3, "encoder": []}
 
 
@@ -40,7 +40,7 @@ RUNS = {
     "td3, observation": strict("observation", "td3"),
     "ddpg with memory, method": strict("method", {"name": "ddpg", "sequence_length": 3}, network=MEMORY),
     "tqc, method": strict("method", {"name": "tqc", "noise": "held"}),
-    "ppo with memory, info": strict("info", {"name": "ppo", **ROLLOUT}, network=MEMORY),
+    "ppo with memory, info": strict("info", {"name": "ppo", "sequence_length": 4, **ROLLOUT}, network=MEMORY),
     "maddpg, info": strict("info", "maddpg", "StrictTeam"),
     "matd3, observation": strict("observation", {"name": "matd3", "other_actions": "policy"}, "StrictTeam"),
     "masac, info": strict("info", {"name": "masac", "share_parameters": True}, "StrictTeam"),
@@ -66,7 +66,7 @@ def exported_player(session):
 
 
 @pytest.mark.parametrize("name", slow_unless(["sac, info"], RUNS))
-def test_no_barred_action_in_a_check_training_a_resume_evaluation_or_an_export(name):
+def test_no_illegal_action_in_a_check_training_a_resume_evaluation_or_an_export(name):
     config = RUNS[name]
     Path("c.yaml").write_text(dump_yaml(config))
     assert main(["check", "c.yaml"]) == 0

@@ -6,6 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnasium import RewardWrapper, Space
+from gymnasium.vector import VectorRewardWrapper
 
 from fnrl.core.trees import select, take
 from fnrl.core.types import Array, Tree, float_dtype
@@ -17,6 +19,7 @@ from fnrl.envs.info import SUCCESS_KEYS, as_mapping, kept_entries, trace_info
 from fnrl.envs.jax.adapter import cast_observation
 from fnrl.envs.layers import layers_of
 from fnrl.errors import ConfigError, require_extra
+from fnrl.spaces.observations import map_parts
 from fnrl.spaces.tasks import Solo
 
 _NEEDED = ("num_envs", "single_observation_space", "single_action_space")
@@ -46,6 +49,7 @@ class TorchVector(GymnasiumVector):
         count, observations, actions = (found[name] for name in _NEEDED)
         self.task = Solo(observations, bounded(actions, action_bounds))
         self.count = int(count)
+        self.own_action_space = actions
         self._torch = torch
         self._device = jax.local_devices()[0]
         self._envs_device = None  # where its observations lie
@@ -57,7 +61,19 @@ class TorchVector(GymnasiumVector):
         return False
 
     def score_beneath(self, wrapped: object) -> None:
-        """Its rewards count as it gives them."""
+        if any(isinstance(layer, RewardWrapper | VectorRewardWrapper) for layer in layers_of(wrapped)):
+            raise ConfigError(
+                "fnrl cannot read a torch env's own rewards from beneath a wrapper. Set `env.score=wrapped`."
+            )
+
+    def refuse_masks(self) -> None:
+        """Those that lie outside the observation."""
+        _, info = returned_values(call_env(self.env.reset, seed=0), 2)
+        if {"action_mask", "action_masks"} & as_mapping(info).keys() or hasattr(self.env, "action_masks"):
+            raise ConfigError(
+                "a torch env has to give its action mask in a Dict observation, under `action_mask`. "
+                "To ignore the mask, set `env.action_masks=false`."
+            )
 
     def reset_all(self, seeds: Sequence[int]) -> Tree:
         raw, _ = returned_values(call_env(self.env.reset, seed=seeds[0]), 2)
@@ -72,10 +88,7 @@ class TorchVector(GymnasiumVector):
         return outcome
 
     def step_on_device(self, actions: Tree) -> Outcome:
-        tensors = jax.tree.map(
-            lambda action: self._torch.from_dlpack(action).to(self._envs_device, copy=True),
-            self._env_actions(actions),
-        )
+        tensors = map_parts(self._to_torch, self.task.actions.space, self._env_actions(actions))
         raw, reward, terminated, truncated, info = returned_values(call_env(self.env.step, tensors), 5)
         self._info = info = as_mapping(info)
         named = {"observation": raw, "reward": reward, "`terminated`": terminated, "`truncated`": truncated}
@@ -120,6 +133,10 @@ class TorchVector(GymnasiumVector):
 
     def _is_batched(self, value: object) -> bool:
         return isinstance(value, self._torch.Tensor) and value.shape[:1] == (self.count,)
+
+    def _to_torch(self, space: Space, action: Array) -> Any:
+        dtype = getattr(self._torch, np.dtype(space.dtype).name)
+        return self._torch.from_dlpack(action).to(self._envs_device, dtype, copy=True)
 
     def _to_jax(self, tensors: Tree, name: str) -> Tree:
         def convert(tensor: Any) -> Array:

@@ -9,6 +9,7 @@ from fnrl.storage.migrations import Chain, Stored
 DEFAULTS_CHANGED_SINCE_1 = (
     *("env.trial", "env.action_masks", "agent.return_bound", "agent.alpha", "train.warmup_actions"),
     *("agent.minibatch_size", "agent.entropy_weight", "agent.value_clip", "agent.max_grad_norm"),
+    "agent.shards",
 )
 
 
@@ -34,6 +35,8 @@ def _to_2(config: Stored) -> Stored:
     if {"extra", "gamma", "actor_lr", "critic_lr"} <= agent.keys() or {"extra", "kwargs"} <= agent.keys():
         # It spells out every key, and does not say which of them the user set.
         changed["defaults"] = {"of": agent.get("name"), "given": []}
+        if "epochs" in agent:  # PPO drew its minibatches from all shards alike
+            changed["agent"]["shards"] = 1
     return config | changed
 
 

@@ -20,7 +20,7 @@ def encoded(parts, actions, dtype):
 
 
 def with_masks(parts, outputs, mask):
-    """Each part's output. A barred logit is so low that its probability is exactly 0."""
+    """Each part's output. An illegal logit is so low that its probability is exactly 0."""
     if mask is None:
         return outputs
     masks = iter(mask.split([int(part.n) for part in parts if is_choice(part)], -1))
