@@ -27,7 +27,7 @@ POOLED = {"critic_input": "pooled", "share_parameters": True}
 
 
 def on_policy(env, name="ppo", network=None, **settings):
-    rollout = {key: value for key, value in ROLLOUT.items() if network or key != "sequence_length"}
+    rollout = ROLLOUT | ({"sequence_length": 4} if network else {})
     return tiny(env, {"name": name, **rollout, **settings}, network=network or {}, seeds=2)
 
 

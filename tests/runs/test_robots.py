@@ -28,7 +28,7 @@ ENVS = {
     },
     "host team": {
         "suite": "pettingzoo",
-        "id": "simple_spread-v3",
+        "id": "simple_spread-v4",
         "kwargs": {"max_cycles": LIMIT},
         "stagger": True,
     },

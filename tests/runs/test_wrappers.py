@@ -73,6 +73,8 @@ def plan_of(name, wrapper):
         else TOLL
     )
     config = {"env": env, "agent": {"name": name, "wrapper": wrapper}, "network": {"hidden": [4]}}
+    if name == "drqv2":
+        config["network"]["conv_channels"] = [2]
     if name == "custom":
         config = {"env": env, "agent": {"factory": "fnrl:ddpg", "wrapper": wrapper}}
     sizes = (
