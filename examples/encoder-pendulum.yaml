@@ -11,5 +11,6 @@ network:
   hidden: [64, 64]
 replay:
   batch_size: 128
+  capacity: 20_000
 train:
   steps: 20_000

@@ -64,10 +64,11 @@ def test_agents_that_leave_and_join():
     assert np.argwhere(stored["truncated"]).tolist() == [[1, 4], [2, 5]]
     assert stored["next_observation.present"][1, 4], "a truncated agent is bootstrapped"
     assert_array_equal(stored["next_observation.state"][0], [1, 2, 3, 4, 5, 6])
-    assert result.summary["runs"][0]["agent_returns"] == {"a": 3, "b": 15, "c": 15}
-    assert (rows("run")[-1]["episode_return/a"], rows("run")[-1]["episode_return"]) == (3, 11)
+    # The score of `c` counts what it was paid as it joined, though no transition holds that.
+    assert result.summary["runs"][0]["agent_returns"] == {"a": 3, "b": 15, "c": 18}
+    assert (rows("run")[-1]["episode_return/a"], rows("run")[-1]["episode_return"]) == (3, 12)
 
-    assert fnrl.evaluate("run")["return"] == 11
+    assert fnrl.evaluate("run")["return"] == 12
     policy = fnrl.load_policy("run")
     action, _ = policy.act({"b": [3], "c": [3]}, policy.initial_carry(), reward={"b": 3})
     assert action.keys() == {"b", "c"}

@@ -63,7 +63,10 @@ def assert_same_raw_gradients(first, second):
     names = [name for name in ours if "_optimizer.mu" in name]
     assert len(names) >= 2
     for name in names:
-        assert np.linalg.norm(ours[name] - theirs[name]) < 1e-5 * np.linalg.norm(theirs[name]), name
+        # The temperature's is a small difference of two numbers near 1, and has their rounding.
+        assert np.linalg.norm(ours[name] - theirs[name]) < 1e-5 * np.linalg.norm(theirs[name]) + 1e-7 * (
+            "alpha" in name
+        ), name
 
 
 def wait_for(path, job):
