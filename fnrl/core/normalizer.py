@@ -32,15 +32,15 @@ def _add(total: Array, increment: Array) -> Array:
 
 def update_normalizer(state: Normalizer, values: Array, weight: Array | None = None) -> Normalizer:
     """Absorb `values` (`[..., D]`), counting an entry only where `weight` is 1."""
-    values = values.reshape(-1, values.shape[-1])
+    rows = tuple(range(values.ndim - 1))  # joining these axes would gather a batch that is split over devices
     weight = jnp.ones_like(values) if weight is None else weight.reshape(values.shape).astype(values.dtype)
-    count = weight.sum(0)
-    origin = jnp.where(state.seen[0] > 0, state.mean[0], values[0])
+    count = weight.sum(rows)
+    origin = jnp.where(state.seen[0] > 0, state.mean[0], values[(0,) * len(rows)])
     mean = jnp.stack([origin, state.mean[1]])
     offsets = (values - mean[0] - mean[1]) * weight
-    shift = offsets.sum(0) / jnp.maximum(count, 1)
+    shift = offsets.sum(rows) / jnp.maximum(count, 1)
     share = count / jnp.maximum(state.seen[0] + count, 1)
-    squares = (weight * jnp.square(offsets - shift)).sum(0) + jnp.square(shift) * state.seen[0] * share
+    squares = (weight * jnp.square(offsets - shift)).sum(rows) + jnp.square(shift) * state.seen[0] * share
     return Normalizer(_add(state.seen, count), _add(mean, shift * share), _add(state.squares, squares))
 
 

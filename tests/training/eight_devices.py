@@ -48,7 +48,8 @@ def equal_to_one_device(name):
     ours, theirs = saved("eight"), saved("one")
     assert ours.keys() == theirs.keys()
     for key in ours:
-        np.testing.assert_allclose(ours[key], theirs[key], rtol=2e-3, atol=2e-5, err_msg=key)
+        scale = np.abs(theirs[key].astype(float)).max()  # a running sum lies beside its own rounding error
+        np.testing.assert_allclose(ours[key], theirs[key], rtol=2e-3, atol=2e-5 + 1e-6 * scale, err_msg=key)
     for row, other in zip(rows("eight"), rows("one"), strict=True):
         assert row.keys() == other.keys()
         np.testing.assert_allclose(list(row.values()), list(other.values()), rtol=1e-3, atol=1e-5)
