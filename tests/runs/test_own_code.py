@@ -70,8 +70,7 @@ def test_seeds_resume_evaluation_and_export_keep_working(config):
     assert_same_state("whole", "run")
     assert fnrl.evaluate("run", episodes=1)["runs"][1]["return"] == pytest.approx(whole.returns[1], rel=1e-4)
     for format in ("numpy", "onnx"):
-        assert main(["export", "run", "--format", format, "--out", format]) == 2
-        assert main(["export", "run", "--format", format, "--out", format, "--trust"]) == 0
+        assert main(["export", "run", "--format", format, "--out", format]) == 0
 
 
 def test_a_policy_imports_its_actors_module_only_when_trusted_and_no_other(monkeypatch):

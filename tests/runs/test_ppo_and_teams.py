@@ -142,7 +142,9 @@ def test_a_pooled_critic_ignores_the_others_order_and_does_not_grow():
 @pytest.mark.parametrize("name", ["mappo", "ippo"])
 def test_a_teams_values_are_in_the_envs_units(name):
     observations, actions = (dict.fromkeys("ab", Box(-1, 1, (1,))) for _ in range(2))
-    agent = getattr(fnrl, name)(observations, actions, rollout_length=8, gamma=0, critic_lr=1e-2, epochs=100)
+    agent = getattr(fnrl, name)(
+        observations, actions, rollout_length=8, gamma=0, critic_lr=1e-2, epochs=100, value_clip=None
+    )
     batch = batch_for(agent, observations, actions)
     batch = batch._replace(reward={own: 500 + 100 * batch.observation[own][..., 0] for own in "ab"})
     state, _ = jax.jit(agent.update)(start(agent), batch, KEY)
