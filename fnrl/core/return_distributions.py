@@ -6,7 +6,6 @@
 import chex
 import jax
 import jax.numpy as jnp
-import optax
 
 from fnrl.core.types import Array
 
@@ -37,7 +36,10 @@ def quantile_huber_loss(quantiles: Array, target: Array) -> Array:
     count = quantiles.shape[-1]
     levels = (jnp.arange(count, dtype=quantiles.dtype)[:, None] + 0.5) / count
     error = target[..., None, :] - quantiles[..., None]
-    return (jnp.where(error < 0, 1 - levels, levels) * optax.huber_loss(error)).mean((-2, -1))
+    # The Huber loss, from its gradient. optax's form is slower to differentiate, over so many pairs.
+    slope = jax.lax.stop_gradient(jnp.clip(error, -1, 1))
+    huber = slope * (error - slope / 2)
+    return (jnp.where(error < 0, 1 - levels, levels) * huber).mean((-2, -1))
 
 
 def of_lowest_mean(probabilities: Array, means: Array) -> Array:
