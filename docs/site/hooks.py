@@ -24,7 +24,8 @@ def _reference(name: str) -> str:
     public = getattr(fnrl, name)
     if name in REGISTRY:
         return f"## `fnrl.{name}`\n\n" + public.__doc__.partition("\n\n")[0]
-    return f"::: {public.__module__}.{name}\n    options: {{heading: fnrl.{name}}}"
+    module = "fnrl.settings.base" if name == "Hyperparameter" else public.__module__  # an alias has none
+    return f"::: {module}.{name}\n    options: {{heading: fnrl.{name}}}"
 
 
 def on_page_markdown(markdown: str, **_: object) -> str:

@@ -84,7 +84,8 @@ Reference = Annotated[Any, PlainValidator(_reference), PlainSerializer(reference
 References = Annotated[
     tuple[Reference, ...], BeforeValidator(lambda given: [given] if callable(given) else _names(given))
 ]
-Hyperparameter = Annotated[Real, TRACED]  # a number of the state, so that a sweep over it compiles once
+Hyperparameter = Annotated[Real, TRACED]
+"""The type of a setting that is a number in the agent's state, so that a sweep over it compiles once."""
 Listed = BeforeValidator(_names)
 
 
