@@ -97,12 +97,14 @@ class TorchVector(GymnasiumVector):
         if final is None and (terminated.any() or truncated.any()):
             raise ConfigError(_NO_FINAL)
         wanted = {*SUCCESS_KEYS, *self.info_keys, *self.kept}
-        infos = [
+        going_on, at_the_end = (
             {key: self._to_jax(entry, key) for key, entry in self._per_env(own).items() if key in wanted}
-            for own in (info, {**info, **as_mapping(info.get("final_info"))})
-        ]
-        outcome = self._outcomes.setdefault(tuple(self.kept), jax.jit(jax.vmap(self._outcome)))
-        return outcome(observation, observation if final is None else final, *columns, *infos)
+            for own in (info, as_mapping(info.get("final_info")))
+        )
+        if (kept := tuple(self.kept)) not in self._outcomes:
+            self._outcomes[kept] = jax.jit(jax.vmap(self._outcome))
+        final = observation if final is None else final
+        return self._outcomes[kept](observation, final, *columns, going_on, going_on | at_the_end)
 
     def _outcome(
         self, raw: Tree, final: Tree, reward: Array, terminated: Array, truncated: Array, *infos: Tree
