@@ -18,6 +18,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
+import numpy as np
+from gymnasium.spaces import Box
+
 from benchmarks.harness import ROOT, print_table
 
 RECORD = ROOT / "benchmarks" / "results" / "compile_report.json"
@@ -31,6 +34,8 @@ JOBS: dict[str, dict[str, Any]] = {
     "td3": _PENDULUM | {"agent.name": "td3"},
     "xqc": _PENDULUM | {"agent.name": "xqc"},
     "sac-gru": _PENDULUM | {"agent.name": "sac", "network.memory": "gru"},
+    "sac-images": {"env.suite": "jax", "env.factory": "benchmarks.compile_report:Images", "agent.name": "sac"}
+    | {"replay.capacity": 10_000},
     "dqn": {"env.suite": "gymnax", "env.id": "CartPole-v1", "agent.name": "dqn"},
     "maddpg": _TEAM | {"agent.name": "maddpg"},
     "ppo": _PPO | {"agent.minibatch_size": 32_768},
@@ -69,6 +74,20 @@ _TARGET = (
 )
 _LAUNCHES_NOTHING = re.compile(r"parameter|constant|bitcast|.*tuple.*|.*-done|.*-id|after-all|opt-barrier")
 _INSTRUCTION = re.compile(r"^ +(?:ROOT )?%\S+ = (?:\(.*?\)|\S+) ([\w-]+)\((.*)$", re.MULTILINE)
+
+
+class Images:
+    """A JAX env of 84x84 colour images, which costs next to nothing."""
+
+    observation_space = Box(0, 255, (84, 84, 3), np.uint8)
+    action_space = Box(-1, 1, (2,))
+    max_episode_steps = 100
+
+    def reset(self, key: Any) -> tuple[Any, Any]:
+        return 0, np.zeros((84, 84, 3), np.uint8)
+
+    def step(self, key: Any, time: Any, action: Any) -> tuple[Any, ...]:
+        return time + 1, time.astype(np.uint8) + self.reset(key)[1], action.sum(), False, time == 99
 
 
 class Report(NamedTuple):

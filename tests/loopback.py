@@ -17,7 +17,13 @@ def start_job(words, processes=2, devices=1):
     environment["JAX_PLATFORMS"] = "cpu"
     command = [sys.executable, "-m", "tests.loopback", "train", *words, *flags, "--process-id"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return [subprocess.Popen([*command, str(index)], env=environment, **pipes) for index in range(processes)]
+    homes = [str(Path(f"home-{index}").resolve()) for index in range(processes)]  # as on separate machines
+    environment = {key: value for key, value in environment.items() if not key.startswith("XDG_")}
+    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+    return [
+        subprocess.Popen([*command, str(index)], env=environment | {"HOME": home}, **pipes)
+        for index, home in enumerate(homes)
+    ]
 
 
 def finish(job):

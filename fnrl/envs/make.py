@@ -17,6 +17,7 @@ from fnrl.envs.builtin.spread import SimpleSpread
 from fnrl.envs.config import EnvConfig
 from fnrl.envs.host import views
 from fnrl.envs.host.adapters import GymnasiumEnv, HostEnv, ParallelEnv, PettingZooEnv
+from fnrl.envs.host.batched import BatchedEnv
 from fnrl.envs.host.calling import exit_as_error
 from fnrl.envs.host.known_wrappers import time_limit, without_normalizer
 from fnrl.envs.host.rendering import off_screen
@@ -161,7 +162,7 @@ def _as_the_agent_sees_it(env: Any, config: EnvConfig, with_state: bool, info_ke
     adapted = _adapt(env, config, with_state, info_keys)
     keys = ("action_repeat", "pixels", "frame_stack", "critic_only")
     asked = [key for key in keys if getattr(config, key) != EnvConfig.model_fields[key].default]
-    is_vector = isinstance(adapted, GymnasiumVector)
+    is_vector = isinstance(adapted, BatchedEnv)
     if asked and not isinstance(adapted.task, Solo):
         hint = " A team's critics can read its `state()`: see `agent.critic_input`." * bool(
             config.critic_only

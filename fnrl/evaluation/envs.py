@@ -12,10 +12,10 @@ from fnrl.envs.base import Copies
 from fnrl.envs.checks.info_keys import info_examples
 from fnrl.envs.config import EnvConfig
 from fnrl.envs.host.adapters import HostEnv
+from fnrl.envs.host.batched import BatchedEnv
 from fnrl.envs.host.batches import SeparateCopies
 from fnrl.envs.host.files import files_kept
 from fnrl.envs.host.known_wrappers import without_videos
-from fnrl.envs.host.vector import GymnasiumVector
 from fnrl.envs.jax.adapter import PackedJaxEnv
 from fnrl.envs.make import Env, make_env
 from fnrl.errors import ConfigError
@@ -25,7 +25,7 @@ from fnrl.storage.record import read_record, stored_config
 
 def copies_to_evaluate(env: Env, count: int, make_another: Callable[[], Env]) -> PackedJaxEnv | Copies:
     """Up to `count` copies that include `env`, unless it plays many episodes at once already."""
-    if isinstance(env, PackedJaxEnv | GymnasiumVector):
+    if isinstance(env, PackedJaxEnv | BatchedEnv):
         return env
     envs: list[Env] = [env]
     # Further copies only save time, so an env that limits its live copies plays on those it allows.

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
+from fnrl.backend.gpu_loops import unrolled_steps
 from fnrl.core.types import Array, float_dtype
 from fnrl.networks.layers import uniform
 from fnrl.networks.own_cell import own_memory_width
@@ -67,7 +68,7 @@ class Cell(nn.Module):
             memory = advance(jnp.where(first[:, None], 0, memory), from_input)
             return memory, memory
 
-        return jax.lax.scan(step, memory, (self._from_input(x), first))[1]
+        return jax.lax.scan(step, memory, (self._from_input(x), first), unroll=unrolled_steps())[1]
 
     def _from_input(self, x: Array) -> Gates:
         """Split before the loop: on CPU, a step that has to slice its row is half as fast."""

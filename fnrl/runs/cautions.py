@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gymnasium import spaces
 
-from fnrl.envs.host.vector import GymnasiumVector
+from fnrl.envs.host.batched import BatchedEnv
 from fnrl.runs.plan import Plan
 from fnrl.spaces.observations import image_layout, layout_of_shape
 from fnrl.spaces.tasks import Group, Solo, Task
@@ -39,7 +39,7 @@ def space_warnings(task: Task) -> list[str]:
 def cautions(plan: Plan) -> list[str]:
     config = plan.config
     found = space_warnings(plan.task)
-    if isinstance(plan.envs.first, GymnasiumVector):
+    if isinstance(plan.envs.first, BatchedEnv):
         found.append(
             "A VectorEnv starts its own episodes, so a resume is not exact: it keeps all that was learnt, "
             "and starts a new episode in every copy."

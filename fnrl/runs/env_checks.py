@@ -1,13 +1,13 @@
 """Settings that only some envs can meet."""
 
 from fnrl.config.schema import Config
-from fnrl.envs.host.vector import GymnasiumVector
+from fnrl.envs.host.batched import BatchedEnv
 from fnrl.envs.make import Env
 from fnrl.errors import ConfigError
 
 
 def check_env_fits(config: Config, env: Env) -> None:
-    if isinstance(env, GymnasiumVector):
+    if isinstance(env, BatchedEnv):
         _check_vector(config, env)
     if config.env.suite == "torch" and (config.seeds > 1 or config.train.data_parallel > 1):
         raise ConfigError(
@@ -20,7 +20,7 @@ def check_env_fits(config: Config, env: Env) -> None:
         )
 
 
-def _check_vector(config: Config, env: GymnasiumVector) -> None:
+def _check_vector(config: Config, env: BatchedEnv) -> None:
     if env.count != config.env.count:
         raise ConfigError(
             f"the env is a VectorEnv of {env.count} copies, so `env.count` should be {env.count}, "

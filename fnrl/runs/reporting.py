@@ -21,8 +21,8 @@ from fnrl.algorithms.common.optimizer import OptimizerConfig, Role, lr_factor
 from fnrl.core.trees import take
 from fnrl.core.types import Transition, Tree, float_dtype
 from fnrl.envs.base import EVALUATION, HELD_OUT, Copies
+from fnrl.envs.host.batched import BatchedEnv
 from fnrl.envs.host.batches import SeparateCopies
-from fnrl.envs.host.vector import GymnasiumVector
 from fnrl.envs.jax.adapter import PackedJaxEnv
 from fnrl.envs.jax.stepped import SteppedJaxEnv
 from fnrl.errors import ConfigError, Diverged
@@ -150,7 +150,7 @@ class Reporter:
             evaluator = self._named_evaluators[name]
             with self._plan.envs.beside_training(settings):
                 score = evaluator.score(
-                    env if isinstance(env, PackedJaxEnv | GymnasiumVector) else SeparateCopies([env]),
+                    env if isinstance(env, PackedJaxEnv | BatchedEnv) else SeparateCopies([env]),
                     params,
                     run.progress.seed,
                     self._plan.config.eval.episodes,

@@ -19,11 +19,11 @@ from fnrl.envs.checks.trial import AS_IT_IS, Findings, try_host_env, try_jax_env
 from fnrl.envs.config import EnvConfig
 from fnrl.envs.goals import GoalJudge
 from fnrl.envs.host.adapters import GymnasiumEnv, HostEnv
+from fnrl.envs.host.batched import BatchedEnv
 from fnrl.envs.host.episodes import Episodes
 from fnrl.envs.host.files import files_kept
 from fnrl.envs.host.known_wrappers import without_videos
 from fnrl.envs.host.pool import make_pool
-from fnrl.envs.host.vector import GymnasiumVector
 from fnrl.envs.host.vector_episodes import VectorEpisodes
 from fnrl.envs.identity import EnvIdentity, code_digest
 from fnrl.envs.jax.adapter import PackedJaxEnv
@@ -117,7 +117,7 @@ class RunEnvs:
 
     @property
     def spends_steps_on_resets(self) -> bool:
-        return isinstance(self.first, GymnasiumVector) and self.first.spends_steps_on_resets
+        return isinstance(self.first, BatchedEnv) and self.first.spends_steps_on_resets
 
     @cached_property
     def evaluation(self) -> Env | None:
@@ -150,7 +150,7 @@ class RunEnvs:
         self._try(env, settings)
         first = self.first
         is_separate = [
-            isinstance(each, HostEnv) and not isinstance(each, GymnasiumVector) for each in (first, env)
+            isinstance(each, HostEnv) and not isinstance(each, BatchedEnv) for each in (first, env)
         ]
         with self.beside_training(settings):
             if (
@@ -207,7 +207,7 @@ class RunEnvs:
         adopts = self.has_one_copy and not config.env.workers
         if not adopts and first is not self.evaluation and self.judge is None:
             self._close_copy(first)  # the env may allow only one live copy
-        copies = 1 if isinstance(first, GymnasiumVector) else config.env.count
+        copies = 1 if isinstance(first, BatchedEnv) else config.env.count
         own_seeds = [episode_seed(seed, TRAINING, copy, 0) for seed in seeds for copy in range(copies)]
         try:
             pool: Any = make_pool(
@@ -228,7 +228,7 @@ class RunEnvs:
         except BaseException:
             pool.close()
             raise
-        if isinstance(first, GymnasiumVector):
+        if isinstance(first, BatchedEnv):
             return VectorEpisodes(list(pool.envs.values()), seeds)
         return Episodes(
             pool, first, seeds, config.env.count, first.time_limit if config.env.stagger else None
@@ -252,13 +252,13 @@ class RunEnvs:
     def _examine_pair(self) -> None:
         """If two copies would live in one process, whether they can."""
         config, first = self.config, self.first
-        if not isinstance(first, HostEnv) or isinstance(first, GymnasiumVector) or not config.env.trial:
+        if not isinstance(first, HostEnv) or isinstance(first, BatchedEnv) or not config.env.trial:
             return
         copies = config.seeds * config.env.count
         several_train = copies > max(config.env.workers, 1)
         if config.eval.env and not config.env.workers and isinstance(other := self.evaluation, HostEnv):
             with self.beside_training(config.eval_env):
-                if not isinstance(other, GymnasiumVector) and share_a_simulator(first, other):
+                if not isinstance(other, BatchedEnv) and share_a_simulator(first, other):
                     raise ConfigError(f"{_SHARED}\n{_WAYS_OUT}")
         evaluates_on_it = config.eval.episodes > 0 and not config.eval.env
         one_beside = (evaluates_on_it or config.replay.hindsight != "none") and not config.env.workers

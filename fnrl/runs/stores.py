@@ -36,8 +36,6 @@ def check_replay_parts(config: Config, task: Task) -> None:
         "data": replay.data,
     }
     for name in filter(asked.get, asked):
-        if config.train.data_parallel > 1:
-            raise ConfigError(f"`replay.{name}` does not combine with `train.data_parallel`")
         if name != "priority" and not isinstance(task, Solo):
             raise ConfigError(f"`replay.{name}` needs an env with one agent, but this one has a team")
     for name in ("frame_stack", "action_repeat"):
@@ -86,12 +84,12 @@ class Stores:
             copies,
             config.replay.batch_size - config.replay.data_rows,
             self._window,
-            config.train.data_parallel,
+            1 if self._priorities else config.train.data_parallel,  # priorities rank all shards' transitions
             priorities=self._priorities,
             hindsight=self._hindsight,
         )
         depth = config.env.frame_stack
-        if depth == 1 or store.shards > 1:  # a sharded buffer keeps whole stacks
+        if depth == 1 or config.train.data_parallel > 1:  # a sharded buffer keeps whole stacks
             return store
         example, length = self._of_one_frame(example), store.length + depth - 1
         frames = Frames(depth, slots_for(example.observation, length), history=depth - 1)

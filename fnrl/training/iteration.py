@@ -15,6 +15,7 @@ import numpy as np
 from jax.extend.random import threefry_2x32
 
 from fnrl.agents.agent import Agent, act_with_info, ignore_rewards, update_counters
+from fnrl.backend import gpu_loops
 from fnrl.core.shards import per_shard, shard_axes
 from fnrl.core.sums import Sum
 from fnrl.core.trees import all_finite, one_at_a_time, select, widen, zero_where
@@ -306,8 +307,8 @@ class Iteration:
             cast(Watch, state.watch),
             state.fault,
         )
-        agent, replay, sums, watch, fault = jax.lax.fori_loop(
-            state.updates, state.updates + count, update, learning
+        agent, replay, sums, watch, fault = gpu_loops.fori_loop(
+            state.updates, state.updates + count, update, learning, is_sharded=self.shards > 1
         )
         return state._replace(
             agent=agent,

@@ -8,6 +8,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, Sharding
 
 from fnrl.core.trees import take
 from fnrl.core.types import Array, Tree
+from fnrl.replay.buffer import Rows
 from fnrl.training import distributed
 from fnrl.training.iteration import RunState
 from fnrl.training.tally import OF_ENVS
@@ -107,8 +108,11 @@ class Placement:
         shardings = fill(state, self.by_run)
         if not self.split:
             return shardings
+        rows = fill(state.replay.rows, self.of_rows(time_axis))
+        if isinstance(rows, Rows):  # each device draws from the whole tree of priorities
+            rows = rows._replace(priorities=fill(rows.priorities, self.by_run))
         return shardings._replace(
-            replay=shardings.replay._replace(rows=fill(state.replay.rows, self.of_rows(time_axis))),
+            replay=shardings.replay._replace(rows=rows),
             tally=shardings.tally._replace(
                 **{name: fill(getattr(state.tally, name), self.by_env) for name in OF_ENVS}
             ),

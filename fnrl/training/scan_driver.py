@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import jax
 import numpy as np
 
+from fnrl.backend import gpu_loops
 from fnrl.backend.compiling import compile_together, scratch_bytes
 from fnrl.core.types import Array, Tree
 from fnrl.envs.jax.parallel import ParallelJaxEnvs
@@ -43,7 +44,7 @@ class ScanDriver(Driver):
                 updates, random = step_plan[row]
                 return iteration.step(state._replace(env=states), outcome, random > 0, updates, data)
 
-            return jax.lax.fori_loop(1, step_plan[0, 0] + 1, step, state)
+            return gpu_loops.fori_loop(1, step_plan[0, 0] + 1, step, state, is_sharded=iteration.shards > 1)
 
         placement = self.placement
         starting = jax.jit(placement.over_runs(start))

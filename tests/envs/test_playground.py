@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 import fnrl
+from fnrl.core.trees import named_leaves
 from fnrl.envs.config import EnvConfig
 from fnrl.envs.make import make_env
 from tests.envs.playing import first_episode, play_through_fnrl, random_actions, suite_env
-from tests.running import rows, tiny, train
+from tests.running import rows, saved, tiny, train
 
 pytestmark = pytest.mark.slow
 
@@ -106,5 +107,29 @@ def test_a_randomised_episode_follows_its_own_physics():
 
     own = registry.load("CartpoleBalance", config_overrides={"impl": "jax"})
     own._mjx_model = own.mjx_model.replace(body_mass=masses[0])
-    with_the_first = jax.jit(jax.vmap(own.step))(states[0], push).obs
+    starts = jax.jit(jax.vmap(lambda key: own.reset(jax.random.split(key)[0])))(keys)
+    with_the_first = jax.jit(jax.vmap(own.step))(starts, push).obs
     assert np.isclose(seen, with_the_first, atol=1e-5).all(1).tolist() == [True, False, False]
+
+
+def test_warp_steps_as_in_playgrounds_own_loop_and_stores_the_state_that_jax_does():
+    from mujoco_playground import registry
+
+    kwargs = {"impl": "warp", "naconmax": 64, "episode_length": 30}
+    env = make_env(EnvConfig(suite="playground", id="HopperStand", kwargs=kwargs)).env
+    own = registry.load("HopperStand", config_overrides=kwargs)
+    keys, push = jax.random.split(jax.random.key(0), 3), jnp.ones((3, 4))
+    ours, theirs = (jax.jit(jax.vmap(each.reset))(keys) for each in (env, own))
+    step, own_step, contacts = jax.jit(jax.vmap(env.step)), jax.jit(jax.vmap(own.step)), 0
+    for _ in range(30):
+        ours, theirs = step(keys, ours[0], push), own_step(theirs, push)
+        contacts += int(theirs.data._impl.nacon[0])
+    assert contacts
+    np.testing.assert_allclose(ours[1], theirs.obs, atol=1e-5)
+
+    settings = {"suite": "playground", "id": "HopperStand", "count": 2, "kwargs": kwargs}
+    result = train(tiny(settings, seeds=2))
+    assert np.isfinite(list(result.returns.values())).all()
+    in_jax = make_env(EnvConfig(suite="playground", id="HopperStand"))
+    names = named_leaves({"env": jax.eval_shape(in_jax.reset, keys[0])[0]})
+    assert names.keys() >= {name for name in saved("run") if name.startswith("env.")}

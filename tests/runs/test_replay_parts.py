@@ -94,9 +94,6 @@ REFUSED = {
     "`TransformReward` changes rewards": tiny(POINT | {"wrappers": [doubled]}, replay=HER),
     "hindsight` does not combine with `env.frame_stack": tiny(POINT | {"frame_stack": 2}, replay=HER),
     "hindsight` needs an env with one agent": tiny(SPREAD, "maddpg", replay=HER),
-    "priority` does not combine with `train.data_parallel": tiny(
-        REACH, replay={"priority": "lap"}, train={"data_parallel": 2}
-    ),
     "`replay.hindsight` does not apply to ppo": tiny(POINT, "ppo", replay=HER),
     "`train.offline_updates`, which needs a dataset": tiny(agent="td3bc"),
     "`train.steps` should be at least 1": tiny(train={"steps": 0}),

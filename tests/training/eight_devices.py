@@ -7,6 +7,7 @@ from unittest import mock
 import jax
 import numpy as np
 
+import fnrl
 from fnrl.config.sources import load_config
 from fnrl.runs.plan import Plan
 from fnrl.training.driver import RunSpec
@@ -15,6 +16,7 @@ from tests.running import rows, saved, tiny, train
 
 PENDULUM = {"suite": "builtin", "id": "Pendulum-v1", "count": 8, "kwargs": {"max_episode_steps": 2}}
 SPREAD = {"suite": "builtin", "id": "simple_spread-v4", "count": 8}
+REACH = PENDULUM | {"id": "Reach-v0"}
 ROLLOUT = {"rollout_length": 4, "epochs": 2, "minibatch_size": 24}
 REPLAY = {"replay": {"batch_size": 16}, "train": {"warmup": 16, "updates_per_step": 0.125}}
 # With a tiny epsilon, a step would blow up the rounding of a gradient that is 0.
@@ -24,6 +26,10 @@ CASES = {
     "ppo": tiny(PENDULUM | {"stagger": True}, ROLLOUT | {"name": "ppo", "adaptive_kl": 0.01}),
     "mappo": tiny(SPREAD, ROLLOUT | {"name": "mappo"}),
     "gymnasium": tiny(PENDULUM | {"suite": "gymnasium"}, "sac", **REPLAY),
+    "hindsight": tiny(REACH, "sac", replay={"batch_size": 16, "hindsight": "future"}, train=REPLAY["train"]),
+    "priorities and data": tiny(
+        PENDULUM, "sac", replay={"batch_size": 16, "priority": "per", "data": "data"}, train=REPLAY["train"]
+    ),
     "two seeds": tiny(PENDULUM, ROLLOUT | {"name": "ppo"}, seeds=2),
 }
 
@@ -35,6 +41,8 @@ def on_one_device():
 def equal_to_one_device(name):
     """Both draw the same batches and noise. Each then goes on with the other's count of devices."""
     settings = {"train.data_parallel": 4 if name == "two seeds" else 8, "train.steps": 32, "eval.episodes": 0}
+    if "data" in name:
+        fnrl.record(train(CASES["sac"], {"train.steps": 8}, "source").out, episodes=4, out="data", noise=0.3)
     plan = Plan(load_config(CASES[name], settings))
     assert (
         len(plan.make_driver([RunSpec(0, plan.config.agent.numbers())] * plan.config.seeds).placement.devices)

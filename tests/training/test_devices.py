@@ -129,6 +129,8 @@ def test_in_two_processes_the_raw_gradients_are_one_devices_and_each_saves_its_s
     shards = {path.name.split(".")[1] for path in Path("two/checkpoints/24/replay/reward").glob("0.*")}
     assert shards == {"0", "1"}
     np.testing.assert_allclose(saved("two")["replay.rows.reward"], saved("run")["replay.rows.reward"], 1e-4)
+    run_job("c.yaml", "train.steps=32", "--out", "two")
+    assert json.loads(Path("two/summary.json").read_text())["updates"] == 3
     assert train("two", {"train.steps": 40}).summary["updates"] == 5, "it goes on in one process"
 
 

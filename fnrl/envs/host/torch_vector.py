@@ -12,9 +12,8 @@ from gymnasium.vector import VectorRewardWrapper
 from fnrl.core.trees import select, take
 from fnrl.core.types import Array, Tree, float_dtype
 from fnrl.envs.base import Bounds, Outcome, bounded
-from fnrl.envs.host.adapters import HostEnv
+from fnrl.envs.host.batched import FINAL_KEYS, BatchedEnv
 from fnrl.envs.host.calling import call_env, returned_values
-from fnrl.envs.host.vector import FINAL_KEYS, GymnasiumVector
 from fnrl.envs.info import SUCCESS_KEYS, as_mapping, kept_entries, trace_info
 from fnrl.envs.jax.adapter import cast_observation
 from fnrl.envs.layers import layers_of
@@ -30,7 +29,7 @@ _NO_FINAL = (
 )
 
 
-class TorchVector(GymnasiumVector):
+class TorchVector(BatchedEnv):
     """It resets within the step that ends an episode, and may overwrite the tensors that it has returned.
 
     Training calls `step_on_device`. The trial and evaluation call `step_all`, which copies to the host.
@@ -40,7 +39,7 @@ class TorchVector(GymnasiumVector):
         require_extra("`env.suite: torch`", "torch", "torch")
         import torch
 
-        HostEnv.__init__(self, env, info_keys)
+        super().__init__(env, info_keys)
         found = {
             n: getattr(own, n) for own in reversed([*layers_of(env)]) for n in _NEEDED if hasattr(own, n)
         }
@@ -55,10 +54,6 @@ class TorchVector(GymnasiumVector):
         self._envs_device = None  # where its observations lie
         self._env_actions = jax.jit(jax.vmap(lambda action: self.task.to_jax_env(action)))
         self._outcomes: dict[tuple[str, ...], Any] = {}  # compiled, by the keys that are kept
-
-    @property
-    def spends_steps_on_resets(self) -> bool:
-        return False
 
     def score_beneath(self, wrapped: object) -> None:
         if any(isinstance(layer, RewardWrapper | VectorRewardWrapper) for layer in layers_of(wrapped)):

@@ -9,17 +9,14 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from fnrl.core.trees import take
 from fnrl.core.types import Tree
 from fnrl.envs.base import Bounds, Outcome, bounded
-from fnrl.envs.host.adapters import HostEnv
+from fnrl.envs.host.batched import FINAL_KEYS, BatchedEnv
 from fnrl.envs.host.batches import write_rows
 from fnrl.envs.host.calling import call_env, returned_values
 from fnrl.envs.host.own_rewards import Tap, inner_copies, may_change_rewards
 from fnrl.envs.info import MISSING, as_mapping, kept_entries, read_info
-from fnrl.envs.random_actions import random_action
 from fnrl.errors import ConfigError
 from fnrl.spaces.tasks import Solo
 
-# Where a copy that was reset within the step has its last observation: in Gymnasium, and before version 1.
-FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
 _NOT_NEXT_STEP = (
     "the vector env declares no autoreset mode. It seems to reset a copy within the step that ends its "
     "episode, but gives no `final_obs` in `info`, so the episode's last observation is lost. Give that. If "
@@ -52,15 +49,12 @@ def info_of(info: object, copy: int) -> Mapping[object, object]:
     return own
 
 
-class GymnasiumVector(HostEnv[VectorEnv]):
-    """`reset_all` and `step_all` drive every copy. `reset` and `step` show the first as an env of its own.
+class GymnasiumVector(BatchedEnv):
+    """In `NEXT_STEP` mode the env spends a step on each reset, and ignores that step's action.
 
-    In `NEXT_STEP` mode the env spends a step on each reset, and ignores that step's action. Such a step is
-    not `valid`. It is marked as truncated too, so that no return and no memory runs across it. An env that
-    declares no mode shows at each episode's end which one it has.
+    Such a step is not `valid`. It is marked as truncated too, so that no return and no recurrent state runs
+    across it. An env that declares no mode shows at each episode's end which one it has.
     """
-
-    task: Solo
 
     def __init__(self, env: VectorEnv, action_bounds: Bounds | None, info_keys: Sequence[str] = ()) -> None:
         super().__init__(env, info_keys)
@@ -94,7 +88,6 @@ class GymnasiumVector(HostEnv[VectorEnv]):
             super().score_beneath(wrapped)
 
     def reset_all(self, seeds: Sequence[int]) -> Tree:
-        """A vector env takes one seed for all of its copies, so only the first is used."""
         self._resetting[:] = False
         self._first = self._shown = self._reset(seed=seeds[0])
         were_reset = [tap.take_reset() for tap in self.taps]
@@ -107,7 +100,6 @@ class GymnasiumVector(HostEnv[VectorEnv]):
         return self._shown
 
     def step_all(self, actions: Tree, playing: np.ndarray | None = None) -> Outcome:
-        """Steps every copy, whether it is `playing` or not. An episode that ends is followed by a new one."""
         result = call_env(self.env.step, self.task.actions.to_env(actions))
         raw, reward, terminated, truncated, info = returned_values(result, 5)
         observation = self.task.pack(raw, (self.count,))
@@ -143,24 +135,6 @@ class GymnasiumVector(HostEnv[VectorEnv]):
             outcome = self._with_resets_marked(outcome, list(was_reset))
         self._shown = outcome.observation
         return self._with_own_scores(outcome) if self.taps else outcome
-
-    def next_episode(self, seed: int) -> tuple[Tree, bool]:
-        return take(self.reset_all([seed]), 0), True
-
-    def step(self, action: Tree) -> Outcome:
-        actions = jax.tree.map(lambda leaf: np.stack([leaf] * self.count), action)
-        for copy in range(1, self.count) if self.task.has_masks else ():  # each has a mask of its own
-            write_rows(
-                actions, copy, random_action(self.task, np.random.default_rng(0), take(self._shown, copy))
-            )
-        outcome = self.step_all(actions)
-        self.last_info = self._step_info(0)
-        return take(outcome, 0)
-
-    def render(self) -> object:
-        frames: Tree = super().render()
-        has_axis_of_copies = isinstance(frames, tuple | list) or np.ndim(frames) == 4
-        return frames[0] if has_axis_of_copies else frames
 
     def _step_info(self, copy: int) -> Mapping[object, object]:
         info, ended = self._infos

@@ -9,13 +9,13 @@ import numpy as np
 from fnrl.core.trees import take
 from fnrl.core.types import Tree
 from fnrl.envs.base import TRAINING, Outcome, episode_seed
-from fnrl.envs.host.vector import GymnasiumVector
+from fnrl.envs.host.batched import BatchedEnv
 
 
 class VectorEpisodes:
     """`envs[run]` holds all the copies of the run with `seeds[run]`."""
 
-    def __init__(self, envs: Sequence[GymnasiumVector], seeds: Sequence[int]) -> None:
+    def __init__(self, envs: Sequence[BatchedEnv], seeds: Sequence[int]) -> None:
         self.envs = envs
         self._seeds = seeds
         self._count = envs[0].count

@@ -1,6 +1,7 @@
 """MuJoCo Playground. Its training wrapper starts every episode from one cached state, so it is not used."""
 
 import copy
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -18,6 +19,14 @@ def _box(size: int | tuple[int, ...]) -> spaces.Box:
     return spaces.Box(-np.inf, np.inf, tuple(np.atleast_1d(size)))
 
 
+def _with_workspace(state: Tree, workspace: Tree) -> Tree:
+    """Each step of MJX works its contacts and matrices out anew, so they are not kept between steps.
+
+    Warp's lie in one array for all parallel envs, from which no single env could be reset.
+    """
+    return state.replace(data=state.data.replace(_impl=workspace))
+
+
 class Playground(Adapter):
     """`kwargs` override the env's config, such as `episode_length`. A `privileged` env shows every key of its
     observation. With `randomize`, each episode has physics of its own, which the state holds after the time.
@@ -28,8 +37,9 @@ class Playground(Adapter):
         from mujoco_playground import registry
 
         config = registry.get_default_config(id)
-        # The default, Warp, keeps state that has no axis of parallel envs.
-        config.update_from_flattened_dict({"impl": "jax", **kwargs})
+        # The default is Warp, which is made for a GPU. On a CPU, the JAX physics is many times faster.
+        physics = {} if jax.default_backend() == "gpu" else {"impl": "jax"}
+        config.update_from_flattened_dict(physics | kwargs)
         self.env = registry.load(id, config)
         self._privileged = privileged
         self._randomizer = registry.get_domain_randomizer(id) if randomize else None
@@ -57,7 +67,11 @@ class Playground(Adapter):
             model, axes = self._randomizer(self.env.mjx_model, physics_key[None])
             physics.append({name: named_leaves(model)[name][0] for name in named_leaves(axes)})
         state = self._with(*physics).reset(key)
-        return (state, jnp.int32(0), *physics), self.seen(state.obs)
+        return (_with_workspace(state, None), jnp.int32(0), *physics), self.seen(state.obs)
+
+    @cached_property
+    def _workspace(self) -> Tree:
+        return jax.eval_shape(self.env.reset, jax.random.key(0)).data._impl
 
     def _with(self, physics: dict[str, Array] | None = None) -> Any:
         """The env with those of its model's arrays replaced. Playground's own wrapper does it so too."""
@@ -70,6 +84,7 @@ class Playground(Adapter):
     def full_step(self, key: Key, state: Tree, action: Array) -> Step:
         inner, time, *physics = state
         env = self._with(*physics)
+        inner = _with_workspace(inner, jax.tree.map(jnp.zeros_like, self._workspace))
         last_observation = self.seen(inner.obs)
         reward = jnp.zeros(())
         finite_reward = jnp.zeros(())
@@ -85,7 +100,7 @@ class Playground(Adapter):
         # Playground ends an episode whose physics blew up. A NaN that does not end one is left to be found.
         diverged = terminated & ~all_finite((observation, reward, inner.data.qpos, inner.data.qvel))
         return Step(
-            state=(inner, time, *physics),
+            state=(_with_workspace(inner, None), time, *physics),
             observation=select(diverged, last_observation, observation),
             reward=jnp.where(diverged, finite_reward, reward),
             terminated=terminated,
