@@ -97,6 +97,7 @@ def _run(function: str, variables: dict[str, str], **arguments: Any) -> list[lis
     """Each report's step, seconds and return."""
     contender = Contender(sys.executable, f"brax_race:{function}", variables, **arguments)
     contender.process.communicate()
+    print(function, variables, contender.facts["rows"], file=sys.stderr, flush=True)
     return contender.facts["rows"]
 
 

@@ -47,5 +47,9 @@ from .runs.callbacks import Report as Report
 from .runs.early_stopping import early_stopping as early_stopping
 from .runs.sweep import sweep as sweep
 from .settings.base import Hyperparameter as Hyperparameter
+from .studies.benchmarking import BenchmarkResult as BenchmarkResult
+from .studies.benchmarking import benchmark as benchmark
+from .studies.searching import SearchResult as SearchResult
+from .studies.searching import search as search
 
 __version__: str

@@ -1,17 +1,27 @@
 """`fnrl.compare`: each method's final and best scores, with intervals over seeds."""
 
+import itertools
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
+from fnrl.analysis.aggregates import scaled_scores
 from fnrl.analysis.labels import with_labels
+from fnrl.analysis.matching import differences
 from fnrl.analysis.reading import read_runs
 from fnrl.analysis.run import DEFAULT_METRIC, Run, grouped, returns_note
 from fnrl.analysis.scores import At, Score, final_scores, shared_tasks
-from fnrl.analysis.statistics import Estimate, interquartile_mean, mean, probability_of_improvement
+from fnrl.analysis.statistics import (
+    Estimate,
+    interquartile_mean,
+    mean,
+    median,
+    optimality_gap,
+    probability_of_improvement,
+)
 
 log = logging.getLogger("fnrl")
 
@@ -33,6 +43,10 @@ class MethodRow(TypedDict):
     steps: dict[str, int | None]
     interpolated: bool
     tasks_left_out: list[str]
+    final_median: Estimate | None
+    optimality_gap: Estimate | None
+    references: dict[str, dict[str, Any]]
+    notes: list[str]
     returns_note: NotRequired[str]
 
 
@@ -45,20 +59,6 @@ def note_tasks(runs: Sequence[Run]) -> None:
             "`--task NAME`, or `task=` in Python.",
             ", ".join(sorted({run.task or "an unnamed one" for run in runs})),
         )
-
-
-def scaled_scores(scores: Mapping[Run, Score]) -> dict[Run, Score]:
-    """So that each task's final scores span 0 to 1."""
-    scaled = {}
-    for runs in grouped(scores, lambda run: run.task):
-        finals = np.array([scores[run].final for run in runs])
-        low, span = finals.min(), np.ptp(finals) or 1.0
-        for run in runs:
-            final, best = scores[run][:2]
-            scaled[run] = scores[run]._replace(
-                final=(final - low) / span, best=None if best is None else (best - low) / span
-            )
-    return scaled
 
 
 def _by_task(seeds: Sequence[Run], scores: Mapping[Run, Score]) -> dict[str, list[Score]]:
@@ -78,7 +78,24 @@ def _step(scores: Sequence[Score]) -> int | None:
     return round(min(steps)) if steps and min(steps) >= 0.98 * max(steps) else None
 
 
-def _table(runs: Sequence[Run], scores: Mapping[Run, Score], metric: str) -> list[MethodRow]:
+def improvements(scores: Mapping[Run, Score]) -> dict[tuple[str, str], Estimate]:
+    """For each pair of rivals, the probability that a run of the first beats one of the second."""
+    shared = shared_tasks(scores)
+    samples = {
+        own[0].method: _for_ranking(_by_task([run for run in own if run.task in shared[run.method]], scores))
+        for own in grouped(scores, lambda run: run.method)
+    }
+    return {
+        (first, second): probability_of_improvement(samples[first], samples[second])
+        for first, second in itertools.permutations(samples, 2)
+        if shared[first] == shared[second]
+    }
+
+
+def method_rows(
+    runs: Sequence[Run], scores: Mapping[Run, Score], metric: str, is_raw: bool = False
+) -> list[MethodRow]:
+    notes = differences(runs)
     shared = shared_tasks(scores)
     scores = {run: score for run, score in scores.items() if run.task in shared[run.method]}
     scaled = scaled_scores(scores)
@@ -89,8 +106,9 @@ def _table(runs: Sequence[Run], scores: Mapping[Run, Score], metric: str) -> lis
         ran = sorted({run.task for run in everything})
         tasks = shared.get(method, ran)
         seeds = [run for run in everything if run.task in tasks]
-        # Scaling ranks methods against each other. Alone, a method's worst seed would be 0 however it did.
-        is_scaled = len(tasks) > 1 and list(shared.values()).count(tasks) > 1
+        references = {run.task: run.reference._asdict() for run in seeds if run.reference and not is_raw}
+        # Without those, scaling only ranks rivals. Alone, a method's worst seed would be 0 however it did.
+        is_scaled = bool(references) or (len(tasks) > 1 and list(shared.values()).count(tasks) > 1)
         by_task = _by_task(seeds, scaled if is_scaled else scores)
         finals = [np.array([each.final for each in task]) for task in by_task.values()]
         bests = [np.array([each.best for each in task], float) for task in by_task.values()]
@@ -113,12 +131,28 @@ def _table(runs: Sequence[Run], scores: Mapping[Run, Score], metric: str) -> lis
             steps={task: _step(own) for task, own in by_task.items()},
             interpolated=any(each.interpolated for task in by_task.values() for each in task),
             tasks_left_out=[task for task in ran if task not in tasks],
+            final_median=median(finals) if finals else None,
+            optimality_gap=optimality_gap(finals) if finals and is_scaled else None,
+            references=references,
+            notes=notes[method],
         )
         if note := returns_note(seeds, metric):
             row["returns_note"] = note
         if not table:
             baseline = by_task
         table.append(row)
+    return table
+
+
+def task_rows(runs: Sequence[Run], scores: Mapping[Run, Score], metric: str) -> list[MethodRow]:
+    """A row of raw scores for each method on each task."""
+    table = []
+    for own in grouped(runs, lambda run: run.task):
+        for row in method_rows(own, {run: scores[run] for run in own if run in scores}, metric, is_raw=True):
+            row["task"] = own[0].task
+            if own[0].method != runs[0].method:  # the first method did not run this task
+                row["improvement"] = None
+            table.append(row)
     return table
 
 
@@ -129,28 +163,22 @@ def compare(
     labels: Sequence[str] | None = None,
     at: At = None,
     by_task: bool = False,
+    suite: str | None = None,
 ) -> list[MethodRow]:
     """For each method: its counts of seeds, and estimates that each have a `value` and an `interval`.
 
-    A path is a folder of runs, or a CSV file with the columns method, task, seed, step and value.
-    `metric` is any key of metrics.jsonl, and higher counts as better. `task` takes all the runs as one task
-    of that name, and `labels` names the methods, in order.
-
-    Runs are scored at the last step that all reached, or `at` this step, or with `at="end"` each at its own
-    end. A failed seed counts as the lowest score. Only tasks that all ran are pooled, and if there are
-    several, each one's scores are scaled to span 0 to 1. `by_task` gives a row of raw scores for each task.
+    Args:
+        folders: Each is a folder of runs or of another trainer's logs, a benchmark's, or a file of scores.
+        metric: Any key of metrics.jsonl. Higher counts as better.
+        task: Takes all the runs as one task of this name.
+        labels: The methods' names, in order.
+        at: The step at which runs are scored, or `"end"` for each one's own end. By default it is the last
+            step that all reached. A failed seed counts as the lowest score.
+        by_task: Gives a row of raw scores for each method on each task. Otherwise the tasks that all ran
+            are pooled, each scaled by its reference, or else so that its final scores span 0 to 1.
+        suite: Gives the tasks of `mujoco`, `dmc`, `minatar` or `atari` their references.
     """
-    runs = read_runs(folders, task, metric)
+    runs = read_runs(folders, task, metric, suite)
     with_labels(runs, labels)
     note_tasks(runs)
-    scores = final_scores(runs, metric, at)
-    if not by_task:
-        return _table(runs, scores, metric)
-    table = []
-    for own in grouped(runs, lambda run: run.task):
-        for row in _table(own, {run: scores[run] for run in own if run in scores}, metric):
-            row["task"] = own[0].task
-            if own[0].method != runs[0].method:  # the first method did not run this task
-                row["improvement"] = None
-            table.append(row)
-    return table
+    return (task_rows if by_task else method_rows)(runs, final_scores(runs, metric, at), metric)

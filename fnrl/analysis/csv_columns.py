@@ -38,6 +38,11 @@ def note_cut_last_row(place: str) -> None:
     log.warning("%s: a row that is cut short is left out. A run may still be writing it.", place)
 
 
+def _cells(line: str, delimiter: str) -> list[str]:
+    """A reader of its own keeps a stray quote from swallowing later lines, but takes most of a row's time."""
+    return next(csv.reader([line], delimiter=delimiter)) if '"' in line else line.split(delimiter)
+
+
 def _find_header(lines: Iterator[str], names: Mapping[str, str], required: Collection[str]) -> _Header | None:
     preamble: list[str] = []
     for line in lines:
@@ -75,14 +80,16 @@ def read_columns(
     required: Collection[str],
     counts: Collection[str],
     texts: Collection[str] = (),
+    also: Collection[str] = (),
 ) -> Columns | None:
     """The columns in `names`, each under the name that it maps to; `None` if a `required` one is absent.
 
-    Every row must fill the `required` columns. `counts` hold whole numbers, and all but `texts` numbers.
+    Every row must fill the `required` columns. Those in `also` have to be there, but may have empty cells.
+    `counts` hold whole numbers, and all but `texts` numbers.
     """
     # Text in another encoding does no harm in a cell that is not read.
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        header = _find_header(file, names, required)
+        header = _find_header(file, names, [*required, *also])
         if header is None:
             return None
         places = {name: index for index, name in enumerate(header.names) if name}
@@ -91,7 +98,7 @@ def read_columns(
         words: dict[str, list[str]] = {name: [] for name in texts}
         width = len(header.names)
         for number, line in enumerate(file, len(header.preamble) + 2):
-            cells = [cell.strip() for cell in next(csv.reader([line], delimiter=header.delimiter))]
+            cells = list(map(str.strip, _cells(line, header.delimiter)))
             if not any(cells):
                 continue
             if any(cells[width:]):

@@ -18,7 +18,7 @@ class MeanCurve(NamedTuple):
     extent: np.ndarray  # [2, points]: the lowest and the highest seed
 
 
-def _grid(curves: Sequence[Curve], start: float, end: float) -> np.ndarray:
+def grid_between(curves: Sequence[Curve], start: float, end: float) -> np.ndarray:
     grid = np.unique(np.concatenate([curve.x for curve in curves]))
     grid = grid[(grid >= start) & (grid <= end)]
     return np.linspace(start, end, _MOST_POINTS) if len(grid) > _MOST_POINTS else grid
@@ -30,7 +30,7 @@ def mean_curve(curves: Sequence[Curve]) -> MeanCurve | None:
     end = min(curve.x[-1] for curve in curves)
     if start > end:
         return None
-    grid = _grid(curves, start, end)
+    grid = grid_between(curves, start, end)
     values = np.stack([np.interp(grid, curve.x, curve.y) for curve in curves], -1)
     middle = values.mean(-1)
     band = middle + np.outer([-1, 1], margin([values])) if len(curves) > 1 else None
@@ -46,16 +46,22 @@ def _trailing_mean(values: np.ndarray, count: int) -> np.ndarray:
 def _carried_on(failed: Curve | None, sound: Sequence[Curve]) -> Curve:
     """From its failure on, a seed counts as the lowest curve of its task, or as its last value if lower."""
     own = failed or Curve(*np.zeros((3, 0)))
-    x = _grid(sound, min(curve.x[0] for curve in sound), max(curve.x[-1] for curve in sound))
+    x = grid_between(sound, min(curve.x[0] for curve in sound), max(curve.x[-1] for curve in sound))
     x = x[x > own.x.max(initial=-np.inf)]
     lowest = np.min([np.interp(x, curve.x, curve.y, np.inf) for curve in sound], 0)
     y = np.minimum(lowest, own.y[-1:].min(initial=np.inf))
     return Curve(*(np.append(*columns) for columns in zip(own, (x, y, np.ones(len(x))), strict=True)))
 
 
-def seed_curves(runs: Sequence[Run], metric: str, x: str, smooth: int) -> dict[Run, Curve]:
-    finite = {run: curve.finite() for run, curve in read_curves(runs, metric, x).items()}
-    curves = {run: own._replace(y=_trailing_mean(own.y, smooth)) for run, own in finite.items() if len(own.y)}
+def logged_curves(
+    runs: Sequence[Run], metric: str, x: str, smooth: int = 1, required: bool = True
+) -> dict[Run, Curve]:
+    finite = {run: curve.finite() for run, curve in read_curves(runs, metric, x, required).items()}
+    return {run: own._replace(y=_trailing_mean(own.y, smooth)) for run, own in finite.items() if len(own.y)}
+
+
+def with_failures_carried_on(runs: Sequence[Run], logged: Mapping[Run, Curve]) -> dict[Run, Curve]:
+    curves = dict(logged)
     for task in grouped(runs, lambda run: run.task):
         if sound := [curves[run] for run in task if run in curves and not run.failed]:
             curves |= {run: _carried_on(curves.get(run), sound) for run in task if run.failed}

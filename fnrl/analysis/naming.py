@@ -39,8 +39,8 @@ def _were_seen_to_differ(first: Run, second: Run) -> bool:
         return False
     if first.played.setup == second.played.setup and not one.matches(other):
         return True
-    limits = (one.time_limit or 0) * first.action_repeat, (other.time_limit or 0) * second.action_repeat
-    has_other_limit = abs(limits[0] - limits[1]) >= max(first.action_repeat, second.action_repeat)
+    limits = (one.time_limit or 0) * first.step_scale, (other.time_limit or 0) * second.step_scale
+    has_other_limit = abs(limits[0] - limits[1]) >= max(first.step_scale, second.step_scale)
     return has_other_limit or ("<" in first.task and one.code != other.code)  # as `<lambda>`
 
 
@@ -54,7 +54,7 @@ def _tell_apart(runs: Sequence[Run], facts: Sequence[Mapping[str, object]]) -> N
 def _variants(runs: Sequence[Run]) -> list[dict[str, object]]:
     kinds: list[list[Run]] = []
     numbers: dict[Run, int] = {}
-    for folder in grouped(runs, lambda run: (run.played, run.action_repeat)):
+    for folder in grouped(runs, lambda run: (run.played, run.step_scale)):
         fitting = (
             kind for kind in kinds if not any(_were_seen_to_differ(folder[0], other) for other in kind)
         )
@@ -73,9 +73,10 @@ def _caps(runs: Sequence[Run]) -> list[dict[str, object]]:
 
 def name_tasks(runs: Sequence[Run]) -> None:
     """An env with other arguments, another time limit or other code is another task."""
-    _drop_module_prefixes(runs)
+    unnamed = [run for run in runs if not run.task_env]  # a benchmark names its own
+    _drop_module_prefixes(unnamed)
     for facts_of in (lambda alike: [run.played.arguments for run in alike], _caps, _variants):
-        for alike in grouped(runs, lambda run: run.task):
+        for alike in grouped(unnamed, lambda run: run.task):
             _tell_apart(alike, facts_of(alike))
     tasks = {run.task for run in runs} - {""}
     if len(tasks) == 1:  # evaluations.npz and progress.csv do not name their env

@@ -1,10 +1,12 @@
 """One seed's result, whichever trainer logged it, and the columns of its log."""
 
+import contextlib
+import heapq
 from array import array
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,6 +20,31 @@ Row = Mapping[str, float | None]
 Table = dict[str, np.ndarray]  # columns of one length, one of them `step`, in its order
 Item = TypeVar("Item")
 _ROWS_AT_ONCE = 4096
+
+
+class Reference(NamedTuple):
+    """The scores of a task that count as 0 and as 1, and where they come from."""
+
+    low: float
+    high: float
+    source: str | None = None
+
+    def scale(self, score: Any) -> Any:
+        return (score - self.low) / (self.high - self.low)
+
+
+class Tables(NamedTuple):
+    """A log that is in memory. Each table has the rows of some of its metrics."""
+
+    tables: Sequence[Table]
+
+    def __call__(self) -> Iterator[Row]:
+        return heapq.merge(*map(table_rows, self.tables), key=lambda row: row["step"])
+
+
+def repeated_steps(repeat: int) -> str | None:
+    """A `Run.step_unit`."""
+    return f"env steps, with each action repeated {repeat} times" if repeat > 1 else None
 
 
 @dataclass(frozen=True)
@@ -48,15 +75,28 @@ class Run:
     final: float | None = None  # the evaluation return; `None` if the run is unfinished or failed
     best: Mapping[str, float | None] = field(default_factory=dict)  # the best policy's held-out metrics
     steps: int | None = None  # where its final evaluation belongs, in the env's own steps
-    action_repeat: int = 1  # the env's own steps for each one in the log
+    step_scale: float = 1  # the env's own steps for each one in the log
     evaluated_since: int = 0  # the log's evaluations up to this step played another task
     finished: bool = True
     failed: bool = False
+    error: str | None = None  # why it failed, if that is known
     returns_note: str | None = None  # why its returns are not the env's own
     origin: Hashable = None  # equal for backups of one run; `None` if the log cannot tell
     settings: dict[str, object] = field(default_factory=dict)
     played: Played = Played()
     is_labelled: bool = False  # whether the user chose its method's name
+    is_outside: bool = False  # whether it comes from a file of scores, which may spell its task in any way
+    env: str = ""  # the name of the env that it played, if its task may have another
+    task_env: str = ""  # that of the env that its task stands for
+    reference: Reference | None = None
+    place: int | None = None  # of its method in a benchmark, which gives the colour
+    step_unit: str | None = None  # what its steps count, if that is not simply the env's steps
+    note: str | None = None  # what else makes its scores unlike the others'
+
+    def with_steps_scaled(self, factor: float) -> "Run":
+        steps = self.steps and round(self.steps * factor)
+        unit = f"its own steps, multiplied by {factor:g}"
+        return replace(self, steps=steps, step_scale=self.step_scale * factor, step_unit=unit)
 
 
 class Curve(NamedTuple):
@@ -67,7 +107,7 @@ class Curve(NamedTuple):
     episodes: np.ndarray  # how many each value is the mean of, where the log says
 
     def finite(self) -> "Curve":
-        return Curve(*(column[np.isfinite(self.y)] for column in self))
+        return Curve(*(column[np.isfinite(self.y) & np.isfinite(self.x)] for column in self))
 
 
 def is_evaluation(metric: str) -> bool:
@@ -114,18 +154,38 @@ def logged_rows(runs: Sequence[Run]) -> Iterator[tuple[Run, Row]]:
                 yield run, row
 
 
+def keep_in_memory(runs: Sequence[Run], metric: str) -> None:
+    """Replaces each log by its rows that have `metric`, so that later passes need not read the files."""
+    names = ("step", "seconds", metric, "episodes")
+    on_disk = [run for run in runs if not isinstance(run.log, Tables) and not run.evaluated_since]
+    for sharing in grouped(on_disk, lambda run: id(run.log)):
+        kept: dict[Run, list[tuple[Any, ...]]] = {run: [] for run in sharing}
+        for run, row in logged_rows(sharing):
+            if metric in row:
+                kept[run].append((row["step"], row.get("seconds"), row[metric], row.get("episodes") or 1))
+        for run, rows in kept.items():
+            with contextlib.suppress(TypeError, ValueError):  # `read_curves` names what is no number
+                table = dict(zip(names, np.array(rows, float).reshape(-1, len(names)).T, strict=True))
+                run.log = Tables([table] if rows else [])
+
+
 def read_curves(runs: Sequence[Run], metric: str, x: str, required: bool = True) -> dict[Run, Curve]:
     """For each run that has logged both `metric` and `x`. Nothing else of a row is kept."""
-    columns = {run: (array("d"), array("d"), array("d")) for run in runs}
+    columns: dict[Run, Any] = {run: (array("d"), array("d"), array("d")) for run in runs}
     logged: set[str] = set()
-    for run, row in logged_rows(runs):
+    for run in runs:
+        for table in run.log.tables if isinstance(run.log, Tables) else ():
+            logged.update(table)
+            if metric in table and x in table:
+                columns[run] = (table[x], table[metric], table.get("episodes", np.ones(len(table[x]))))
+    for run, row in logged_rows([run for run in runs if not isinstance(run.log, Tables)]):
         if metric not in logged:
             logged.update(row)
         position = row.get(x)
         if position is None or metric not in row:
             continue
         if run.evaluated_since and is_evaluation(metric) and (row["step"] or 0) <= run.evaluated_since:
-            if (row["step"] or 0) * run.action_repeat != run.steps:
+            if (row["step"] or 0) * run.step_scale != run.steps:
                 continue
             columns[run] = (array("d"), array("d"), array("d"))  # it was scored again, and the last row holds
         value = row[metric]
@@ -146,8 +206,8 @@ def read_curves(runs: Sequence[Run], metric: str, x: str, required: bool = True)
         )
     curves = {}
     for run, (positions, values, episodes) in columns.items():
-        if positions:
+        if len(positions):
             order = np.argsort(positions, kind="stable")
-            places = np.asarray(positions) * (run.action_repeat if x == "step" else 1)
+            places = np.asarray(positions, float) * (run.step_scale if x == "step" else 1)
             curves[run] = Curve(places[order], np.asarray(values)[order], np.asarray(episodes)[order])
     return curves

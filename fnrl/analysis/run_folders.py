@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fnrl.analysis.csv_columns import note_cut_last_row
-from fnrl.analysis.run import Played, Row, Run
+from fnrl.analysis.run import Played, Row, Run, repeated_steps
 from fnrl.config.schema import essential
 from fnrl.config.yaml_text import parse_yaml, read_yaml
 from fnrl.errors import ConfigError
@@ -163,10 +163,13 @@ def read_run_folder(folder: Path, by_evaluation: bool) -> list[Run]:
             final=result["return"] if finished and not result["failed"] else None,
             best=(result.get("best_metrics") or {}) | {"eval_return": result.get("best_return")},
             steps=summary.get("steps") and summary["steps"] * repeat,
-            action_repeat=repeat,
+            step_scale=repeat,
+            step_unit=repeated_steps(repeat),
+            env=_name(env),
             evaluated_since=record.evaluated_since if record else 0,
             finished=finished,
             failed=result["failed"] or summary["status"] == "failed",
+            error=result.get("error"),
             returns_note=returns_note,
             origin=first_row,
             settings=_method_settings(settings, env),

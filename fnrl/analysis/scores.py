@@ -1,6 +1,6 @@
 """One score for each seed: at a step that all reached, on tasks that all ran, with failures kept in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -112,16 +112,25 @@ def _scores_on_task(
     return scores | _failures([run for run in runs if run.failed and run not in scores], scores, curves)
 
 
+def failure_score(run: Run, last: Sequence[float] | np.ndarray, sound: Mapping[Run, float]) -> float | None:
+    """The lowest of the task's `sound` scores, or the run's `last` one if that is lower.
+
+    With a reference, no other method may move it, so only its own method's count, and the reference's 0.
+    """
+    if run.reference:
+        own = [score for other, score in sound.items() if other.method == run.method]
+        return float(min([run.reference.low, *own, *last]))
+    return min(map(float, [*sound.values(), *last]), default=None)
+
+
 def _failures(
     failed: Sequence[Run], sound: Mapping[Run, Score], curves: Mapping[Run, Curve]
 ) -> dict[Run, Score]:
-    """Each counts as the lowest score on its task, or as its own last score if that is lower."""
     last = {run: curves[run].finite().y[-1:] for run in failed if run in curves}
-    known = [score.final for score in sound.values()] or [y for own in last.values() for y in own]
-    if not known:
-        return {}
-    lowest = {run: float(np.min(last.get(run, []), initial=min(known))) for run in failed}
-    return {run: Score(score, score, None) for run, score in lowest.items()}
+    known = {run: score.final for run, score in sound.items()}
+    known = known or {run: own[0] for run, own in last.items() if len(own)}
+    lowest = {run: failure_score(run, last.get(run, []), known) for run in failed}
+    return {run: Score(score, score, None) for run, score in lowest.items() if score is not None}
 
 
 def final_scores(runs: Sequence[Run], metric: str, at: At = None) -> dict[Run, Score]:
@@ -142,12 +151,12 @@ def final_scores(runs: Sequence[Run], metric: str, at: At = None) -> dict[Run, S
     }
 
 
-def shared_tasks(scores: Mapping[Run, Score]) -> dict[str, list[str]]:
+def shared_tasks(scored: Iterable[Run]) -> dict[str, list[str]]:
     """For each method, the tasks that it is ranked on: those that all of its rivals ran.
 
     Methods are rivals if a chain of shared tasks joins them.
     """
-    ran = {seeds[0].method: {run.task for run in seeds} for seeds in grouped(scores, lambda run: run.method)}
+    ran = {seeds[0].method: {run.task for run in seeds} for seeds in grouped(scored, lambda run: run.method)}
     groups: list[list[str]] = []
     for method, tasks in ran.items():
         joined = [group for group in groups if any(ran[rival] & tasks for rival in group)]

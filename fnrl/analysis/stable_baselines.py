@@ -1,10 +1,8 @@
 """Reads Stable-Baselines3's logs under fnrl's names: monitor.csv, evaluations.npz and progress.csv."""
 
-import functools
-import heapq
 import logging
 import zipfile
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,12 +10,12 @@ import numpy as np
 
 from fnrl.analysis.csv_columns import read_columns
 from fnrl.analysis.monitors import Monitor, continued, merge_monitors, read_monitors, refuse_parts_of_one_run
-from fnrl.analysis.run import Row, Run, Table, ending_with, table_rows
+from fnrl.analysis.run import Run, Table, Tables, ending_with, table_rows
 from fnrl.errors import ConfigError
 
 log = logging.getLogger("fnrl")
 
-_PROGRESS_NAMES = {
+METRIC_NAMES = {
     "time/total_timesteps": "step",
     "time/total timesteps": "step",  # as early versions spelt it
     "time/time_elapsed": "seconds",
@@ -63,7 +61,7 @@ def _read_successes(saved: np.lib.npyio.NpzFile, evaluations: int, path: Path) -
 
 def _read_progress(path: Path, known: set[str]) -> list[Table]:
     """A table for each metric that is not `known`, since each row of the file fills only some columns."""
-    names = {theirs: ours for theirs, ours in _PROGRESS_NAMES.items() if ours not in known}
+    names = {theirs: ours for theirs, ours in METRIC_NAMES.items() if ours not in known}
     columns = read_columns(path, names, required=("step",), counts=("step",))
     if columns is None:  # other libraries write a progress.csv too
         if path.stat().st_size:
@@ -92,10 +90,6 @@ def _with_seconds(tables: list[Table]) -> list[Table]:
         for table in tables
         if table.keys() != {"step", "seconds"}
     ]
-
-
-def _rows(tables: Sequence[Table]) -> Iterator[Row]:
-    return heapq.merge(*map(table_rows, tables), key=lambda row: row["step"])
 
 
 def _origin(monitors: Sequence[Monitor], tables: Sequence[Table], scores: np.ndarray) -> Hashable:
@@ -129,7 +123,7 @@ def read_log_folder(folder: Path) -> Log | None:
         method=str(folder),
         task=next((monitor.env_id for monitor in reversed(monitors) if monitor.env_id), ""),
         seed=None,
-        log=functools.partial(_rows, tables),
+        log=Tables(tables),
         folder=folder,
         origin=_origin(monitors, tables, scores),
     )

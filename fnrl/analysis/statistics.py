@@ -6,7 +6,7 @@ The percentile bootstrap of that paper is not used: with three seeds on one task
 """
 
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from scipy import special
@@ -18,6 +18,19 @@ _TAIL = 0.025
 class Estimate(TypedDict):
     value: float
     interval: list[float] | None
+
+
+class Band(NamedTuple):
+    """Many estimates at once, such as one for each point of a curve."""
+
+    value: np.ndarray
+    interval: np.ndarray | None  # [2, ...]
+
+    def estimate(self) -> Estimate:
+        return {
+            "value": float(self.value),
+            "interval": None if self.interval is None else self.interval.tolist(),
+        }
 
 
 def _fewest_seeds(sample: Sample) -> int:
@@ -46,26 +59,75 @@ def mean(sample: Sample) -> Estimate:
     return {"value": value, "interval": [value - half, value + half]}
 
 
-def interquartile_mean(sample: Sample) -> Estimate:
+def interquartile_band(sample: Sample) -> Band:
     """The interval is Tukey and McLaughlin's, from the variance of scores clipped at the quartiles."""
-    scores = np.concatenate(sample)
-    order = np.argsort(scores)
-    weights = np.concatenate([np.full(len(task), 1 / len(task) / len(sample)) for task in sample])
-    ranks = np.append(0, weights[order].cumsum())
+    scores = np.concatenate(sample, -1)
+    order = np.argsort(scores, -1)
+    scores = np.take_along_axis(scores, order, -1)
+    weights = np.concatenate([np.full(task.shape[-1], 1 / task.shape[-1] / len(sample)) for task in sample])
+    above = weights[order].cumsum(-1)
+    below = above - weights[order]
 
-    def trimmed_mean(share: float) -> float:
-        kept = np.diff(ranks.clip(share, 1 - share))
-        return float(np.average(scores[order], weights=kept))
+    def trimmed_mean(share: float) -> np.ndarray:
+        return np.average(scores, -1, above.clip(share, 1 - share) - below.clip(share, 1 - share))
 
-    value = trimmed_mean(len(scores) // 4 / len(scores))  # whole runs are trimmed, as in rliable
+    value = trimmed_mean(len(weights) // 4 / len(weights))  # whole runs are trimmed, as in rliable
     if _fewest_seeds(sample) < 2:
-        return {"value": value, "interval": None}
+        return Band(value, None)
     # The quartiles are estimates too, so the scores are clipped one standard error beyond them.
     tail = max(0.25 - np.sqrt(0.25 * 0.75 * (weights**2).sum()), 0)
-    low, high = np.interp([tail, 1 - tail], (ranks[1:] + ranks[:-1]) / 2, scores[order])
-    half = 2 * float(margin([task.clip(low, high) for task in sample]))
+    quantiles = np.vectorize(np.interp, signature="(k),(n),(n)->(k)")
+    low, high = np.split(quantiles([tail, 1 - tail], (below + above) / 2, scores), 2, -1)
+    half = 2 * margin([task.clip(low, high) for task in sample])
     centre = trimmed_mean(0.25)
-    return {"value": value, "interval": [min(centre - half, value), max(centre + half, value)]}
+    return Band(value, np.stack([np.minimum(centre - half, value), np.maximum(centre + half, value)]))
+
+
+def interquartile_mean(sample: Sample) -> Estimate:
+    return interquartile_band(sample).estimate()
+
+
+def median(sample: Sample) -> Estimate:
+    """Of the tasks' means. It rises with each, so its ends are the medians of their intervals' ends."""
+    means = [mean([scores]) for scores in sample]
+    value = float(np.median([each["value"] for each in means]))
+    if _fewest_seeds(sample) < 2:
+        return {"value": value, "interval": None}
+    return {"value": value, "interval": np.median([each["interval"] or [] for each in means], 0).tolist()}
+
+
+def optimality_gap(sample: Sample) -> Estimate:
+    """How far scaled scores fall short of 1, on average. What lies above 1 makes up for nothing.
+
+    A few seeds that all lie just above 1 show no spread in that. So the interval also spans the gaps of
+    the scores when they are moved by their mean's margin.
+    """
+
+    def gap(shifts: Sequence[float]) -> Estimate:
+        return mean([np.maximum(1 - scores - shift, 0) for scores, shift in zip(sample, shifts, strict=True)])
+
+    found = gap([0] * len(sample))
+    if found["interval"] is None:
+        return found
+    # Independent tasks do not all err one way.
+    shifts = np.array([margin([scores]) for scores in sample]) / np.sqrt(len(sample))
+    low, high = found["interval"]
+    interval = [max(min(low, gap(list(shifts))["value"]), 0), max(high, gap(list(-shifts))["value"])]
+    return {"value": found["value"], "interval": interval}
+
+
+def _share_interval(share: np.ndarray | float, trials: float) -> np.ndarray:
+    """Clopper and Pearson's."""
+    wins, losses = share * trials, (1 - share) * trials
+    low = np.where(wins > 0, special.betaincinv(wins, losses + 1, _TAIL), 0)
+    return np.stack([low, np.where(losses > 0, special.betaincinv(wins + 1, losses, 1 - _TAIL), 1)])
+
+
+def share_above(sample: Sample, thresholds: np.ndarray) -> Band:
+    """A performance profile. A share of runs on several tasks varies no more than one of as many on one."""
+    share = np.mean([(scores > thresholds[:, None]).mean(-1) for scores in sample], 0)
+    trials = len(sample) ** 2 / sum(1 / len(scores) for scores in sample)
+    return Band(share, _share_interval(share, trials) if _fewest_seeds(sample) > 1 else None)
 
 
 def probability_of_improvement(ours: Sample, theirs: Sample) -> Estimate:
@@ -79,7 +141,4 @@ def probability_of_improvement(ours: Sample, theirs: Sample) -> Estimate:
     if _fewest_seeds([*ours, *theirs]) < 2:
         return {"value": value, "interval": None}
     matches = len(pairs) ** 2 / sum(1 / _fewest_seeds(pair) for pair in pairs)
-    wins, losses = value * matches, (1 - value) * matches
-    low = special.betaincinv(wins, losses + 1, _TAIL) if value > 0 else 0
-    high = special.betaincinv(wins + 1, losses, 1 - _TAIL) if value < 1 else 1
-    return {"value": value, "interval": [float(low), float(high)]}
+    return {"value": value, "interval": _share_interval(value, matches).tolist()}

@@ -1,6 +1,6 @@
-"""Panels of final scores: against each setting of a sweep, and as performance profiles across tasks."""
+"""A panel of a sweep's final scores against one of its settings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -32,15 +32,3 @@ def draw_against_setting(axes: "Axes", finals: Mapping[Run, float], key: str) ->
         range(len(ticks)), ticks, parse_math=False, rotation=30 * crowded, ha="right" if crowded else "center"
     )
     axes.set_xlabel(key, parse_math=False)
-
-
-def profiles(finals: Mapping[Run, float], methods: Sequence[str]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Thresholds from 0 to 1, and the share of each method's runs that reach each (Agarwal et al., 2021).
-
-    The scores are scaled ones, and each task counts the same.
-    """
-    thresholds = np.linspace(0, 1, 201)
-    shares: dict[str, list[np.ndarray]] = {method: [] for method in methods}
-    for seeds in grouped(finals, lambda run: (run.task, run.method)):
-        shares[seeds[0].method].append(np.mean([finals[run] >= thresholds for run in seeds], 0))
-    return thresholds, {method: np.mean(own, 0) for method, own in shares.items() if own}

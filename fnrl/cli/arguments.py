@@ -42,7 +42,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
                 "folders",
                 nargs="+",
                 metavar="PATH",
-                help="a method's run folder, a folder of them, or a CSV file",
+                help="a method's run folder, a folder of them, a benchmark's folder, or a CSV file",
             )
         if "overrides" in positionals:
             subcommand.add_argument(
@@ -120,17 +120,45 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     picks_a_policy(record, "the first that did not fail")
     may_trust(record)
 
-    command("list", "List the presets.")
+    listing = command("list", "List the presets, or the runs under a folder.")
+    listing.add_argument("folder", metavar="DIR", nargs="?", help="a folder of runs")
 
     sweep = command(
         "sweep", "Train a grid, given as key=a,b,c. The same command again resumes.", "config", "overrides"
     )
     sweep.add_argument("--out", metavar="DIR", required=True, help="gets a run folder for each point")
-    sweep.add_argument(
-        "--shard", metavar="I/N", default="0/1", help="train only share I of N, counted from 0"
+
+    benchmark = command("benchmark", "Train methods on tasks, and report. The same command again resumes.")
+    benchmark.add_argument(
+        "file", metavar="FILE", help="a benchmark's YAML file, or the name of a built-in one"
     )
-    compiles(sweep)
-    may_trust(sweep)
+    benchmark.add_argument(
+        "--out", metavar="DIR", required=True, help="gets <method>/<task> for each cell, and report/"
+    )
+    for shared_out in (sweep, benchmark):
+        shared_out.add_argument(
+            "--shard", metavar="I/N", default="0/1", help="train only share I of N, counted from 0"
+        )
+
+    search = command(
+        "search",
+        "Search ranges, given as 'key=loguniform(1e-5,1e-2)', or with uniform, int, logint or choice.",
+        "config",
+        "overrides",
+    )
+    search.add_argument(
+        "--trials", type=int, metavar="N", required=True, help="how many sets of values to try"
+    )
+    search.add_argument("--out", metavar="DIR", required=True, help="gets a run folder for each trial")
+    search.add_argument(
+        "--together", type=int, metavar="N", default=16, help="trials that train at a time (default: 16)"
+    )
+    search.add_argument(
+        "--fresh-seeds", type=int, metavar="N", default=5, help="the winner's new seeds (default: 5)"
+    )
+    for trains_many in (sweep, benchmark, search):
+        compiles(trains_many)
+        may_trust(trains_many)
 
     def reads_a_metric(subcommand: argparse.ArgumentParser) -> None:
         subcommand.add_argument(
@@ -140,6 +168,9 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
             help="any key of metrics.jsonl (default: eval_return)",
         )
         subcommand.add_argument("--task", metavar="NAME", help="take all the runs as one task, of this name")
+        subcommand.add_argument(
+            "--suite", metavar="NAME", help="scale by the fixed scores of mujoco, dmc, minatar or atari"
+        )
         subcommand.add_argument("--labels", nargs="+", metavar="NAME", help="the methods' names, in order")
         subcommand.add_argument(
             "--at",
@@ -167,6 +198,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     plot.add_argument("--log-x", action="store_true", help="a logarithmic horizontal axis")
     plot.add_argument("--log-y", action="store_true", help="a logarithmic vertical axis")
     plot.add_argument("--all", action="store_true", help="a page of every metric of one run folder")
+    plot.add_argument("--aggregate", action="store_true", help="one panel, with the IQM over all tasks")
     plot.add_argument("--profile", action="store_true", help="draw performance profiles in place of curves")
 
     export = command("export", "Write a policy for a program that has no fnrl.", "folder")

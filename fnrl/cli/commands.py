@@ -1,8 +1,8 @@
 """What each command does. Each returns the text of its result."""
 
 import contextlib
-import re
 from argparse import Namespace
+from pathlib import Path
 
 import numpy as np
 
@@ -10,16 +10,15 @@ from fnrl.cli.check import check_command as check_command
 from fnrl.cli.cluster import join_job
 from fnrl.cli.compilation_cache import keep_compilations
 from fnrl.cli.devices import arrange_cpu
-from fnrl.cli.sweep_table import sweep_table, was_stopped_by_an_error
+from fnrl.cli.studies import benchmark_command as benchmark_command
+from fnrl.cli.studies import search_command as search_command
+from fnrl.cli.studies import sweep_command as sweep_command
 from fnrl.cli.terminal import aligned
-from fnrl.config.sources import parse_overrides, presets, split_overrides
-from fnrl.config.yaml_text import parse_yaml
-from fnrl.errors import ConfigError, FailedWithResult, TrainingError
+from fnrl.config.sources import parse_overrides, presets
 from fnrl.evaluation.evaluate import evaluate
 from fnrl.evaluation.record import record
 from fnrl.runs.api import finished_result, load_for_training, train_with
 from fnrl.runs.run_envs import RunEnvs
-from fnrl.runs.sweep import load_points, sweep
 from fnrl.storage.files import to_json
 
 
@@ -43,24 +42,6 @@ def train_command(arguments: Namespace) -> str:
     return "\n".join(lines)
 
 
-def sweep_command(arguments: Namespace) -> str:
-    texts = split_overrides(arguments.overrides)
-    grid = {key: parse_yaml(f"[{text}]", f"the values of `{key}`") for key, text in texts.items()}
-    if not (shard := re.fullmatch(r"([0-9]+)/([0-9]+)", arguments.shard)):
-        raise ConfigError(f"`--shard` should be I/N, such as 0/4, but is {arguments.shard}")
-    configs = [config for config, _ in load_points(arguments.config, grid, arguments.trust).values()]
-    keep_compilations(arguments.compilation_cache, arguments.no_compilation_cache)
-    arrange_cpu(configs)
-    share = (int(shard[1]), int(shard[2]))
-    results = sweep(arguments.config, grid, out=arguments.out, shard=share, trust=arguments.trust)
-    if results and all(run["failed"] for result in results for run in result.summary["runs"]):
-        raise TrainingError(f"every run in {arguments.out} failed; each summary.json says how")
-    table = sweep_table(results, configs[0].eval.best_by, arguments.on_a_terminal)
-    if stopped := [result.out.name for result in results if was_stopped_by_an_error(result)]:
-        raise FailedWithResult(f"the env raised in {', '.join(stopped)}; each summary.json says how", table)
-    return table
-
-
 def compare_command(arguments: Namespace) -> str:
     from fnrl.analysis.comparison import compare  # scipy is slow to import
     from fnrl.analysis.tables import as_csv, as_latex, as_markdown, caption, ranked
@@ -72,6 +53,7 @@ def compare_command(arguments: Namespace) -> str:
         labels=arguments.labels,
         at=arguments.at,
         by_task=arguments.by_task,
+        suite=arguments.suite,
     )
     if arguments.json:
         return to_json(table)
@@ -97,6 +79,8 @@ def plot_command(arguments: Namespace) -> str:
         log_y=arguments.log_y,
         profile=arguments.profile,
         all_metrics=arguments.all,
+        aggregate=arguments.aggregate,
+        suite=arguments.suite,
         at=arguments.at,
         task=arguments.task,
     )
@@ -179,7 +163,20 @@ def import_torch_command(arguments: Namespace) -> str:
     return f"{out}: score it with `fnrl eval {out}`, or train it further with `fnrl train {out}`"
 
 
+def _runs_listed(folder: str) -> str:
+    from fnrl.analysis.listing import HEADER, list_runs
+
+    rows = [
+        HEADER,
+        *([" ".join(cell.split()) for cell in row] for row in list_runs(Path(folder).expanduser())),
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
 def list_command(arguments: Namespace) -> str:
+    if arguments.folder is not None:
+        return _runs_listed(arguments.folder)
     width = max(map(len, presets()))
     headlines = {
         name: path.read_text("utf-8").partition("\n")[0].lstrip("# ") for name, path in presets().items()

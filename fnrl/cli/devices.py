@@ -34,12 +34,13 @@ def _is_small(config: Config, envs: RunEnvs | None) -> bool:
     return _multiplications(config, inputs, len(task.names) or 1) <= cpu_threads.SMALL_UPDATE
 
 
-def arrange_cpu(configs: Sequence[Config], envs: RunEnvs | None = None) -> None:
+def arrange_cpu(configs: Sequence[Config], envs: RunEnvs | None = None, one_at_a_time: bool = False) -> None:
     """Call it before JAX's backend starts. A small update is faster on one thread than handed between two.
 
     Given a single config's `envs`, it builds no env of its own.
     """
-    cpu_threads.use_every_core(sum(config.seeds * config.train.data_parallel for config in configs))
+    parts = [config.seeds * config.train.data_parallel for config in configs]
+    cpu_threads.use_every_core(max(parts) if one_at_a_time else sum(parts))
     kinds = {repr((c.env, c.network, c.replay, c.agent.name)): c for c in configs}.values()
     if cpu_threads.may_choose_threads() and all(_is_small(config, envs) for config in kinds):
         cpu_threads.use_one_thread()

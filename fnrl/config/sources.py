@@ -21,11 +21,14 @@ from fnrl.storage.migrations.config import CHAIN
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
 
-def presets() -> dict[str, Path]:
+def presets_folder() -> Path:
+    """The wheel carries configs/ inside the package. A checkout has it alongside."""
     package = Path(__file__).parents[1]
-    # The wheel carries configs/ inside the package. A checkout has it alongside.
-    folder = package / "presets" if (package / "presets").is_dir() else package.parent / "configs"
-    return dict(sorted((path.stem, path) for path in folder.glob("*.yaml")))
+    return package / "presets" if (package / "presets").is_dir() else package.parent / "configs"
+
+
+def presets() -> dict[str, Path]:
+    return dict(sorted((path.stem, path) for path in presets_folder().glob("*.yaml")))
 
 
 def locate(source: str | os.PathLike[str]) -> Path:

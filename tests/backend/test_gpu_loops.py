@@ -16,7 +16,8 @@ def test_a_run_learns_the_same_with_them(memory, seeds):
     config = tiny(env, agent, network={"memory": memory}, train={"steps": 20}, seeds=seeds)
     plain = saved(train(config, out="plain").out)
     with mock.patch.object(gpu_loops, "on_a_gpu", return_value=True) as asked:
-        joined = saved(train(config, out="joined").out)
+        # With the same settings, tests/programs.py would reuse the first run's program.
+        joined = saved(train(config, {"train.keep_checkpoints": 1}, "joined").out)
     assert asked.called
     assert joined.keys() == plain.keys()
     for name, array in plain.items():

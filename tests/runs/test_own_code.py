@@ -223,16 +223,3 @@ def test_each_callback_sees_the_row_that_stops_a_run():
 @pytest.mark.slow
 def test_the_example_of_an_outside_part_learns_pendulum():
     assert train(ROOT / "examples" / "fourier-pendulum.yaml", {"train.steps": 8_000}).returns[0] > -400
-
-
-@pytest.mark.slow
-def test_the_optuna_example_finishes_and_prunes_trials():
-    import optuna
-
-    from examples.optuna_search import search
-
-    config = tiny(PENDULUM, eval={"every": 40})
-    for out, lowest, state, steps in (("kept", -1e9, "COMPLETE", 80), ("cut", 0, "PRUNED", 40)):
-        trial = search(config, 1, out, optuna.pruners.ThresholdPruner(lower=lowest)).trials[0]
-        assert (trial.state.name, rows(f"{out}/trial0")[-1]["step"]) == (state, steps)
-        assert trial.value == rows(f"{out}/trial0")[-1]["eval_return"]

@@ -47,7 +47,7 @@ def test_four_learning_rates_by_four_seeds_compile_once_and_each_point_is_an_ord
 
 @pytest.mark.slow
 def test_shards_cover_the_grid_once_and_batches_fit_the_memory(compilations, monkeypatch):
-    monkeypatch.setattr("fnrl.runs.sweep.memory_limit", lambda: 1)
+    monkeypatch.setattr("fnrl.runs.together.memory_limit", lambda: 1)
     grid = {"agent.gamma": [0.8, 0.9, 0.95], "train.steps": [12], "eval.episodes": [0]}
     shares = [fnrl.sweep(tiny(PENDULUM), grid, out="grid", shard=(i, 2), progress=False) for i in (0, 1)]
     assert [[result.out.name[-3:] for result in share] for share in shares] == [["0.8"], ["0.9", ".95"]]

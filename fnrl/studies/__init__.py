@@ -1,0 +1,1 @@
+"""Many runs that answer one question: a benchmark, and a search of hyperparameters."""
