@@ -14,8 +14,8 @@ nav:
   - index.md
   - getting-started.md
   - switching.md
-  - Methods: [algorithms.md, methods.md, teams.md, replay.md, pixels.md, extending.md]
+  - Methods: [algorithms.md, methods.md, values.md, teams.md, replay.md, pixels.md, extending.md]
   - Envs: [envs.md, actions.md]
-  - Experiments: [many-runs.md, scaling.md, export.md, results.md]
+  - Experiments: [many-runs.md, benchmarks.md, scaling.md, export.md, results.md]
   - Reference: [library.md, api.md, config.md, formats.md]
   - Development: [porting.md, architecture.md, contributing.md]

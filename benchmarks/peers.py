@@ -29,6 +29,7 @@ def peers(folder: Path) -> str:
         "stable-baselines3==2.9.2",
         "sbx-rl==0.28.0",
         "rejax==0.1.3",
+        "optuna",
         "gymnax==0.0.9",
         "gymnasium[mujoco]",
     ]

@@ -12,8 +12,8 @@ from fnrl.storage.checkpoints import Checkpoints
 
 ROOT = Path(__file__).parents[1]
 WALL_CLOCK = ("seconds", "steps_per_second")
-# Those that need neither data nor pictures.
-METHODS = [name for name in methods.METHODS if name not in ("td3bc", "drqv2")]
+# Those that take Box actions, and need neither data nor images.
+METHODS = [name for name in methods.METHODS if name not in ("td3bc", "drqv2", "rainbow")]
 
 
 def tiny(env="Walk", agent="ddpg", **sections):
@@ -27,7 +27,7 @@ def tiny(env="Walk", agent="ddpg", **sections):
         "eval": {"episodes": 1, "every": 0},
         "log": {"every": 20, "tensorboard": False},
     }
-    if config["agent"]["name"].endswith("ppo"):
+    if config["agent"]["name"].endswith(("ppo", "pqn", "pqn_vdn")):
         del config["replay"], config["train"]["warmup"]
     return config | {k: config.get(k, {}) | v if isinstance(v, dict) else v for k, v in sections.items()}
 

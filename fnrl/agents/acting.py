@@ -86,7 +86,8 @@ def act(
     """
     parts = algorithm.parts
     step = current_step(parts, state, features, carry, reward)
-    memory, output = algorithm.act(parts, state, carry.get("memory"), step)
+    acting = parts if drawn is None else algorithm.explorer(parts, drawn[1])
+    memory, output = algorithm.act(acting, state, carry.get("memory"), step)
     changes = {"memory": memory}
     if drawn is None:
         action = parts.policy.mode(output)

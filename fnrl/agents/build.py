@@ -9,6 +9,7 @@ import jax
 from fnrl.agents.agent import Agent, RolloutLength
 from fnrl.agents.layout import make_agent
 from fnrl.agents.multi_agent.by_name import by_name
+from fnrl.agents.multi_agent.joint import JointLayout, reads_state
 from fnrl.agents.multi_agent.own_team import packed
 from fnrl.agents.multi_agent.team import TeamLayout
 from fnrl.agents.origin import Origin
@@ -18,13 +19,14 @@ from fnrl.agents.single import SingleLayout
 from fnrl.agents.transforms.augmentation import check_has_images
 from fnrl.agents.transforms.shared_encoder import shared_encoder
 from fnrl.agents.wrapping import wrapped, wrapper_keywords
-from fnrl.algorithms.common.config import AgentConfig, AgentSettings, MultiAgentConfig
+from fnrl.algorithms.common.config import AgentConfig, AgentSettings
+from fnrl.algorithms.common.joint import JointConfig
 from fnrl.algorithms.registry import REGISTRY, is_on_policy
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
 from fnrl.settings.user_code import resolve
-from fnrl.spaces.tasks import Solo, Task, Team, spaces_of
+from fnrl.spaces.tasks import Solo, Task, Team, seeing_grids, spaces_of
 
 
 def build_agent(task: Task, config: AgentSettings, network: NetworkConfig) -> Agent:
@@ -63,7 +65,7 @@ def build_public_agent(
             task, with_statistics_from_batches(agent, observations, config.scales_rewards)
         )
     if isinstance(task, Team):
-        agent = by_name(task, agent, reads_state=dict(config).get("critic_input") == "state")
+        agent = by_name(task, agent, dict(config).get("critic_input") == "state" or reads_state(config, task))
     return replace(agent, _origin=origin._replace(act=agent.act))
 
 
@@ -80,6 +82,7 @@ def _without_info(agent: Agent) -> Agent:
 def _built_in_agent(task: Task, config: AgentConfig, network: NetworkConfig) -> Agent:
     entry = REGISTRY[config.name]
     assert entry.build is not None
+    task = seeing_grids(task) if network.grid_images else task
     if network.shared_encoder:
         check_has_images(task, "network.shared_encoder")
     if dict(config).get("random_shift"):
@@ -91,9 +94,14 @@ def _built_in_agent(task: Task, config: AgentConfig, network: NetworkConfig) -> 
             raise ConfigError(
                 f"{config.name} trains one agent, but this env has a team: use {', '.join(names)} or {last}"
             )
-        return make_agent(TeamLayout(task, cast(MultiAgentConfig, config), algorithm))
+        if entry.joint:
+            return make_agent(JointLayout(task, cast(JointConfig, config), algorithm, entry.joint))
+        return make_agent(TeamLayout(task, config, algorithm))
     if entry.each_agent:
-        raise ConfigError(f"{config.name} trains a team, but this env has one agent: check `env.suite`")
+        raise ConfigError(
+            f"{config.name} trains a team, but this env has one agent. Use {entry.each_agent}, or check "
+            "`env.suite`. A Gymnasium env is a team if both of its spaces are Tuples of one length."
+        )
     return make_agent(SingleLayout(task, algorithm, shared_encoder(task, config, network)))
 
 
@@ -114,7 +122,8 @@ def _custom_agent(task: Task, config: AgentSettings, network: NetworkConfig) -> 
         raise ConfigError(f"{source} should return a fnrl.Agent, not {type(agent).__name__}")
     if isinstance(agent.window, RolloutLength) and not is_on_policy(config):
         raise ConfigError(
-            f"{source} returns a form of PPO, which cannot learn from a replay buffer. Set {flag}."
+            f"{source} returns an on-policy agent, such as PPO, which cannot learn from a replay buffer. "
+            f"Set {flag}."
         )
     if is_on_policy(config) and agent.window is None:
         raise ConfigError(f"with {flag}, the agent needs a `window`: the length of its rollouts")

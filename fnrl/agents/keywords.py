@@ -24,7 +24,9 @@ class Network(TypedDict, total=False):
     init: Literal["torch", "xavier", "small_head", "small_actor_head", "orthogonal"]
     action_layer: int | None
     conv_channels: Sequence[int]
-    conv_style: Literal["strided", "drq"]
+    conv_style: Literal["strided", "drq", "nature", "impala", "minatar"]
+    conv_dense: int | None
+    grid_images: bool
     image_features: int | None
     shared_encoder: bool
     memory: Literal["none", "rnn", "gru", "lstm"] | Code
@@ -80,15 +82,18 @@ class TD(Agent, total=False):
     random_shift: int
 
 
-class OffPolicy(Actor, TD, total=False):
-    critics: int
+class Head(Agent, total=False):
     critic_head: Literal["scalar", "quantile", "categorical"]
-    huber_loss: bool
     quantiles: int
-    dropped_quantiles: int
     atoms: int
     value_min: float
     value_max: float
+
+
+class OffPolicy(Actor, TD, Head, total=False):
+    critics: int
+    huber_loss: bool
+    dropped_quantiles: int
     target_q: Literal["min", "mean", "subset"]
     subset_size: int
     actor_q: Literal["min", "mean", "first"]
@@ -141,6 +146,7 @@ class PPO(Actor, total=False):
     gae_lambda: float
     clip_range: float | None
     entropy_weight: float
+    value_weight: float
     normalize_advantages: bool
     normalize_values: bool
     value_clip: float | None
@@ -152,13 +158,55 @@ class PPO(Actor, total=False):
     initial_log_std: float
 
 
-class DQN(TD, total=False):
-    huber_loss: bool
-    double: bool
+class Q(Agent, total=False):
     dueling: bool
     epsilon_start: float
     epsilon_final: float
     epsilon_decay_updates: int
+
+
+class DQN(Q, TD, Head, total=False):
+    huber_loss: bool
+    double: bool
+    noisy: bool
+    noisy_sigma: float
+    munchausen: bool
+    munchausen_temperature: float
+    munchausen_weight: float
+    munchausen_clip: float
+
+
+class PQN(Q, total=False):
+    rollout_length: int
+    epochs: int
+    minibatches: int
+    td_lambda: float
+    shards: int
+    sequence_length: int
+
+
+class Joint(Q, total=False):
+    state_space: Space | None
+    share_parameters: bool
+
+
+class VDN(Joint, total=False):
+    tau: float
+    target_every: int | None
+    double: bool
+    td_lambda: float
+    sequence_length: int
+    burn_in: int
+
+
+class QMIX(VDN, total=False):
+    mixer_input: Literal["state", "observations"]
+    mixer_size: int
+    hypernetwork_size: int
+
+
+class PQNVDN(PQN, Joint, total=False):
+    pass
 
 
 class MultiAgent(TypedDict, total=False):

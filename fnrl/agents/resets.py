@@ -6,7 +6,7 @@ from dataclasses import replace
 import jax
 
 from fnrl.agents.agent import Agent, RolloutLength
-from fnrl.algorithms.common.state import AgentState
+from fnrl.algorithms.common.state import MIXER, TARGET_MIXER, AgentState
 from fnrl.core.types import Key, Metrics, Transition, Tree
 from fnrl.errors import ConfigError
 
@@ -33,7 +33,11 @@ def reset(agent: Agent, state: AgentState, key: Key, networks: str | Sequence[st
     for name in names or [name for name in ("actor", "critic") if name in known]:
         if name not in known:
             raise ConfigError(f"cannot reset `{name}`: this agent has {', '.join(known)}")
-        entries = state.auxiliary.keys() & {name, f"{name}_optimizer"}
+        entries = state.auxiliary.keys() & {
+            name,
+            f"{name}_optimizer",
+            *[MIXER, TARGET_MIXER] * (name == "critic"),
+        }
         state = state._replace(**{field: getattr(fresh, field) for field in _FIELDS.get(name, ())})
         state = state.with_auxiliary({entry: fresh.auxiliary[entry] for entry in entries})
     return state

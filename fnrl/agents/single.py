@@ -25,7 +25,11 @@ def _input_shapes(task: Solo, encoder: SharedEncoder | None) -> InputShapes:
         weights = jax.eval_shape(encoder.network.init, jax.random.key(0))
         actor = actor._replace(images=jax.eval_shape(encoder.network.apply, weights, actor.images))
     plain = SoloPreprocessor.of(task, normalized=False)
-    return InputShapes(actor, jax.eval_shape(plain.for_critic, plain.init(), task.example_observation, actor))
+    return InputShapes(
+        actor,
+        jax.eval_shape(plain.for_critic, plain.init(), task.example_observation, actor),
+        encoder=encoder and encoder.network,
+    )
 
 
 class SingleLayout:
@@ -84,7 +88,10 @@ class SingleLayout:
         window, returns, bootstrap_row, next_action = prepared
         windows, encode = self.parts.windows, self.task.actions.encode
         next_observation = windows.at_bootstrap(window.next_observation, bootstrap_row)
-        next_features = self._features(state, next_observation)
+        # An algorithm that makes many steps on one rollout applies a shared encoder itself, at each.
+        encoder = None if windows.rollout_length else self.encoder
+        next_features = self.preprocessor.features(state.normalizer, next_observation)
+        next_features = next_features if encoder is None else encoder.encode(state, next_features)
         if next_action is not None:
             next_action = next_action._replace(action=encode(next_action.action))
         inputs_of = partial(
@@ -107,14 +114,11 @@ class SingleLayout:
             batch = make_batch(windows, actor_inputs, window.action, returns)._replace(
                 critic_inputs=critic_inputs, next_action=next_action, start=memory
             )
+            assert self.algorithm.update
             return self.algorithm.update(self.parts, state, batch, target_noise_at(noise, bootstrap_row), key)
 
         features = self.preprocessor.features(state.normalizer, window.observation)
-        return (
-            update_on(state, features)
-            if self.encoder is None
-            else self.encoder.around(update_on, state, features)
-        )
+        return update_on(state, features) if encoder is None else encoder.around(update_on, state, features)
 
     def expected_return(
         self, state: AgentState, observation: Tree, action: Tree, carry: Tree, reward: Tree

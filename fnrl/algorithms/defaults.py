@@ -6,7 +6,7 @@ from typing import Any, cast
 from fnrl.algorithms.common.config import AgentSettings, MultiAgentConfig
 from fnrl.algorithms.registry import FAMILIES, REGISTRY, agent_name, is_on_policy
 from fnrl.errors import ConfigError
-from fnrl.networks.config import NetworkConfig
+from fnrl.networks.config import STYLE_CHANNELS, NetworkConfig
 from fnrl.settings.base import suggestion
 from fnrl.settings.user_code import names_code
 
@@ -72,6 +72,10 @@ def resolve_agent(draft: Draft) -> tuple[AgentSettings, NetworkConfig]:
         draft.given.discard("agent.lr_schedule_updates")
         draft.default("agent.lr_schedule_updates", 1, RUN_LENGTH)  # until the rest of the config is known
 
+    if draft["env.suite"] == "atari" and entry.build:
+        draft.default("network.conv_style", "nature", "the env is an Atari game")
+    if channels := STYLE_CHANNELS.get(style := str(draft["network.conv_style"]).strip().lower()):
+        draft.default("network.conv_channels", channels, f"the default of the style {style}")
     network = NetworkConfig.parse(draft.sections["network"], "network.")
     config = entry.config.parse(draft.sections["agent"], "agent.")
     for key, (value, reason) in config.conditional_defaults(draft.given, network).items():
@@ -96,6 +100,13 @@ def resolve_run(
     entry = REGISTRY[agent.name]
     if entry.each_agent:
         draft.default("env.suite", "pettingzoo", f"{agent.name} is a multi-agent method")
+    suite = str(draft["env.suite"]).strip().lower()
+    if entry.each_agent and suite == "gymnasium":
+        draft.default("env.team", True, f"{agent.name} is a multi-agent method")
+    if suite == "atari":
+        draft.default("env.frame_stack", 4, "an Atari agent sees four frames")
+        if isinstance(kwargs := draft["env.kwargs"] or {}, Mapping):  # so that the run records its protocol
+            draft.sections["env"]["kwargs"] = {"protocol": "sticky", **kwargs}
     if agent.is_custom:
         draft.default("env.action_masks", False, "a custom agent gets the env's own spaces")
     if draft["replay.data"] and (

@@ -1,4 +1,4 @@
-"""Named methods. Each is SAC or TD3 with the defaults of its authors' code, and has no update of its own.
+"""Named methods. Each is SAC, TD3 or DQN with the defaults of its authors' code, and no update of its own.
 
 docs/methods.md says where fnrl differs from that code. Schedules are as long as the papers' million steps.
 """
@@ -207,5 +207,29 @@ METHODS: dict[str, Method] = {
             "shared_encoder": True,
         },
         _loop(0.5, 2_000),
+    ),
+    # Its rate, its target's period and its timing suit small tasks. The preset rainbow-atari has the paper's.
+    "rainbow": Method(
+        "Rainbow (Hessel et al., 2018): DQN with six improvements.",
+        "dqn",
+        {
+            "critic_head": "categorical",
+            "atoms": 51,
+            "value_min": -10.0,
+            "value_max": 10.0,
+            "double": True,
+            "dueling": True,
+            "n_step": 3,
+            "noisy": True,
+            "epsilon_start": 0.0,
+            "epsilon_final": 0.0,
+            "adam_epsilon": 1.5e-4,
+        },
+        {"hidden": (128, 128)},
+        lambda copies: {
+            **_loop(0.25, 1_000, 128)(copies),
+            "replay.priority": "per",
+            "replay.priority_exponent": 0.5,
+        },
     ),
 }

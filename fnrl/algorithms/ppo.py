@@ -1,4 +1,4 @@
-"""Proximal policy optimisation (Schulman et al., 2017), with separate actor and value networks.
+"""Proximal policy optimisation (Schulman et al., 2017), with an actor and a value network.
 
 A rollout holds executed actions and nothing of the policy that took them. The parameters have not
 moved since, so `update` works out the old values and probabilities itself.
@@ -10,7 +10,6 @@ probability of the whole tail beyond it.
 For several agents (agents/multi_agent), this is MAPPO or IPPO (Yu et al., 2022).
 """
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -24,22 +23,22 @@ from fnrl.algorithms.common.batch import Batch
 from fnrl.algorithms.common.distributional import Head
 from fnrl.algorithms.common.distributions import categorical, clipped_gaussian, tanh_gaussian
 from fnrl.algorithms.common.exploration import sampling
-from fnrl.algorithms.common.minibatches import scan_rollout, shuffled_orders
+from fnrl.algorithms.common.minibatches import draw_orders, scan_rollout, with_padding_masked
 from fnrl.algorithms.common.noise import Keys
 from fnrl.algorithms.common.optimizer import make_optimizer
 from fnrl.algorithms.common.parts import ActorCritic, Algorithm, InputShapes
 from fnrl.algorithms.common.products import masked, policy_for
-from fnrl.algorithms.common.rollout_memory import sequence_length, with_memories
+from fnrl.algorithms.common.rollout_memory import sequence_length_of, with_memories
 from fnrl.algorithms.common.state import ADAPTED_LR, LEARNED, VALUE_SCALE, AgentState, Info
 from fnrl.algorithms.common.steps import Loss, LossInfo, step_actor, step_critic
 from fnrl.algorithms.common.windows import Windows
 from fnrl.algorithms.ppo_config import PPOConfig
+from fnrl.algorithms.ppo_shared_encoder import encoded, step_together, with_images_of
 from fnrl.core.losses import clamp, minimum, weighted_mean
 from fnrl.core.normalizer import init_normalizer
 from fnrl.core.returns import advantages
 from fnrl.core.trees import select
 from fnrl.core.types import Array, Hyper, Key, Metrics, Tree
-from fnrl.errors import ConfigError
 from fnrl.networks.build import make_network
 from fnrl.networks.config import NetworkConfig
 from fnrl.networks.inputs import Step, step_shapes
@@ -194,26 +193,40 @@ def with_adapted_rates(
     }
 
 
+def step_in_turn(
+    actor_loss: Loss, critic_loss: Loss, ppo: PPO, state: AgentState, batch: Batch, old: Estimates, keys: Keys
+) -> tuple[AgentState, Metrics]:
+    state, critic_info = step_critic(critic_loss, ppo, state, batch, old, keys)
+    state, actor_metrics = step_actor(actor_loss, ppo, state, batch, old, keys)
+    return state, critic_info.metrics | actor_metrics
+
+
 def update(
-    ppo: PPO, state: AgentState, rollout: Batch, orders: Array, key: Key, critic_loss: Loss = critic_loss
+    ppo: PPO,
+    state: AgentState,
+    rollout: Batch,
+    orders: Array,
+    key: Key,
+    critic_loss: Loss = critic_loss,
+    step_networks: Callable[..., tuple[AgentState, Metrics]] = step_in_turn,
 ) -> tuple[AgentState, Info]:
     """Algorithm 1: for each epoch's order of the rows, step the critic and the actor on each minibatch.
 
     With memory, what is shuffled is sequences. With `agent.target_kl`, the first minibatch whose approximate
     KL divergence passes 1.5 times that takes no step, and neither does any later one.
     """
-    rollout, memory = with_memories(ppo, state, rollout)
-    state, estimates = estimate(ppo, state, rollout)
+    seen, memory = with_memories(ppo, state, encoded(ppo, state, rollout))
+    state, estimates = estimate(ppo, state, seen)
+    rollout = with_images_of(ppo, rollout, seen)  # a shared encoder reads them anew at each step
 
     def step(state: AgentState, batch: Batch, old: Estimates, number: Array) -> tuple[AgentState, Metrics]:
         keys = Keys.split(jax.random.fold_in(key, number))
         hyper = state.hyper
         metrics: Metrics = {}
         if ppo.config.adaptive_kl:
-            state, metrics = with_adapted_rates(ppo, state, batch, old, number == 0)
-        state, critic_info = step_critic(critic_loss, ppo, state, batch, old, keys)
-        state, actor_metrics = step_actor(actor_loss, ppo, state, batch, old, keys)
-        return state._replace(hyper=hyper), metrics | critic_info.metrics | actor_metrics
+            state, metrics = with_adapted_rates(ppo, state, encoded(ppo, state, batch), old, number == 0)
+        state, of_step = step_networks(actor_loss, critic_loss, ppo, state, batch, old, keys)
+        return state._replace(hyper=hyper), metrics | of_step
 
     state, metrics = _for_each_minibatch(ppo, step, state, rollout, estimates, orders)
     return state, Info(metrics, carry=memory)
@@ -231,10 +244,7 @@ def _for_each_minibatch(
 
     def unless_stopped(so_far: Tree, minibatch: Tree, real: Array | None, number: Array) -> tuple[Tree, Tree]:
         (state, stopped), (batch, old) = so_far, minibatch
-        if real is not None:
-            mask = jnp.broadcast_to(real, batch.reward.shape) if batch.mask is None else real * batch.mask
-            batch = batch._replace(mask=mask)
-        stepped, metrics = step(state, batch._replace(weight=batch.mask), old, number)
+        stepped, metrics = step(state, with_padding_masked(batch, real), old, number)
         if stopped is None:
             return (stepped, None), (metrics, None)
         stops = stopped | (metrics["approximate_kl"] > 1.5 * state.hyper["target_kl"])
@@ -246,23 +256,11 @@ def _for_each_minibatch(
 
     stopped = None if ppo.config.target_kl is None else jnp.bool_(False)
     size = ppo.config.minibatch_size or -(-rollout.reward.size // ppo.config.minibatches)
-    length = _sequence_length(ppo, len(rollout.reward))
+    length = sequence_length_of(ppo, len(rollout.reward))
     (state, _), (metrics, reached) = scan_rollout(
         unless_stopped, (state, stopped), (rollout, estimates), orders, size, length, ppo.config.shards
     )
     return state, {name: weighted_mean(values, reached) for name, values in metrics.items()}
-
-
-def _sequence_length(ppo: PPO, steps: int) -> int | None:
-    return sequence_length(ppo.config.sequence_length, steps) if ppo.network.recurrent else None
-
-
-def draw_orders(ppo: PPO, key: Key, rows: tuple[int, ...]) -> Array:
-    """An update's randomness: for each epoch, a permutation of the `T * B` rows, or of the sequences."""
-    if rows[-1] % ppo.config.shards:
-        raise ConfigError(f"{rows[-1]} parallel envs do not divide into `agent.shards`, {ppo.config.shards}")
-    count = math.prod(rows) // (_sequence_length(ppo, rows[0]) or 1)
-    return shuffled_orders(key, count, ppo.config.epochs, ppo.config.shards)
 
 
 def _has_log_std(config: PPOConfig, actions: Actions) -> bool:
@@ -294,7 +292,12 @@ def algorithm(
         needs_key=actor.needs_key or critic.needs_key,
         actor_optimizer=make_optimizer(config, "actor"),
         critic_optimizer=make_optimizer(config, "critic"),
+        encoder=shapes.encoder,
     )
     error = squared_error if config.value_clip is None else clipped_squared_error
-    configured = partial(update, critic_loss=partial(critic_loss, error=error))
+    configured = partial(
+        update,
+        critic_loss=partial(critic_loss, error=error),
+        step_networks=step_together if network.shared_encoder else step_in_turn,
+    )
     return Algorithm(ppo, init, act, configured, draw_noise=draw_orders, auxiliary=(VALUE_SCALE, ADAPTED_LR))

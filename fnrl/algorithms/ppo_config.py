@@ -35,6 +35,10 @@ class PPOConfig(ActorConfig):
         0.2, "How far the probability ratio may leave 1. `null` switches clipping off."
     )
     entropy_weight: Annotated[NonNegative, TRACED] = setting(0.0, _ENTROPY_WEIGHT)
+    value_weight: Annotated[NonNegative, TRACED] = setting(
+        0.5,
+        "With `network.shared_encoder`: the weight of the critic's squared error beside the actor's loss.",
+    )
     normalize_advantages: bool = setting(True, "Standardise the advantages over each rollout.")
     normalize_values: bool = setting(False, _NORMALIZE_VALUES)
     value_clip: Annotated[Positive | None, TRACED] = setting(None, _VALUE_CLIP)
@@ -72,9 +76,11 @@ class PPOConfig(ActorConfig):
         )
 
     def check_network(self, network: NetworkConfig) -> None:
-        if network.shared_encoder:
+        if network.shared_encoder and (
+            self.actor_loss or self.critic_loss or network.actor or network.critic
+        ):
             raise ConfigError(
-                "ppo does not support `network.shared_encoder`. Its networks each have their own."
+                f"with `network.shared_encoder`, {self.name} takes no loss or network of your own"
             )
         if network.action_layer is not None:
             raise ConfigError("`network.action_layer` does not apply to ppo, whose critic sees no action")

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from fnrl.analysis.canvas import Style, finished, new_figure, panels
 from fnrl.analysis.statistics import Estimate
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _NAME_WIDTH = 40  # characters
@@ -20,18 +19,18 @@ _MOST_BANDS = 10  # more hide each other, and so are drawn paler
 
 def draw_lines(
     lines: Mapping[str, Line], names: Mapping[str, str], styles: Mapping[str, Style], as_steps: bool = False
-) -> "Axes":
+) -> Any:
     """The view goes a little beyond the lines, because the band of two seeds can dwarf every one."""
     (axes,) = panels(1)
     for method, (x, band) in lines.items():
-        form = {"drawstyle": "steps-post"} if as_steps else {"marker": "o" if len(x) == 1 else ""}
+        form: Style = {"drawstyle": "steps-post"} if as_steps else {"marker": "o" if len(x) == 1 else ""}
         axes.plot(x, band.value, **form, **styles[method])
     low, high = axes.dataLim.intervaly
     for method, (x, band) in lines.items():
         if band.interval is not None:
             alpha = 0.18 if len(lines) <= _MOST_BANDS else 0.06
-            step = "post" if as_steps else None
-            axes.fill_between(x, *band.interval, color=styles[method]["color"], alpha=alpha, lw=0, step=step)
+            form = {"color": styles[method]["color"], "alpha": alpha, "step": "post" if as_steps else None}
+            axes.fill_between(x, band.interval[0], band.interval[1], linewidth=0, **form)
     room = 0.3 * (high - low) or 0.5
     bottom, top = axes.get_ylim()
     axes.set_ylim(max(bottom, low - room), min(top, high + room))
@@ -54,7 +53,7 @@ def draw_interquartile_curves(
     from matplotlib.ticker import EngFormatter
 
     axes = draw_lines(lines, names, styles)
-    axes.set(xlabel=x_label, ylabel=textwrap.fill(f"IQM of the {scale} (95% band)", 38))
+    axes.set(xlabel=x_label, ylabel=textwrap.fill(f"IQM of the {scale}", 36) + "\n(95% band)")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return axes.figure
 

@@ -1,4 +1,4 @@
-"""Scores of several tasks on one scale: each method's sample, its profile, and its IQM as training goes on."""
+"""Scores of several tasks on one scale: each method's profile, and its IQM as training goes on."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -55,7 +55,7 @@ def scale_name(runs: Sequence[Run]) -> str:
 
 
 def profiles(scores: Mapping[Run, Score]) -> dict[str, Line]:
-    """Each method's share of runs above each scaled score (Agarwal et al., 2021). Every task counts the same."""
+    """Each method's share of runs above each scaled score. Every task counts the same."""
     scaled = scaled_scores({run: scores[run] for run in on_shared_tasks(list(scores), "a profile")})
     # A few games can score a hundred times the reference, which would leave no room for the rest.
     low, high = np.quantile([score.final for score in scaled.values()], [0.02, 0.9])

@@ -25,7 +25,8 @@ def style(place: int) -> Style:
     """The first 30 places each have a colour of their own."""
     from matplotlib import colormaps
 
-    palette = [*colormaps["tab10"].colors, *colormaps["tab20b"].colors[::2], *colormaps["tab20"].colors[1::2]]
+    picks = {"tab10": range(10), "tab20b": range(0, 20, 2), "tab20": range(1, 20, 2)}
+    palette = [colormaps[name](index) for name, indices in picks.items() for index in indices]
     return {"color": palette[place % len(palette)], "linestyle": _LINE_STYLES[place % len(_LINE_STYLES)]}
 
 

@@ -146,10 +146,10 @@ def method_rows(
 
 def task_rows(runs: Sequence[Run], scores: Mapping[Run, Score], metric: str) -> list[MethodRow]:
     """A row of raw scores for each method on each task."""
-    table = []
+    table, notes = [], differences(runs)
     for own in grouped(runs, lambda run: run.task):
         for row in method_rows(own, {run: scores[run] for run in own if run in scores}, metric, is_raw=True):
-            row["task"] = own[0].task
+            row["task"], row["notes"] = own[0].task, notes[row["method"]]
             if own[0].method != runs[0].method:  # the first method did not run this task
                 row["improvement"] = None
             table.append(row)
@@ -176,7 +176,7 @@ def compare(
             step that all reached. A failed seed counts as the lowest score.
         by_task: Gives a row of raw scores for each method on each task. Otherwise the tasks that all ran
             are pooled, each scaled by its reference, or else so that its final scores span 0 to 1.
-        suite: Gives the tasks of `mujoco`, `dmc`, `minatar` or `atari` their references.
+        suite: Keeps only the tasks of `mujoco`, `dmc`, `minatar` or `atari`, on that suite's scale.
     """
     runs = read_runs(folders, task, metric, suite)
     with_labels(runs, labels)

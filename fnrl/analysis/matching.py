@@ -1,11 +1,14 @@
 """Puts other trainers' runs on the tasks that they share with ours, and says where the two differ."""
 
+import logging
 import re
 from collections.abc import Sequence
 
 from fnrl.analysis.run import Run, grouped
 from fnrl.analysis.suites import find_in_suite, suite_named, task_key
 from fnrl.errors import ConfigError
+
+log = logging.getLogger("fnrl")
 
 
 def _may_join(run: Run, other: Run) -> bool:
@@ -38,16 +41,27 @@ def match_tasks(runs: Sequence[Run]) -> None:
                 known.setdefault(key, []).append(own)
 
 
-def share_references(runs: Sequence[Run], suite: str | None) -> None:
-    """A task has one scale. That of `suite` serves the tasks that a benchmark gives none."""
+def with_references(runs: Sequence[Run], suite: str | None) -> list[Run]:
+    """A task has one scale, a benchmark's or else the suite's. With a suite, only its tasks are kept."""
+    kept, others = set(), []
     for own in grouped(runs, lambda run: run.task):
         given = [run.reference for run in own if run.reference]
         if len({reference[:2] for reference in given}) > 1:
             raise ConfigError(f"the benchmarks give {own[0].task} different references. Make them equal.")
-        names = [find_in_suite(suite, name) for name in (own[0].task_env, own[0].task)] if suite else []
-        given += [suite_named(str(suite))[name].reference for name in names if name]
+        found = [find_in_suite(suite, name) for name in (own[0].task_env, own[0].task)] if suite else []
+        given += [suite_named(str(suite))[name].reference for name in found if name]
         for run in own:
             run.reference = next(iter(given), None)
+        if any(found) or not suite:
+            kept.add(own[0].task)
+        else:
+            others.append(own[0].task or "an unnamed env")
+    named = ", ".join(others[:5]) + f" and {len(others) - 5} more" * (len(others) > 5)
+    if not kept and others:
+        raise ConfigError(f"no run is on a task of the suite {suite}. They are on {named}.")
+    if others:
+        log.warning("The suite %s does not have %s, so those runs are left out.", suite, named)
+    return [run for run in runs if run.task in kept]
 
 
 def _is_another_env(run: Run) -> bool:

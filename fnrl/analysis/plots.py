@@ -5,7 +5,7 @@ import os
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -114,7 +114,7 @@ def draw(
     counts = []
     for number, (axes, of_task) in enumerate(zip(each_panel, tasks, strict=False)):
         counts.append(_draw_panel(axes, of_task, styles, curves, f"{x} has `{metric}`"))
-        columns = axes.get_gridspec().ncols
+        columns = cast(Any, axes.get_gridspec()).ncols
         is_small = axes.figure.get_layout_engine() is None
         if not is_small or number + columns >= len(tasks):
             axes.set_xlabel(X_LABELS[x])

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fnrl.analysis.benchmark_folder import benchmark_runs, enclosing_benchmark
 from fnrl.analysis.event_files import read_event_folder
-from fnrl.analysis.matching import match_tasks, share_references
+from fnrl.analysis.matching import match_tasks, with_references
 from fnrl.analysis.naming import name_methods, name_one_task, name_tasks
 from fnrl.analysis.run import DEFAULT_METRIC, Run, grouped, is_evaluation, logged_rows
 from fnrl.analysis.run_folders import is_run_folder, lost_summary, read_run_folder
@@ -188,8 +188,7 @@ def read_runs(
     runs = [run for under_root in found.values() for run in under_root]
     _keep_files_apart({run: root for root, under_root in found.items() for run in under_root})
     match_tasks(runs)
-    share_references(runs, suite)
-    return runs
+    return with_references(runs, suite)
 
 
 def load_runs(*folders: str | os.PathLike[str]) -> list[TidyRow]:

@@ -33,7 +33,8 @@ class Reference(NamedTuple):
         return (score - self.low) / (self.high - self.low)
 
 
-class Tables(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Tables:
     """A log that is in memory. Each table has the rows of some of its metrics."""
 
     tables: Sequence[Table]

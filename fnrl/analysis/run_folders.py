@@ -29,6 +29,7 @@ _NOT_OF_THE_METHOD = (
     "env.factory",
     "env.kwargs",
     "env.trial",
+    "env.team",
     "env.seed_argument",
 )
 
@@ -134,6 +135,7 @@ def read_run_folder(folder: Path, by_evaluation: bool) -> list[Run]:
             settings["env.action_masks"] = (
                 True  # or an older run would be another method than its newer seeds
             )
+        settings |= {"network.grid_images": True} if "network.grid_images" in settings else {}  # likewise
     env = _envs_of(settings)[by_evaluation]
     returns_note = summary["returns_note"] or (None if record else first_returns_note(env["wrappers"]))
     identity = (record.evaluation_env if by_evaluation else record.env) if record else None

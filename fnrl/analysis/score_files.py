@@ -1,4 +1,4 @@
-"""Reads other trainers' scores from CSV files: fnrl's plain layout, and two in which papers publish theirs."""
+"""Reads other trainers' scores from CSV files: a plain layout, and two in which papers publish theirs."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path

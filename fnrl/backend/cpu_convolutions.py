@@ -4,32 +4,30 @@ Inside a loop or under `vmap`, XLA's own gradient of a convolution is many times
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 
-from fnrl.core.types import Array
+from fnrl.core.types import Array, Tree
 
-Layers = Sequence[Mapping[str, Array]]  # each has a `kernel` of `[3, 3, in, out]`, and a `bias`
 _PIECE = 2**15  # pixels. That is four images of 84x84
 
 
-def encode(layers: Layers, images: Array, strides: Sequence[int] | None = None) -> Array:
+def in_pieces(encode: Callable[[Tree, Array], Array], layers: Tree, images: Array) -> Array:
     """`[..., H, W, C]` to `[..., features]`, a few images at a time, so that patches stay in the cache.
 
-    Without `strides`, every layer is padded and has a stride of 2. With them, none is padded.
     The gradient cuts each piece's patches again, which costs less than fetching them from memory.
     """
     fitting = max(_PIECE // math.prod(images.shape[-3:-1]), 1)
     size = 2 ** int(math.log2(fitting))  # so that it divides the usual batches
     count = math.prod(images.shape[:-3])
     if count <= 2 * size or _is_sharded():
-        return _encode_at_once(strides, layers, images)
+        return encode(layers, images)
     flat = images.reshape(count, *images.shape[-3:])
     padded = jnp.pad(flat, ((0, -count % size), (0, 0), (0, 0), (0, 0)))
-    encode_piece = jax.checkpoint(partial(_encode_at_once, strides, layers), prevent_cse=False)
+    encode_piece = jax.checkpoint(partial(encode, layers), prevent_cse=False)
     features = jax.lax.map(encode_piece, padded.reshape(-1, size, *images.shape[-3:]))
     return features.reshape(len(padded), -1)[:count].reshape(*images.shape[:-3], -1)
 
@@ -39,16 +37,33 @@ def _is_sharded() -> bool:
     return not jax.sharding.get_abstract_mesh().empty
 
 
-def _encode_at_once(strides: Sequence[int] | None, layers: Layers, images: Array) -> Array:
-    for index, layer in enumerate(layers):
-        patches = _patches(images) if strides is None else _unpadded_patches(images, strides[index])
-        if index == 0:
-            # Given shared patches, an ensemble's `vmap` would join its products, and then have to transpose.
-            patches += 0 * jax.lax.stop_gradient(layer["bias"][0])
-        rows = patches if _is_sharded() else patches.reshape(-1, patches.shape[-1])
-        outputs = _add_bias(rows @ layer["kernel"].reshape(patches.shape[-1], -1), layer["bias"])
-        images = _relu(outputs).reshape(*patches.shape[:-1], -1)
-    return images.reshape(*images.shape[:-3], -1)
+def convolve(layer: Mapping[str, Array], images: Array, stride: int, padding: int, is_first: bool) -> Array:
+    """`layer` has a square `kernel` of `[size, size, in, out]`, and a `bias`."""
+    kernel = layer["kernel"]
+    if (len(kernel), stride, padding) == (3, 2, 1):
+        patches = _patches(images)
+    else:
+        images = jnp.pad(images, [(0, 0)] * (images.ndim - 3) + [(padding, padding)] * 2 + [(0, 0)])
+        if stride > 1 and len(kernel) % stride == 0:  # then it is a smaller one of stride 1, over blocks
+            kernel = _as_blocks(jnp.moveaxis(kernel, -1, 0), stride).transpose(1, 2, 3, 0)
+            images, stride = _as_blocks(images, stride), 1
+        patches = _unpadded_patches(images, len(kernel), stride)
+    if is_first:
+        # Given shared patches, an ensemble's `vmap` would join its products, and then have to transpose.
+        patches += 0 * jax.lax.stop_gradient(layer["bias"][0])
+    rows = patches if _is_sharded() else patches.reshape(-1, patches.shape[-1])
+    outputs = _add_bias(rows @ kernel.reshape(patches.shape[-1], -1), layer["bias"])
+    return outputs.reshape(*patches.shape[:-1], -1)
+
+
+def _as_blocks(images: Array, side: int) -> Array:
+    """Space to depth: each square of pixels becomes one pixel. Those that fill no square are dropped."""
+    *batch, height, width, channels = images.shape
+    rows, columns = height // side, width // side
+    blocks = images[..., : rows * side, : columns * side, :].reshape(
+        *batch, rows, side, columns, side * channels
+    )
+    return blocks.swapaxes(-3, -2).reshape(*batch, rows, columns, -1)
 
 
 def _patches(images: Array) -> Array:
@@ -67,12 +82,12 @@ def _patches(images: Array) -> Array:
     return jnp.concatenate(parts, -1)
 
 
-def _unpadded_patches(images: Array, stride: int) -> Array:
+def _unpadded_patches(images: Array, size: int, stride: int) -> Array:
     height, width = images.shape[-3:-1]
     parts = [
-        images[..., row : height - 2 + row : stride, column : width - 2 + column : stride, :]
-        for row in range(3)
-        for column in range(3)
+        images[..., row : height - size + 1 + row : stride, column : width - size + 1 + column : stride, :]
+        for row in range(size)
+        for column in range(size)
     ]
     return jnp.concatenate(parts, -1)
 
@@ -92,9 +107,9 @@ def _add_bias_tangent(primals: tuple[Array, Array], tangents: tuple[Array, Array
 
 
 @jax.custom_jvp
-def _relu(x: Array) -> Array:
+def relu(x: Array) -> Array:
     """Its gradient needs only the result, so a layer's input to it is not kept."""
     return jnp.where(x < 0, 0, x)
 
 
-_relu.defjvps(lambda tangent, result, _: jnp.where(result > 0, tangent, 0))
+relu.defjvps(lambda tangent, result, _: jnp.where(result > 0, tangent, 0))

@@ -169,7 +169,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         )
         subcommand.add_argument("--task", metavar="NAME", help="take all the runs as one task, of this name")
         subcommand.add_argument(
-            "--suite", metavar="NAME", help="scale by the fixed scores of mujoco, dmc, minatar or atari"
+            "--suite", metavar="NAME", help="only the tasks of mujoco, dmc, minatar or atari, on its scale"
         )
         subcommand.add_argument("--labels", nargs="+", metavar="NAME", help="the methods' names, in order")
         subcommand.add_argument(

@@ -16,7 +16,9 @@ def _multiplications(config: Config, inputs: int, agents: int) -> int:
     batch = config.replay.batch_size
     agent = dict(config.agent)
     if config.on_policy:
-        batch = agent["minibatch_size"] or agent["rollout_length"] * config.env.count // agent["minibatches"]
+        batch = (
+            agent.get("minibatch_size") or agent["rollout_length"] * config.env.count // agent["minibatches"]
+        )
     layers = max(config.network.hidden, config.network.for_critic().hidden, key=sum)
     return agents * max(batch, config.env.count) * sum(a * b for a, b in pairwise((inputs, *layers)))
 

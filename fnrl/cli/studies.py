@@ -1,5 +1,6 @@
-"""The commands that train many runs: `sweep`, `benchmark` and `search`. Each returns the text of its result."""
+"""The commands that train many runs: `sweep`, `benchmark` and `search`."""
 
+import json
 import re
 import shlex
 from argparse import Namespace
@@ -85,6 +86,14 @@ def _search_table(result: "SearchResult", on_a_terminal: bool) -> str:
     return markdown_table([*map(markdown_text, header)], [[*map(markdown_text, row)] for row in rows])
 
 
+def _as_typed(value: object) -> str:
+    """On a command line, this gives exactly that value."""
+    is_plain_text = (
+        isinstance(value, str) and re.fullmatch(r"[\w./:-]+", value) and parse_yaml(value, "") == value
+    )
+    return str(value) if is_plain_text else json.dumps(value, separators=(",", ": "))
+
+
 def search_command(arguments: Namespace) -> str:
     from fnrl.analysis.statistics import mean  # scipy is slow to import
     from fnrl.analysis.tables import estimate_text
@@ -102,7 +111,7 @@ def search_command(arguments: Namespace) -> str:
     scores = [score for score in result.fresh_scores.values() if score is not None]
     fresh = estimate_text(mean([np.array(scores)]), result.metric) if scores else "no score"
     failed = f", and {lost} more failed" if (lost := len(result.fresh_scores) - len(scores)) else ""
-    words = (f"{key}={shown(value)}" for key, value in result.best.overrides.items())
+    words = (f"{key}={_as_typed(value)}" for key, value in result.best.overrides.items())
     return (
         f"{_search_table(result, arguments.on_a_terminal)}\n\n"
         f"Of {len(states)} trials, {counts}. The best is trial {result.best.number}:\n\n"

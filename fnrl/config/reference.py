@@ -24,8 +24,8 @@ exit status 2. `3e-4`, `1e6`, `1_000_000` and `010` are the decimal numbers that
 {MOST_DEPTH} levels, and {MOST_VALUES:,} values once its aliases are expanded.
 
 Keys marked * are numbers in the agent's state: runs that differ only in them share one compilation.
-`ppo`, `mappo` and `ippo` refuse `replay.*`, and `train`'s keys for the warm-up and the updates' timing. Their
-networks default to 64-64, tanh and orthogonal weights.
+`ppo`, `pqn` and their teams refuse `replay.*`, and `train`'s keys for the warm-up and the updates' timing.
+PPO's networks default to 64-64, tanh and orthogonal weights.
 A key of a part that is switched off, such as `agent.atoms` without a categorical head, is refused too. It may
 stay in a sweep, in a config that fnrl wrote, and in a file whose part you switch off with an override.
 `fnrl check` says why each default that follows from another key has its value.

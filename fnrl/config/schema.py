@@ -104,7 +104,7 @@ class Config(Settings):
 
     @property
     def needs_env_state(self) -> bool:
-        return dict(self.agent).get("critic_input") == "state"
+        return "state" in map(dict(self.agent).get, ("critic_input", "mixer_input"))
 
     @property
     def eval_env(self) -> EnvConfig:
@@ -132,10 +132,9 @@ class Config(Settings):
                     changes.setdefault("suite", "gymnasium")
         return EnvConfig.parse({**dict(self.env), "workers": 0, **changes}, prefix)
 
-    @property
-    def evaluation_copies(self) -> int:
+    def evaluation_copies(self, runs: int = 1) -> int:
         """How many episodes of a host env are played at once: no more copies than this process trains on."""
-        return 1 if self.env.workers or self.eval.env or self.eval.on_training_env else self.env.count
+        return 1 if self.env.workers or self.eval.env or self.eval.on_training_env else self.env.count * runs
 
     @property
     def evaluates_on_training_env(self) -> bool:

@@ -23,6 +23,8 @@ def truncated_pool(quantiles: Array, dropped: int) -> Array:
     The largest are the pool's, and may all be one critic's.
     """
     pool = jnp.concatenate(list(quantiles), -1)
+    if not dropped:
+        return pool
     negated, _ = jax.lax.top_k(-pool, pool.shape[-1] - len(quantiles) * dropped)
     return -negated
 

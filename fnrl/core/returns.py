@@ -54,3 +54,23 @@ def advantages(
 
     rows = (td_error, terminated | truncated)
     return jax.lax.scan(earlier, jnp.zeros_like(td_error[0]), rows, reverse=True)[1]
+
+
+def lambda_returns(
+    reward: Array, discount: Array, next_value: Array, ended: Array, td_lambda: Array
+) -> Array:
+    """`G_t = r_t + discount_t * ((1 - lambda) * V_t+1 + lambda * G_t+1)`, all `[T, ...]`, with no gradient.
+
+    Where an episode has `ended`, and on the last step, `next_value` stands in for `G_t+1`.
+    """
+    chex.assert_equal_shape([reward, discount, next_value, ended])
+
+    def earlier(later: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
+        reward, discount, next_value, ended = row
+        total = reward + discount * jnp.where(
+            ended, next_value, (1 - td_lambda) * next_value + td_lambda * later
+        )
+        return total, total
+
+    rows = jax.lax.stop_gradient((reward, discount, next_value, ended))
+    return jax.lax.scan(earlier, rows[2][-1], rows, reverse=True)[1]

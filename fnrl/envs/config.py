@@ -7,7 +7,8 @@ from pydantic import Field, field_validator, model_validator
 from fnrl.settings.base import Count, Keywords, Names, Natural, Real, Reference, Settings, setting
 from fnrl.settings.user_code import reference_name
 
-HOST_SUITES = ("gymnasium", "pettingzoo", "torch")
+HOST_SUITES = ("gymnasium", "pettingzoo", "torch", "atari")
+_NOT_FOR_ATARI = ("factory", "wrappers", "pixels", "critic_only", "workers", "action_repeat")
 
 
 class WrapperConfig(Settings):
@@ -17,7 +18,18 @@ class WrapperConfig(Settings):
 
 class EnvConfig(Settings):
     suite: Literal[
-        "gymnasium", "pettingzoo", "torch", "builtin", "gymnax", "jaxmarl", "playground", "jax", "dataset"
+        "gymnasium",
+        "pettingzoo",
+        "torch",
+        "atari",
+        "builtin",
+        "gymnax",
+        "jaxmarl",
+        "jumanji",
+        "navix",
+        "playground",
+        "jax",
+        "dataset",
     ] = setting(
         "gymnasium",
         "Where the env comes from; `pettingzoo` by default for a team. `jax` is your own JAX env. "
@@ -37,6 +49,9 @@ class EnvConfig(Settings):
     )
     count: Count = setting(1, "Copies stepped together.")
     workers: Natural = setting(0, "Subprocesses that share out the copies. 0 steps them in this process.")
+    team: bool = setting(
+        False, "Take each part of a Gymnasium env's Tuple spaces as an agent. A multi-agent method sets it."
+    )
     action_bounds: tuple[Real, Real] | None = setting(
         None, "`[low, high]` for the unbounded dimensions of a Box of actions."
     )
@@ -96,6 +111,12 @@ class EnvConfig(Settings):
             raise ValueError(f"`env.pixels` does not apply to the {self.suite} suite, which runs in JAX")
         if self.randomize and (self.suite != "playground" or self.factory):
             raise ValueError("`env.randomize` needs an `env.id` of the playground suite")
+        for key in _NOT_FOR_ATARI if self.suite == "atari" else ():
+            if getattr(self, key) != EnvConfig.model_fields[key].default:
+                raise ValueError(
+                    f"`env.{key}` does not apply to the atari suite, which plays and preprocesses in C++. "
+                    "See its `env.kwargs`, or use the gymnasium suite with `env.id=ale_py:ALE/Pong-v5`."
+                )
         if self.action_bounds and self.action_bounds[0] >= self.action_bounds[1]:
             raise ValueError("`env.action_bounds` should be [low, high], with low below high")
         return self

@@ -17,17 +17,20 @@ from fnrl.envs.builtin.spread import SimpleSpread
 from fnrl.envs.config import EnvConfig
 from fnrl.envs.host import views
 from fnrl.envs.host.adapters import GymnasiumEnv, HostEnv, ParallelEnv, PettingZooEnv
+from fnrl.envs.host.atari import Atari
 from fnrl.envs.host.batched import BatchedEnv
 from fnrl.envs.host.calling import exit_as_error
 from fnrl.envs.host.known_wrappers import time_limit, without_normalizer
 from fnrl.envs.host.rendering import off_screen
 from fnrl.envs.host.torch_vector import TorchVector
+from fnrl.envs.host.tuple_team import TupleTeam, has_tuple_spaces
 from fnrl.envs.host.vector import GymnasiumVector
 from fnrl.envs.jax import views as jax_views
 from fnrl.envs.jax.adapter import JaxEnv, PackedJaxEnv, Precision
 from fnrl.envs.jax.gymnax import adapted_if_gymnax, from_gymnax
 from fnrl.envs.jax.jaxmarl import JaxMARL
 from fnrl.envs.jax.playground import Playground
+from fnrl.envs.jax.timesteps import Jumanji, Navix
 from fnrl.envs.masks import check_masks_fit, with_masks
 from fnrl.envs.minari import DatasetSpaces
 from fnrl.errors import ConfigError, describe, missing_extra, require_extra
@@ -69,12 +72,14 @@ def _gymnasium(id: str, **kwargs: Any) -> gymnasium.Env:
         raise
 
 
-def _pettingzoo(id: str, **kwargs: object) -> ParallelEnv:
+def _pettingzoo(id: str, **kwargs: object) -> ParallelEnv | gymnasium.Env:
+    if ":" in id:  # a multi-agent method has this suite by default, also for lbforaging
+        import_module(id.partition(":")[0], "env.id")
+        if id.partition(":")[2] in gymnasium.registry:
+            return _gymnasium(id, **kwargs)
     require_extra("`env.suite: pettingzoo`", "pettingzoo", "pettingzoo", "mpe2")
     importlib.import_module("mpe2")  # registers the `mpe/` namespace
     module, _, id = id.rpartition(":")
-    if module:
-        import_module(module, "env.id")
     id = f"mpe/{id}" if id.startswith("simple") and not module else id
     return importlib.import_module("pettingzoo").make("parallel", id, **kwargs)
 
@@ -86,6 +91,8 @@ _SUITES: dict[str, Callable[..., object]] = {
     "torch": _gymnasium,
     "gymnax": from_gymnax,
     "jaxmarl": JaxMARL,
+    "jumanji": Jumanji,
+    "navix": Navix,
     "playground": Playground,
     "dataset": DatasetSpaces,
 }
@@ -111,6 +118,9 @@ def make_env(
 
     `seed` is for `env.seed_argument`, and `precision` for a JAX env's matrix products.
     """
+    if config.suite == "atari":
+        arguments = (str(config.id), config.count, config.frame_stack, info_keys)
+        return _construct(f"the env `{config.id}`", Atari, *arguments, **config.kwargs)
     with exit_as_error(), off_screen() if config.pixels else contextlib.nullcontext():
         if config.pixels:
             config = asking_for_images(config)
@@ -122,6 +132,8 @@ def make_env(
                 wrap = resolve(wrapper.name, "env.wrappers")
                 what = f"the wrapper `{reference_name(wrapper.name)}`"
                 env = _construct(what, wrap, env, **with_variables(wrapper.kwargs))
+            if (config.team or config.suite == "pettingzoo") and has_tuple_spaces(env):
+                env = TupleTeam(env)
             made = _construct("use of the env", _as_the_agent_sees_it, env, config, with_state, info_keys)
             if isinstance(made, PackedJaxEnv):
                 made.precision = precision
@@ -135,7 +147,11 @@ def make_env(
 def asking_for_images(config: EnvConfig) -> EnvConfig:
     """With `render_mode="rgb_array"` among the kwargs, if the env is a host one that takes it."""
     factory = resolve(config.factory, "env.factory") if config.factory else None
-    if not config.on_host or (factory and "render_mode" not in inspect.signature(factory).parameters):
+    if (
+        not config.on_host
+        or config.suite == "atari"
+        or (factory and "render_mode" not in inspect.signature(factory).parameters)
+    ):
         return config
     return config.model_copy(update={"kwargs": config.kwargs | {"render_mode": "rgb_array"}})
 

@@ -26,7 +26,7 @@ from fnrl.storage.record import read_record, stored_config
 def copies_to_evaluate(env: Env, count: int, make_another: Callable[[], Env]) -> PackedJaxEnv | Copies:
     """Up to `count` copies that include `env`, unless it plays many episodes at once already."""
     if isinstance(env, PackedJaxEnv | BatchedEnv):
-        return env
+        return env.for_evaluation(count) if isinstance(env, BatchedEnv) else env
     envs: list[Env] = [env]
     # Further copies only save time, so an env that limits its live copies plays on those it allows.
     with contextlib.suppress(ConfigError):
@@ -68,5 +68,5 @@ def evaluation_envs(
         check_same_spaces(task, env.task)
         if config.log.info_sums:
             env.keep(info_examples(env, (), config.log.info_sums))
-        copies = copies_to_evaluate(env, min(config.evaluation_copies, episodes), make)
+        copies = copies_to_evaluate(env, min(config.evaluation_copies(), episodes), make)
         yield copies, config.eval.step_cap(env.time_limit)

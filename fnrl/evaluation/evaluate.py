@@ -46,7 +46,7 @@ def _evaluation_config(folder: Path, overrides: Mapping[str, Any]) -> Config:
         folder, {"eval.on_training_env": False, **others} if "eval.env" in "".join(others) else others
     )
     # An env other than training's may allow only one live copy.
-    copies = 1 if of_env else run.evaluation_copies
+    copies = 1 if of_env else run.evaluation_copies()
     env = dict(run.eval_env) | {"count": copies, "workers": 0}
     whole = stored_config(
         folder, {**others, "eval.on_training_env": False, "eval.env": {}, "eval.envs": {}}

@@ -6,8 +6,9 @@ import logging
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -15,8 +16,10 @@ import safetensors.numpy
 from gymnasium import spaces
 from numpy.typing import DTypeLike
 
-from fnrl.agents.build import build_agent
-from fnrl.algorithms.common.config import MultiAgentConfig
+from fnrl.agents.layout import make_agent
+from fnrl.agents.multi_agent.joint import one_of_a_team
+from fnrl.agents.single import SingleLayout
+from fnrl.algorithms.common.parts import MakeAlgorithm
 from fnrl.algorithms.defaults import parse_settings
 from fnrl.algorithms.registry import REGISTRY
 from fnrl.core.trees import byte_size, named_leaves, take
@@ -31,7 +34,7 @@ from fnrl.spaces.masks import WRAPPED
 from fnrl.spaces.observations import BESIDE, map_space
 from fnrl.spaces.products import Factor, map_factors
 from fnrl.spaces.stored import describe_space
-from fnrl.spaces.tasks import Solo, Task
+from fnrl.spaces.tasks import Solo, Task, seeing_grids
 from fnrl.storage.outputs import refuse_run_file, writing_output
 from fnrl.storage.policy_file import acting_settings, find_policy, read_description, saved_seeds
 
@@ -103,23 +106,26 @@ def _actors(
     if isinstance(policy._task, Solo):
         yield _SOLO, policy
         return
-    if not (name_of_one := REGISTRY[agent["name"]].each_agent) or agent.get("wrapper"):
+    entry = REGISTRY[agent["name"]]
+    if not entry.each_agent or agent.get("wrapper"):
         raise ConfigError(
             "a custom team cannot be exported, nor one whose wrapper changes how it acts: fnrl cannot tell "
             "which part of it is each agent's"
         )
-    of_one = {key: value for key, value in agent.items() if key not in MultiAgentConfig.model_fields}
-    of_one["name"] = name_of_one
-    configs = parse_settings(of_one, network | {"action_layer": None})
-    params = jax.device_get(policy.params)
+    assert entry.build
+    config, of_network = parse_settings(agent, network | {"action_layer": None})
+    params, shared = jax.device_get(policy.params), agent["share_parameters"]
     for number, group in enumerate(policy._task.groups):
         task = Solo(group.observations.space, group.actions.space, masks=policy._task.has_masks)
-        width = len(group.observations.continuous)
+        seen = cast(Solo, seeing_grids(task)) if of_network.grid_images else task
+        width = len(seen.observations.continuous)
+        networks = getattr(params, entry.acts_with)[number]
         for index, name in enumerate(group.names):
-            actor = params.actor[number] if agent["share_parameters"] else take(params.actor[number], index)
             normalizer = take(params.normalizer[number], np.s_[:, index * width : (index + 1) * width])
-            state = params._replace(actor=actor, normalizer=normalizer)
-            yield name, Policy(task, build_agent(task, *configs), state)
+            own = {entry.acts_with: networks if shared else take(networks, index), "normalizer": normalizer}
+            algorithm: MakeAlgorithm = partial(entry.build, config, of_network)
+            algorithm = one_of_a_team(algorithm, group, index, shared) if entry.joint else algorithm
+            yield name, Policy(task, make_agent(SingleLayout(seen, algorithm)), params._replace(**own))
 
 
 def _write_numpy(actor: _Actor, path: Path) -> Runner:
@@ -253,8 +259,8 @@ def _write_loader(folder: Path) -> Path:
         kept, path = path, path.with_stem(f"fnrl_policy_{hashlib.sha256(source).hexdigest()[:8]}")
         log.warning("%s differs from this version's loader and is kept. This version's is %s.", kept, path)
     if not path.exists():
-        with writing_output(path) as partial:
-            partial.write_bytes(source)
+        with writing_output(path) as written:
+            written.write_bytes(source)
     return path
 
 
@@ -297,6 +303,6 @@ def export(
             actor = _named(single, parse_settings(agent, network)[1].reads_reward)
             tag = re.sub(r"[^\w-]", lambda found: f"%{ord(found[0]):x}", str(name))
             written.append(out if name is _SOLO else out.with_name(f"{out.stem}.{tag}{out.suffix}"))
-            with writing_output(written[-1]) as partial:
-                _check(_written(format, actor, partial, batch), actor, single._task, policy, name)
+            with writing_output(written[-1]) as path:
+                _check(_written(format, actor, path, batch), actor, single._task, policy, name)
     return [*written, _write_loader(out.parent)] if format == "numpy" else written

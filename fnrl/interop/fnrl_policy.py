@@ -23,13 +23,19 @@ def _convolve(image: Any, kernel: Any, strides: list[int], pads: list[int]) -> A
     return np.einsum("nchwij,ocij->nohw", windows[:, :, :: strides[0], :: strides[1]], kernel, optimize=True)
 
 
+def _max_pool(image: Any, kernel_shape: list[int], strides: list[int], pads: list[int]) -> Any:
+    padded = np.pad(image, [(0, 0), (0, 0), (pads[0], pads[2]), (pads[1], pads[3])], constant_values=-np.inf)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, kernel_shape, (2, 3))  # type: ignore[call-overload]
+    return windows[:, :, :: strides[0], :: strides[1]].max((-2, -1))
+
+
 _OPERATORS: dict[str, Any] = {
     **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide, "Neg": np.negative},
     **{"Max": np.maximum, "Min": np.minimum, "Abs": np.abs, "Exp": np.exp, "Log": np.log, "Sqrt": np.sqrt},
     **{"Tanh": np.tanh, "And": np.logical_and, "Or": np.logical_or, "Not": np.logical_not, "Where": np.where},
     **{"Equal": np.equal, "Less": np.less, "Greater": np.greater, "LessOrEqual": np.less_equal},
     **{"GreaterOrEqual": np.greater_equal, "Identity": np.array, "Gather": np.take, "Conv": _convolve},
-    **{"Sin": np.sin, "Cos": np.cos, "Pow": np.power, "Sign": np.sign},
+    **{"Sin": np.sin, "Cos": np.cos, "Pow": np.power, "Sign": np.sign, "MaxPool": _max_pool},
     "Erf": lambda x: np.vectorize(math.erf, [x.dtype])(x),
     "Sigmoid": lambda x: np.tanh(x / 2) / 2 + np.asarray(0.5, x.dtype),
     "Reshape": lambda x, shape, allowzero: np.reshape(x, shape),

@@ -112,6 +112,14 @@ def _translate(graph: Graph, equation: Any, values: list[Any]) -> Any:
                 *values,
                 equation=_einsum(len(shapes[0]), len(shapes[1]), params["dimension_numbers"]),
             )
+        case "reduce_window_max" if {*params["base_dilation"], *params["window_dilation"]} == {1} and (
+            out.ndim >= 4 and {*params["window_dimensions"][:-3], params["window_dimensions"][-1]} == {1}
+        ):  # of images whose channels are last
+            images = add("Transpose", graph.reshape(x, [-1, *shapes[0][-3:]]), perm=[0, 3, 1, 2])
+            size, strides = (list(params[key][-3:-1]) for key in ("window_dimensions", "window_strides"))
+            pads = np.array(params["padding"][-3:-1]).T.ravel().tolist()
+            pooled = add("MaxPool", images, kernel_shape=size, strides=strides, pads=pads)
+            return graph.reshape(add("Transpose", pooled, perm=[0, 2, 3, 1]), out.shape)
         case "conv_general_dilated" if {
             *params["lhs_dilation"],
             *params["rhs_dilation"],

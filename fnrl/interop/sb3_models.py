@@ -14,6 +14,7 @@ from gymnasium import spaces
 
 from fnrl.core.types import Tree
 from fnrl.errors import ConfigError
+from fnrl.interop.sb3_cnn import cnn_settings, encoder_of, has_nature_cnn
 from fnrl.interop.sb3_settings import hyperparameters, unpickled
 from fnrl.interop.sb3_spaces import check_spaces, input_order, parts_of, space_of
 from fnrl.interop.torch_files import read_tensors
@@ -25,9 +26,9 @@ from fnrl.spaces.tasks import Solo, Task
 log = logging.getLogger("fnrl")
 
 _ACTIVATIONS = ("ReLU", "Tanh", "ELU", "SiLU")
-_PLAIN_EXTRACTORS = ("FlattenExtractor", "CombinedExtractor")
+_PLAIN_EXTRACTORS = ("FlattenExtractor", "CombinedExtractor", "NatureCNN")
 # A zip does not name its algorithm, but each of these has a hyperparameter of its own.
-_OTHER_ALGORITHMS = {"cg_max_steps": "TRPO", "n_delta": "ARS", "exploration_fraction": "DQN or QR-DQN"}
+_OTHER_ALGORITHMS = {"cg_max_steps": "TRPO", "n_delta": "ARS"}
 _LOG_STD_AFTER_SDE = -2.0  # gSDE's noise has no counterpart, so further training starts from this
 
 
@@ -75,8 +76,12 @@ def _check_is_plain(model: _Model) -> None:
     is_plain = any(
         f"stable_baselines3.common.torch_layers.{name}'" in extractor for name in _PLAIN_EXTRACTORS
     )
-    if (extractor and not is_plain) or any("features_extractor" in name for name in model.tensors):
-        raise model.refuse(f"has a features extractor, {extractor or 'a CNN'}")
+    if extractor and not is_plain:
+        raise model.refuse(f"has the features extractor {extractor}")
+    if any("features_extractor" in name for name in model.tensors) and not has_nature_cnn(model.tensors):
+        raise model.refuse("reads a Dict that holds images")
+    if has_nature_cnn(model.tensors) and not model.options.get("normalize_images", True):
+        raise model.refuse("has `normalize_images=False`")
     module = _policy_module(model.data)
     if module.partition(".")[0] not in ("stable_baselines3", "sb3_contrib"):
         raise ConfigError(
@@ -89,7 +94,7 @@ def _check_is_plain(model: _Model) -> None:
 
 def _critics(model: _Model) -> dict[str, list[LayerMap]]:
     if not (members := model.numbers("critic.qf", "")):
-        raise ConfigError(f"{model.path} is not a DDPG, TD3, SAC, TQC, CrossQ, PPO or A2C model")
+        raise ConfigError(f"{model.path} is not a DDPG, TD3, SAC, TQC, CrossQ, DQN, QR-DQN, PPO or A2C model")
     roles = {"critic": "critic", "target_critic": "critic_target"}
     return {
         role: [mlp_map(*model.linears(f"{prefix}.qf{k}")) for k in members]
@@ -149,6 +154,31 @@ def _sac(model: _Model, variables: Mapping[str, np.ndarray]) -> Layout:
         defaults["network.batch_norm_momentum"] = 1 - model.options.get("batch_norm_momentum", 0.01)
         defaults["network.renorm_warmup"] = model.options.get("renorm_warmup_steps", 100_000)
     return replace(layout, name="sb3-contrib CrossQ", algorithms=("sac", "crossq"))
+
+
+def _dqn(model: _Model) -> Layout:
+    net = "q_net" if model.linears("q_net.q_net") else "quantile_net"
+    roles = {"critic": f"{net}.{net}", "target_critic": f"{net}_target.{net}"}
+    networks: dict[str, list[LayerMap]] = {
+        role: [mlp_map(*model.linears(own))] for role, own in roles.items()
+    }
+    settings = {
+        "network.activation": _activation(model, "ReLU"),
+        "agent.dueling": False,
+        "agent.noisy": False,
+    }
+    if net == "quantile_net":
+        actions = spaces.flatdim(space_of(unpickled(model.data["action_space"])))
+        outputs = len(model.tensors[model.linears(roles["critic"])[-1] + ".bias"])
+        settings |= {"agent.critic_head": "quantile", "agent.quantiles": outputs // actions}
+    name = "Stable-Baselines3 DQN" if net == "q_net" else "sb3-contrib QR-DQN"
+    return Layout(name, model.tensors, [networks], ("dqn",), settings, hyperparameters(model.data, "dqn"))
+
+
+def _by_action(critic: Tree, quantiles: int) -> Tree:
+    """QR-DQN's outputs have all the actions of a quantile together, and fnrl's the quantiles of an action."""
+    order = np.arange(len(critic["head"]["bias"])).reshape(quantiles, -1).T.ravel()
+    return critic | {"head": {name: own[..., order] for name, own in critic["head"].items()}}
 
 
 def _ppo(model: _Model) -> Layout:
@@ -236,22 +266,25 @@ def _converting(model: _Model, layout: Layout) -> Layout:
     observations, actions = (
         space_of(unpickled(model.data[name])) for name in ("observation_space", "action_space")
     )
-    is_ppo = layout.algorithms == ("ppo",)
+    is_ppo, has_cnn = layout.algorithms == ("ppo",), has_nature_cnn(model.tensors)
 
     def check(task: Task) -> None:
         if not isinstance(task, Solo):
             raise ConfigError(f"{model.path} holds one agent, but the env has a team")
-        check_spaces(observations, actions, task)
+        check_spaces(observations, actions, task, has_cnn)
 
     def convert(role: str, member: int, params: Tree, task: Task) -> Tree:
         assert isinstance(task, Solo)
         first = "hidden_0" if "hidden_0" in params else "head"
-        order = input_order(observations, task)
-        order = np.concatenate(
-            [order, np.arange(len(order), len(params[first]["kernel"]))]
-        )  # a critic's action
+        order = np.arange(0) if has_cnn else input_order(observations, task)
+        # A CNN's features and a critic's action keep their places.
+        order = np.concatenate([order, np.arange(len(order), len(params[first]["kernel"]))])
         params = params | {first: params[first] | {"kernel": params[first]["kernel"][order]}}
-        if role == "actor" and is_ppo:
+        if has_cnn:
+            params["image_0"] = encoder_of(model.tensors, role, observations.shape or ())
+        if layout.algorithms == ("dqn",):
+            params = _by_action(params, layout.settings.get("agent.quantiles", 1))
+        elif role == "actor" and is_ppo:
             params = _ppo_head(model, params, task)
         elif role == "actor" and model.uses_sde:
             params = _with_log_std_outputs(params)
@@ -264,6 +297,7 @@ def _converting(model: _Model, layout: Layout) -> Layout:
         log.warning("The model's deterministic actions are kept, but further training explores without gSDE.")
     plain = {"network.torso": "mlp", "network.critic_torso": None, "network.unit_weights": False}
     plain |= {} if is_ppo else {"agent.critic_head": "scalar"}
+    plain |= cnn_settings(model.tensors) if has_cnn else {}
     return replace(
         layout,
         settings=plain | layout.settings,
@@ -284,6 +318,8 @@ def stable_baselines(archive: zipfile.ZipFile, path: Path) -> Layout:
     tensors = read_tensors(archive.read("policy.pth"), f"{path}: policy.pth")
     model = _Model(path, data, tensors)
     _check_is_plain(model)
+    if "exploration_fraction" in data:
+        return _converting(model, _dqn(model))
     if "action_net.weight" in tensors:
         return _converting(model, _ppo(model))
     if not any(name.startswith("actor.log_std") for name in tensors):

@@ -109,6 +109,19 @@ def _replay(data: Mapping[str, Any]) -> dict[str, Any]:
     return {"replay.hindsight": strategy, "replay.hindsight_fraction": goals / (goals + 1)}
 
 
+def _of_dqn(data: Mapping[str, Any], shared: Mapping[str, Any]) -> dict[str, Any]:
+    """Its target's period counts env steps, and fnrl's updates. Epsilon goes on from where it was."""
+    period = shared["agent.target_every"] * shared.get("train.updates_per_step", 1)
+    final = data["exploration_final_eps"]
+    return {key: value for key, value in shared.items() if not key.startswith("agent.actor_")} | {
+        "agent.target_every": max(round(period), 1),
+        "agent.max_grad_norm": data.get("max_grad_norm"),
+        "agent.epsilon_start": max(_number(data.get("exploration_rate")) or 0, final),
+        "agent.epsilon_final": final,
+        "agent.double": False,
+    }
+
+
 def hyperparameters(data: Mapping[str, Any], family: str) -> dict[str, Any]:
     """Those that fnrl's `family` of agents has too."""
     rates = ("actor_lr", "critic_lr", "alpha_lr") if family == "sac" else ("actor_lr", "critic_lr")
@@ -128,4 +141,6 @@ def hyperparameters(data: Mapping[str, Any], family: str) -> dict[str, Any]:
     if family != "ppo":
         found |= _update_timing(data) | _replay(data)
         found["train.warmup_actions"] = "policy"  # a trained model has no use for random ones
+    if family == "dqn":
+        return _of_dqn(data, found)
     return found | _exploration(data.get("action_noise")) if family == "td3" else found

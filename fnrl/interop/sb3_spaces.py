@@ -69,7 +69,19 @@ def _is_their_image(part: spaces.Space) -> bool:
     return is_bytes and not part.low.any() and bool((part.high == 255).all())  # type: ignore[attr-defined]
 
 
-def check_spaces(observations: spaces.Space, actions: spaces.Space, task: Solo) -> None:
+def _check_image(theirs: spaces.Space, task: Solo) -> None:
+    """The model's has its channels first, with any stack of frames among them."""
+    ours = envs_own_space(task.observations)
+    sides = dict(zip(image_layout(ours) or "", ours.shape or (), strict=False))
+    shape = (sides.get("s", 1) * sides.get("c", 1), sides.get("h"), sides.get("w"))
+    if shape != theirs.shape or not _is_their_image(theirs) or np.max(getattr(ours, "high", 0)) != 255:
+        raise ConfigError(
+            f"the model's CNN reads {theirs}, with the channels first, but the env's observation is {ours}. "
+            "If the model saw a stack of frames, set `env.frame_stack`."
+        )
+
+
+def _check_flattened(observations: spaces.Space, task: Solo) -> None:
     theirs = parts_of(observations)
     ours = parts_of(envs_own_space(task.observations))
     _refuse_frame_stack(observations, task)
@@ -80,10 +92,13 @@ def check_spaces(observations: spaces.Space, actions: spaces.Space, task: Solo) 
     for key, part in ours.items():
         if image_layout(part) or _is_their_image(theirs[key]):
             raise ConfigError(
-                f"a model that reads images, {part}, cannot be imported: fnrl encodes them its own way"
+                f"a model that flattens images, {part}, cannot be imported: fnrl gives them to a CNN"
             )
         _check_same("observation" if key is None else f"observation `{key}`", theirs[key], part)
 
+
+def check_spaces(observations: spaces.Space, actions: spaces.Space, task: Solo, has_cnn: bool) -> None:
+    (_check_image if has_cnn else _check_flattened)(observations, task)
     own = task.actions.space
     _check_same("action", actions, own)
     if isinstance(actions, spaces.Box) and isinstance(own, spaces.Box):

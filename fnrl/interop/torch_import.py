@@ -44,7 +44,7 @@ def _widths(params: Tree, kind: str) -> list[int]:
 def _sizes(layout: Layout) -> dict[str, Any]:
     """The settings that the shapes in the file decide."""
     maps = layout.agents[0]
-    actor = params_of(layout.tensors, maps["actor"][0])
+    actor = params_of(layout.tensors, (maps.get("actor") or maps["critic"])[0])
     found: dict[str, Any] = {
         "hidden": _widths(actor, "hidden"),
         "layer_norm": any("norm" in n for n in actor),
@@ -254,17 +254,14 @@ def import_torch(
     given = load_config(config, overrides)
     if given.agent.name == "custom" or given.network.actor or given.network.critic:
         raise ConfigError("weights can be imported only into fnrl's own agents and networks")
-    if REGISTRY[given.agent.name].acts_with != "actor":
-        raise ConfigError(
-            f"weights can be imported only into an agent that has an actor, and not {given.agent.name}"
-        )
     if layout.algorithms and given.agent.name not in layout.algorithms:
         raise ConfigError(
             f"{file} is {layout.name}, so `agent.name` should be {' or '.join(layout.algorithms)}"
         )
-    decided = (
-        _sizes(layout) | layout.settings | {"agent.normalize_observations": False, "train.init_from": None}
-    )
+    if REGISTRY[given.agent.name].acts_with != "actor" and "actor" in layout.agents[0]:
+        raise ConfigError(f"{file} holds an actor, and {given.agent.name} has none")
+    decided = _sizes(layout) | layout.settings
+    decided |= {"agent.normalize_observations": False, "network.grid_images": False, "train.init_from": None}
     layout.defaults.setdefault("env.action_masks", False)
     statistics = _statistics(Path(file).expanduser(), layout, vec_normalize)
     if statistics:
@@ -273,7 +270,7 @@ def import_torch(
             layout.defaults["agent.reward_scale"] = statistics.reward_scale  # the critics' units
     if "critic" not in layout.agents[0]:
         log.warning("There is no critic to import, so further training starts with new ones.")
-    elif not given.on_policy:
+    elif not given.on_policy and "actor" in layout.agents[0]:
         decided["agent.critics"] = len(layout.agents[0]["critic"])
     _refuse_other_values(decided, overrides or {}, given)
     taken = _hyperparameters(layout, given, config, overrides)

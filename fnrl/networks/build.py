@@ -57,6 +57,7 @@ def make_network(
     heads: int = 1,
     action_size: int = 0,
     burn_in: int = 0,
+    noisy_sigma: float | None = None,
 ) -> Network:
     """The actor or one critic, for steps of these `shapes`. Its output has `heads` equal parts."""
     reference = config.actor if role == "actor" else config.critic
@@ -77,7 +78,8 @@ def make_network(
     if is_mlp:
         rate = config.critic_dropout if role == "critic" else 0.0
         joins_at = config.critic_action_layer - config.encoder_depth
-        second = _mlp(MLP(config, outputs, 0.01 if role == "actor" else 1.0, joins_at, rate, dropout_layer()))
+        gain = 0.01 if role == "actor" else 1.0
+        second = _mlp(MLP(config, outputs, gain, joins_at, rate, dropout_layer(), noisy_sigma))
     elif reference:
         inputs = jax.eval_shape(lambda: _as_rows(init_features(jax.random.key(0))[0])).shape[-1]
         second = _custom(custom_layers(reference, f"network.{role}", inputs, outputs))
@@ -136,7 +138,7 @@ def _mlp(acting: MLP) -> _SecondStage:
 
     def apply(params: Params, encoded: Encoded, mode: Mode) -> tuple[Tree, None]:
         mlp = acting if mode.acting else learning
-        return mlp.apply({"params": params}, encoded.vector, encoded.action, mode.key), None
+        return mlp.apply({"params": params}, encoded.vector, encoded.action, mode.key, mode.layer_noise), None
 
     return _SecondStage(init, apply, acting.dropout_rate > 0)
 

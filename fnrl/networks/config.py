@@ -6,10 +6,13 @@ from typing import Annotated, Any, Literal, Self
 import jax
 from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 
-from fnrl.settings.base import Count, Fraction, Natural, Real, Reference, Settings, Sizes, setting
+from fnrl.settings.base import Count, Fraction, Natural, Real, Reference, Settings, Sizes, SmallCount, setting
 from fnrl.settings.user_code import names_code, reference_name
 
 TorsoName = Literal["mlp", "batch_norm", "batch_renorm", "residual", "residual_batch_norm", "hyperspherical"]
+
+
+STYLE_CHANNELS = {"nature": (32, 64, 64), "minatar": (16,)}
 
 
 def _cell_name(value: object) -> object:
@@ -31,7 +34,9 @@ class NetworkConfig(Settings):
     )
     critic_hidden: Sizes | None = setting(None, "The critics' own widths, if they differ.")
     activation: Literal["relu", "tanh", "elu", "silu"] = setting("relu", "Follows each layer but the head.")
-    layer_norm: bool = setting(False, "LayerNorm before each activation.")
+    layer_norm: bool = setting(
+        False, "LayerNorm before each activation, and in the `nature` and `minatar` encoders."
+    )
     critic_layer_norm: bool | None = setting(None, "The critics' own `layer_norm`, if it differs.")
     torso: TorsoName = setting("mlp", "How the hidden layers are built; see the methods page.")
     critic_torso: TorsoName | None = setting(None, "The critics' own `torso`, if it differs.")
@@ -55,15 +60,25 @@ class NetworkConfig(Settings):
         "The critic layer that the action joins, counted from 0 over `encoder`, `hidden` and the head. "
         "By default, the first hidden layer.",
     )
-    conv_channels: Sizes = setting((16, 32, 32), "For images: channels of the 3x3 convolutions.")
-    conv_style: Literal["strided", "drq"] = setting(
-        "strided", "Padded convolutions of stride 2, or DrQ's: unpadded, and of stride 1 after the first."
+    conv_channels: Sizes = setting(
+        (16, 32, 32), "For images: the channels of each convolution, or of each of `impala`'s stages."
+    )
+    conv_style: Literal["strided", "drq", "nature", "impala", "minatar"] = setting(
+        "strided",
+        "The encoder of images. `nature` and `minatar` have `conv_channels` of their own by default.",
+    )
+    conv_dense: SmallCount | None = setting(
+        None, "If set, the encoder of images ends with a dense layer of this width, and a ReLU."
+    )
+    grid_images: bool = setting(
+        True, "Float and boolean grids go through the encoder of images too, and are not flattened."
     )
     image_features: Count | None = setting(
         None, "If set, each network shrinks an image's features to this many, with LayerNorm and tanh."
     )
     shared_encoder: bool = setting(
-        False, "The actor and the critics read one set of convolutions, which only the critics train."
+        False,
+        "The actor and the critics read one encoder of images. Only in PPO does the actor train it too.",
     )
     memory: CellName = setting(
         "none",
@@ -92,6 +107,10 @@ class NetworkConfig(Settings):
     def _parts_combine(self) -> Self:
         if self.shared_encoder and not self.conv_channels:
             raise ValueError("`network.shared_encoder` has nothing to share without `network.conv_channels`")
+        if self.conv_style == "nature" and len(self.conv_channels) != 3:
+            raise ValueError(
+                "`network.conv_style=nature` has three convolutions, and so three `conv_channels`"
+            )
         for role, own in (("actor", self), ("critic", self.for_critic())):
             torso = f"`network.{'critic_' * (role == 'critic' and bool(self.critic_torso))}torso={own.torso}`"
             dropout = role == "critic" and self.critic_dropout > 0

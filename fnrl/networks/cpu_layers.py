@@ -1,6 +1,7 @@
 """Layers that build.py puts in place of the plain ones on a CPU. They have the same parameters."""
 
 import math
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -9,22 +10,36 @@ import numpy as np
 import optax
 
 from fnrl.backend import cpu_convolutions
-from fnrl.core.types import Array, Key, float_dtype
-from fnrl.networks.images import ImageEncoder
+from fnrl.core.types import Array, Key
+from fnrl.networks.images import ImageEncoder, Window
+
+
+class _ProductEncoder(ImageEncoder):
+    @nn.compact
+    def __call__(self, images: Array) -> Array:
+        return self.convolve(images)
+
+    def relu(self, x: Array) -> Array:
+        return cpu_convolutions.relu(x)
+
+    def convolution(self, name: str, x: Array, width: int, window: Window) -> Array:
+        layer, x = optax.tree.cast((self.get_variable("params", name), x), self.dtype)
+        return cpu_convolutions.convolve(layer, x, window.stride, window.padding, is_first=name == "conv_0")
 
 
 class PatchEncoder(ImageEncoder):
     """For a batch. One image keeps the convolution, which is what exports hold."""
 
-    def convolve(self, image: Array) -> Array:
-        if image.ndim == 3 or self.is_initializing():
-            return super().convolve(image)
-        layers: cpu_convolutions.Layers = [
-            self.get_variable("params", f"conv_{index}") for index in range(len(self.strides))
-        ]
-        layers, image = optax.tree.cast((layers, image), self.dtype)
-        strides = None if self.is_padded else self.strides
-        return cpu_convolutions.encode(layers, image, strides).astype(float_dtype())
+    def convolve(self, x: Array) -> Array:
+        if x.ndim == 3 or self.is_initializing():
+            return super().convolve(x)
+        layers = {
+            name: own for name, own in self.variables.get("params", {}).items() if name.startswith("conv")
+        }
+        products: Any = _ProductEncoder(self.config, self.dtype, parent=None)
+        return cpu_convolutions.in_pieces(
+            lambda own, piece: products.apply({"params": own}, piece), layers, x
+        )
 
 
 def _scramble(x: Array) -> Array:

@@ -1,6 +1,5 @@
 """Convolutional encoders of images."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,55 +11,97 @@ from jax.typing import DTypeLike
 from fnrl.core.types import Array, Key, Tree, float_dtype
 from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
+from fnrl.networks.layers import Linear, initializers, layer_norm
 
 Images = tuple[Array, ...]
 
 
-class ImageEncoder(nn.Module):
-    """3x3 convolutions, each followed by a ReLU. By default each is padded, and has a stride of 2.
+class Window(NamedTuple):
+    """Of a square convolution."""
 
-    DrQ's are not padded, only its first has that stride, and it centres the pixels.
-    """
+    size: int
+    stride: int = 1
+    padding: int = 0
+
+
+_SAME = Window(3, 1, 1)
+
+
+def windows_of(config: NetworkConfig) -> list[Window]:
+    """For each of `conv_channels`. The Nature CNN is DQN's (Mnih et al., 2015)."""
+    first, later = {"strided": [Window(3, 2, 1)] * 2, "drq": [Window(3, 2), Window(3)]}.get(
+        config.conv_style, [_SAME if config.conv_style == "impala" else Window(3)] * 2
+    )
+    windows = [Window(8, 4), Window(4, 2), Window(3)] if config.conv_style == "nature" else [first]
+    count = len(config.conv_channels)
+    return (windows + [later] * count)[:count]
+
+
+class ImageEncoder(nn.Module):
+    """Convolutions, each followed by a ReLU, and then any dense layer. Only DrQ's centres the pixels."""
 
     config: NetworkConfig
     dtype: DTypeLike | None = None
 
-    @property
-    def is_padded(self) -> bool:
-        return self.config.conv_style == "strided"
-
-    @property
-    def strides(self) -> list[int]:
-        return [2 if self.is_padded or index == 0 else 1 for index in range(len(self.config.conv_channels))]
-
     @nn.compact
     def __call__(self, image: Array) -> Array:
-        return self.convolve(image if self.is_padded else image - 0.5)
+        x = self.convolve(image - 0.5 if self.config.conv_style == "drq" else image)
+        if self.config.conv_dense is None:
+            return x
+        x = Linear(self.config.conv_dense, self.config.init, dtype=self.dtype, name="dense")(x)
+        return nn.relu(layer_norm(name="dense_norm")(x) if self.config.layer_norm else x)
 
-    def convolve(self, image: Array) -> Array:
-        init = nn.initializers.lecun_normal() if self.is_padded else nn.initializers.orthogonal(math.sqrt(2))
-        for index, (width, stride) in enumerate(zip(self.config.conv_channels, self.strides, strict=True)):
-            convolution = nn.Conv(
-                width,
-                (3, 3),
-                stride,
-                padding=int(self.is_padded),
-                kernel_init=init,
-                dtype=self.dtype,
-                param_dtype=float_dtype(),
-                name=f"conv_{index}",
-            )
-            image = nn.relu(convolution(image))
-        return image.reshape(*image.shape[:-3], -1).astype(float_dtype())
+    def convolve(self, x: Array) -> Array:
+        config = self.config
+        for index, (width, window) in enumerate(zip(config.conv_channels, windows_of(config), strict=True)):
+            x = self.convolution(f"conv_{index}", x, width, window)
+            if config.conv_style == "impala":
+                x = self._impala_stage(f"conv_{index}", x)
+            elif config.layer_norm and config.conv_style in ("nature", "minatar"):
+                x = nn.relu(layer_norm(name=f"conv_norm_{index}")(x))  # over the channels, as PQN's
+            else:
+                x = self.relu(x)
+        x = nn.relu(x) if config.conv_style == "impala" else x
+        return x.reshape(*x.shape[:-3], -1).astype(float_dtype())
+
+    def relu(self, x: Array) -> Array:
+        return nn.relu(x)
+
+    def convolution(self, name: str, x: Array, width: int, window: Window) -> Array:
+        scheme = {"strided": "lecun", "drq": "orthogonal"}.get(self.config.conv_style, self.config.init)
+        kernel_init, bias_init = initializers(scheme, window.size**2 * x.shape[-1], width, None)
+        return nn.Conv(
+            width,
+            (window.size, window.size),
+            window.stride,
+            padding=window.padding,
+            kernel_init=kernel_init,
+            bias_init=bias_init,
+            dtype=self.dtype,
+            param_dtype=float_dtype(),
+            name=name,
+        )(x)
+
+    def _impala_stage(self, name: str, x: Array) -> Array:
+        """Espeholt et al. (2018): after the convolution, max-pooling and two residual blocks."""
+        pooled = nn.max_pool(x.reshape(-1, *x.shape[-3:]), (3, 3), (2, 2), ((1, 1), (1, 1)))  # one batch axis
+        x = pooled.reshape(*x.shape[:-3], *pooled.shape[1:])
+        for block in range(2):
+            y = self.convolution(f"{name}_block_{block}_0", nn.relu(x), x.shape[-1], _SAME)
+            x = x + self.convolution(f"{name}_block_{block}_1", nn.relu(y), x.shape[-1], _SAME)
+        return x
 
 
 def check_image_sizes(config: NetworkConfig, shapes: Images) -> None:
-    smallest = 4 * len(config.conv_channels) - 1
-    for image in shapes if config.conv_style == "drq" else ():
+    smallest = 1
+    for size, stride, padding in reversed(windows_of(config)):
+        smallest = max((smallest - 1) * stride + size - 2 * padding, 1)
+    for image in shapes:
         if min(image.shape[-3:-1]) < smallest:
             raise ConfigError(
-                f"`network.conv_style=drq` with {len(config.conv_channels)} `network.conv_channels` needs "
-                f"images of at least {smallest} pixels a side, but one is {image.shape[-3:-1]}"
+                f"`network.conv_style={config.conv_style}` with {len(config.conv_channels)} "
+                f"`network.conv_channels` needs images of at least {smallest} pixels a side, but one is "
+                f"{image.shape[-3:-1]}. The styles `strided` and `minatar` suit small ones."
             )
 
 

@@ -26,7 +26,7 @@ def uniform(bound: float) -> Initializer:
     return draw
 
 
-def _initializers(
+def initializers(
     scheme: str, fan_in: int, width: int, head_gain: float | None
 ) -> tuple[Initializer, Initializer]:
     if scheme == "xavier":
@@ -44,22 +44,33 @@ def _initializers(
 
 
 class Linear(nn.Module):
-    """`nn.Dense` whose bias can start from the fan-in. Only a head has a `head_gain`."""
+    """`nn.Dense` whose bias can start from the fan-in. Only a head has a `head_gain`.
+
+    With a `noisy_sigma` it is a noisy layer (Fortunato et al., 2018). Given noise for its inputs and outputs,
+    `y = x (W + sigma_W * outer(e_in, e_out)) + b + sigma_b * e_out`. Each row may have noise of its own.
+    """
 
     width: int
     scheme: str
     head_gain: float | None = None
     dtype: DTypeLike | None = None
     use_bias: bool = True
+    noisy_sigma: float | None = None
 
     @nn.compact
-    def __call__(self, x: Array) -> Array:
-        kernel_init, bias_init = _initializers(self.scheme, x.shape[-1], self.width, self.head_gain)
+    def __call__(self, x: Array, noise: tuple[Array, Array] | None = None) -> Array:
+        kernel_init, bias_init = initializers(self.scheme, x.shape[-1], self.width, self.head_gain)
         dense = nn.Dense(
             self.width, self.use_bias, self.dtype, float_dtype(), kernel_init=kernel_init, bias_init=bias_init
         )
         nn.share_scope(self, dense)
-        return dense(x).astype(float_dtype())
+        y = dense(x).astype(float_dtype())
+        if self.noisy_sigma is None:
+            return y
+        start = nn.initializers.constant(self.noisy_sigma / math.sqrt(x.shape[-1]))
+        kernel_sigma = self.param("kernel_sigma", start, (x.shape[-1], self.width), float_dtype())
+        bias_sigma = self.param("bias_sigma", start, (self.width,), float_dtype())
+        return y if noise is None else y + ((x * noise[0]) @ kernel_sigma + bias_sigma) * noise[1]
 
 
 def activate(name: str, x: Array) -> Array:

@@ -37,6 +37,7 @@ class Mode(NamedTuple):
     training: bool = False
     mask: Array | None = None
     key: Key | None = None
+    layer_noise: Tree = None  # for noisy layers
 
 
 HeadFn = Callable[[Params, Encoded, Mode], tuple[Array, Tree]]  # gives batch norm's new statistics too
@@ -67,6 +68,11 @@ class Network:
     is_ensemble: bool = False  # the parameters, the recurrent state and every output have a leading axis
     has_batch_norm: bool = False
     needs_key: bool = False
+
+    def noisy(self, noise: Tree) -> "Network":
+        """The same network, with that noise in its noisy layers. With `None`, their weights are the means."""
+        head = self.head
+        return replace(self, head=lambda params, x, mode: head(params, x, mode._replace(layer_noise=noise)))
 
     def step(
         self, params: Params, memory: Tree, step: Step, action: Array | None = None

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from fnrl.core.types import Array, Key, float_dtype
+from fnrl.core.types import Array, Key, Tree, float_dtype
 from fnrl.networks.config import NetworkConfig
 from fnrl.networks.layers import Linear, activate, joined, layer_norm
 from fnrl.networks.norms import BatchNorm, Counted, to_unit_length
@@ -28,25 +28,29 @@ class MLP(nn.Module):
     action_layer: int  # the one that the action joins, of which the head is the last
     dropout_rate: float
     dropout: type[nn.Dropout]
+    noisy_sigma: float | None = None
     dtype: DTypeLike | None = None
 
     @nn.compact
-    def __call__(self, x: Array, action: Array | None, key: Key | None) -> Array:
-        config = self.config
+    def __call__(self, x: Array, action: Array | None, key: Key | None, noise: Tree = None) -> Array:
+        """`noise` has that of each noisy layer, by its name."""
+        config, noise = self.config, noise or {}
 
         def inputs_of(layer: int, x: Array) -> Array:
             return joined(x, action if layer == self.action_layer else None)
 
         for index, width in enumerate(config.hidden):
-            x = Linear(width, config.init, dtype=self.dtype, name=f"hidden_{index}")(inputs_of(index, x))
+            layer = Linear(
+                width, config.init, None, self.dtype, True, self.noisy_sigma, name=f"hidden_{index}"
+            )
+            x = layer(inputs_of(index, x), noise.get(layer.name))
             if self.dropout_rate and key is not None:
                 x = self.dropout(self.dropout_rate)(x, False, jax.random.fold_in(key, index))
             if config.layer_norm:
                 x = layer_norm(name=f"hidden_norm_{index}")(x)
             x = activate(config.activation, x)
-        return Linear(self.outputs, config.init, self.head_gain, name="head")(
-            inputs_of(len(config.hidden), x)
-        )
+        head = Linear(self.outputs, config.init, self.head_gain, noisy_sigma=self.noisy_sigma, name="head")
+        return head(inputs_of(len(config.hidden), x), noise.get(head.name))
 
 
 class Torso(nn.Module):

@@ -1,44 +1,12 @@
 """What `check` and `train` say about a set-up whose results are right, but that may waste the user's time."""
 
-from collections.abc import Sequence
-
-from gymnasium import spaces
-
 from fnrl.envs.host.batched import BatchedEnv
 from fnrl.runs.plan import Plan
-from fnrl.spaces.observations import image_layout, layout_of_shape
-from fnrl.spaces.tasks import Group, Solo, Task
-
-_MOST_CHANNELS = 32
-_SMALLEST_GREY_IMAGE = 32  # a smaller matrix is more often a table of features
-
-
-def _is_flattened_image(part: spaces.Space) -> bool:
-    if not isinstance(part, spaces.Box) or image_layout(part):
-        return False
-    layout = layout_of_shape(part.shape)
-    if layout == "hw":
-        return min(part.shape) >= _SMALLEST_GREY_IMAGE
-    return layout is not None and part.shape[layout.index("c")] <= _MOST_CHANNELS
-
-
-def space_warnings(task: Task) -> list[str]:
-    """Observations that look like images, but do not get the CNN."""
-    holders: Sequence[Solo | Group] = [task.unstacked] if isinstance(task, Solo) else task.groups
-    images = (
-        f"An observation of shape {part.shape} looks like an image, but it is {part.dtype}, so it is "
-        "flattened for the MLP. To get the CNN, have the env or a wrapper return it as uint8, in "
-        f"`Box(0, 255, {part.shape}, np.uint8)`."
-        for holder in holders
-        for part in holder.observations.parts
-        if _is_flattened_image(part)
-    )
-    return list(dict.fromkeys(images))
 
 
 def cautions(plan: Plan) -> list[str]:
     config = plan.config
-    found = space_warnings(plan.task)
+    found = []
     if isinstance(plan.envs.first, BatchedEnv):
         found.append(
             "A VectorEnv starts its own episodes, so a resume is not exact: it keeps all that was learnt, "

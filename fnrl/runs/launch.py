@@ -25,9 +25,16 @@ log = logging.getLogger("fnrl")
 
 
 def train_folders(
-    plan: Plan, writers: Sequence[RunWriter], callbacks: Sequence[Callback], shown: bool
+    plan: Plan,
+    writers: Sequence[RunWriter],
+    callbacks: Sequence[Callback],
+    shown: bool,
+    held_out: bool = True,
 ) -> None:
-    """Trains every seed of `writers` in one program, from any checkpoints. Each has had its `note_plan`."""
+    """Trains every seed of `writers` in one program, from any checkpoints. Each has had its `note_plan`.
+
+    Without `held_out`, a run that a callback stops is not scored again on further episodes.
+    """
     group = RunGroup(writers)
     resumes = writers[0].resumes
     if resumes and _has_nothing_left(plan, group):
@@ -64,7 +71,7 @@ def train_folders(
             restoring.start(plan, driver, networks)
         for writer in writers:
             writer.begin()
-        Session(plan, driver, group, callbacks, stop, began).run(shown and distributed.is_leader())
+        Session(plan, driver, group, callbacks, stop, began).run(shown and distributed.is_leader(), held_out)
 
 
 def _has_nothing_left(plan: Plan, group: RunGroup) -> bool:

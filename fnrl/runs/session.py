@@ -60,14 +60,14 @@ class Session:
     def step(self) -> int:
         return self._driver.done * self._config.env.count
 
-    def run(self, shown: bool) -> None:
+    def run(self, shown: bool, held_out: bool) -> None:
         self._stop.save = self._stop_here
         try:
             status = self._loop(shown)
             if status is None:  # the offline updates are made, and the env's steps follow
                 self._is_offline = False
                 status = self._loop(shown) or "finished"
-            if status != "interrupted" and self._config.eval.episodes:
+            if status != "interrupted" and self._config.eval.episodes and (held_out or status != "stopped"):
                 self._score_held_out(status == "stopped")
             self._saver.save()
             self._finish(status)

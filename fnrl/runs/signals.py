@@ -21,6 +21,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # While the main thread is inside one of these modules, the runs' state is whole and can be saved.
 _WAITING_MODULES = (
     "fnrl.envs.host.adapters",
+    "fnrl.envs.host.atari",
     "fnrl.envs.host.pool",
     "fnrl.envs.host.vector",
     "fnrl.runs.callbacks",

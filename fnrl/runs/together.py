@@ -106,6 +106,7 @@ def train_together(
     progress: bool,
     callbacks: Sequence[Callback] = (),
     outlasted: type[Exception] = EnvError,
+    held_out: bool = True,
 ) -> None:
     """In one program. If an env allows too few live copies, or raises, each folder trains alone.
 
@@ -115,7 +116,7 @@ def train_together(
         plan = stack.enter_context(contextlib.closing(_plan(next(iter(configs.values())), len(configs) > 1)))
         writers = [_opened(path, config, plan, stack) for path, config in configs.items()]
         try:
-            train_folders(plan, writers, callbacks, progress)
+            train_folders(plan, writers, callbacks, progress, held_out)
             paused = {
                 path: config
                 for path, config in configs.items()
@@ -123,7 +124,7 @@ def train_together(
             }
             stack.close()
             if paused:  # a callback has stopped the others
-                train_together(paused, progress, callbacks, outlasted)
+                train_together(paused, progress, callbacks, outlasted, held_out)
             return
         except Diverged as error:
             log.warning("%s", error)
@@ -140,4 +141,4 @@ def train_together(
                 writers[0].write_summary("failed", reason)
                 return
     for path, config in configs.items():
-        train_together({path: config}, progress, callbacks, outlasted)
+        train_together({path: config}, progress, callbacks, outlasted, held_out)

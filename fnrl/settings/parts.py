@@ -34,10 +34,15 @@ def _with(switch: str, keys: str) -> Part:
 _TORSOS = ("network.torso", "network.critic_torso")
 PARTS = (
     _with("network.memory", "network.memory_size network.encoder network.encoder_activation network.bypass"),
-    _with(
-        "network.memory",
-        "network.previous_action network.previous_reward agent.sequence_length agent.burn_in",
+    _with("network.memory", "network.previous_action network.previous_reward agent.burn_in"),
+    Part(
+        "agent.sequence_length",
+        {"network.memory": (_SET,), "agent.name": ("idqn", "vdn", "qmix")},
+        "`network.memory`",
     ),
+    _with("network.shared_encoder", "agent.value_weight"),
+    _with("agent.noisy", "agent.noisy_sigma"),
+    _with("agent.munchausen", "agent.munchausen_temperature agent.munchausen_weight agent.munchausen_clip"),
     _needs("agent.critic_head", "quantile", "agent.quantiles agent.dropped_quantiles"),
     _needs("agent.critic_head", "categorical", "agent.atoms agent.value_min agent.value_max"),
     _needs("agent.target_q", "subset", "agent.subset_size"),

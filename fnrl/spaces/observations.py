@@ -15,6 +15,8 @@ BESIDE = (
     "fnrl_action_mask"  # the key of a mask that the env gave outside its observation; no network reads it
 )
 _SMALLEST_IMAGE = 8
+_MOST_GRID_CHANNELS = 32
+_SMALLEST_GREY_GRID = 32  # a smaller matrix is more often a table of features
 _MOST_CATEGORIES = 100_000
 
 
@@ -42,6 +44,23 @@ def categories(part: spaces.Space) -> tuple[np.ndarray, np.ndarray] | None:
 def image_layout(part: spaces.Space) -> str | None:
     """The axes of a uint8 Box that is large enough to be an image: s is a stack of frames."""
     return layout_of_shape(part.shape) if isinstance(part, spaces.Box) and part.dtype == np.uint8 else None
+
+
+def grid_layout(part: spaces.Space) -> str | None:
+    """The same for floats or booleans, such as MinAtar's, which have to look more like an image to count."""
+    is_grid = isinstance(part, spaces.MultiBinary) or (
+        isinstance(part, spaces.Box) and part.low.dtype.kind in "fb"
+    )
+    layout = layout_of_shape(shape := part.shape or ()) if is_grid else None
+    if layout == "hw":
+        return layout if min(shape) >= _SMALLEST_GREY_GRID else None
+    return layout if layout and shape[layout.index("c")] <= _MOST_GRID_CHANNELS else None
+
+
+def _largest_value(part: spaces.Space) -> float:
+    """By which an image is divided. It is 1 if the image has no bounds."""
+    bound = np.abs([part.low, part.high], dtype=float).max() if isinstance(part, spaces.Box) else 1.0
+    return max(float(bound), 1.0) if bound < 1e6 else 1.0
 
 
 def layout_of_shape(shape: tuple[int, ...]) -> str | None:
@@ -109,12 +128,17 @@ def same_entries(shape: tuple[int, ...], part: spaces.Space, wanted: tuple[int, 
 class Observations:
     """Turns one space's observations into stored arrays, and those into network features."""
 
-    def __init__(self, space: spaces.Space, mask_key: str | None = None, stacked: bool = False) -> None:
-        """`mask_key` names the part that is an action mask. A `stacked` space has an axis of frames."""
+    def __init__(
+        self, space: spaces.Space, mask_key: str | None = None, stacked: bool = False, grids: bool = False
+    ) -> None:
+        """`mask_key` names the part that is an action mask. A `stacked` space has an axis of frames.
+
+        With `grids`, those count as images too.
+        """
         _check(space)
         self.space = space
         self.mask_key = mask_key
-        self._stacked = stacked
+        self._stacked, self._grids = stacked, grids
         has_mask_beside = isinstance(space, spaces.Dict) and BESIDE in space.spaces
         self._shown = split_keys(space, [BESIDE])[0] if has_mask_beside else space
         self.example = map_parts(lambda part: np.zeros(part.shape, _stored_dtype(part)), space)
@@ -122,14 +146,23 @@ class Observations:
         map_parts(self.parts.append, self._shown)
         if not self.parts:
             raise ConfigError(f"the observation space {space} is empty")
-        self.image_count = sum(image_layout(part) is not None for part in self.parts)
+        self.image_count = sum(self.layout_of(part) is not None for part in self.parts)
         flags = [
             np.full(spaces.flatdim(part), isinstance(part, spaces.Box))
             for part in self.parts
-            if not image_layout(part)
+            if not self.layout_of(part)
         ]
         # True for the entries of the feature vector that the normaliser may rescale.
         self.continuous = np.concatenate([np.zeros(0, bool), *flags])
+
+    def layout_of(self, part: spaces.Space) -> str | None:
+        """Its axes, if networks see it as an image. A stack of tables is none."""
+        if self._stacked and len(part.shape or ()) == 3 and min((part.shape or ())[1:]) < _SMALLEST_GREY_GRID:
+            return image_layout(part)
+        return image_layout(part) or (grid_layout(part) if self._grids else None)
+
+    def seeing_grids(self) -> "Observations":
+        return Observations(self.space, self.mask_key, self._stacked, grids=True)
 
     def cast(self, raw: Tree, batch: tuple[int, ...] = ()) -> Tree:
         """A copy of `raw` in the stored dtypes. Envs may overwrite the arrays that they return."""
@@ -169,10 +202,10 @@ class Observations:
             if value.shape != batch + shape:
                 raise ConfigError(f"an observation of shape {value.shape} does not fit the space {part}")
             flat = value.reshape(*batch, -1)
-            if isinstance(part, spaces.Box) and (layout := image_layout(part)):
-                if jnp.issubdtype(value.dtype, jnp.floating):
+            if layout := self.layout_of(part):
+                if image_layout(part) and jnp.issubdtype(value.dtype, jnp.floating):
                     raise ConfigError(f"an image for {part} should be uint8, but is {value.dtype}")
-                image = value.astype(dtype) / max(int(part.high.max()), 1)
+                image = value.astype(dtype) / _largest_value(part)
                 sides = [len(batch) + layout.index(side) for side in "hw"]
                 image = jnp.moveaxis(image, sides, (len(batch), len(batch) + 1))
                 images.append(image.reshape(*image.shape[: len(batch) + 2], -1))

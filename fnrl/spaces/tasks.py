@@ -1,5 +1,6 @@
 """What an agent knows of its env: one pair of spaces, or a team's."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from types import ModuleType
@@ -206,6 +207,16 @@ class Team:
 
 
 Task = Solo | Team
+
+
+def seeing_grids(task: Task) -> Task:
+    """The same task, for networks that take float and boolean grids as images."""
+    task = copy.copy(task)
+    task.groups = [group._replace(observations=group.observations.seeing_grids()) for group in task.groups]
+    for name in ("observations", "actor_observations", "privileged", "state"):
+        if (codec := getattr(task, name, None)) is not None:
+            setattr(task, name, codec.seeing_grids())
+    return task
 
 
 def spaces_of(task: Task) -> tuple[Any, Any]:

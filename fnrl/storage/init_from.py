@@ -11,8 +11,10 @@ import numpy as np
 
 from fnrl.algorithms.common.state import (
     ENCODER,
+    MIXER,
     NETWORKS,
     REWARD_STATISTICS,
+    TARGET_MIXER,
     VALUE_SCALE,
     AgentState,
     users_entries,
@@ -25,7 +27,9 @@ from fnrl.storage.migrations.absent import agent_state_prefixes, is_under
 from fnrl.storage.stored_state import AGENT
 
 log = logging.getLogger("fnrl")
-_AUXILIARY = tuple(f"auxiliary.{name}" for name in (ENCODER, REWARD_STATISTICS, VALUE_SCALE))
+_AUXILIARY = tuple(
+    f"auxiliary.{name}" for name in (ENCODER, MIXER, TARGET_MIXER, REWARD_STATISTICS, VALUE_SCALE)
+)
 _CARRIED = (*NETWORKS, "normalizer", *_AUXILIARY)
 _REQUIRED = ("actor", "critic", "normalizer", *_AUXILIARY)  # both runs must have the same arrays under these
 

@@ -24,10 +24,10 @@ _OF_ENVS = {
     name: name
     for name in ("mujoco", "gymnax", "jaxmarl", "pettingzoo", "mpe2", "shimmy", "envpool", "minari")
 } | {
+    "ale_py": "ale-py",
     "mujoco_playground": "playground",
     "Box2D": "box2d",
     "dm_control": "dm-control",
-    "ale_py": "ale-py",
 }
 
 

@@ -24,6 +24,8 @@ _SHAPES = (
     *("network.hidden", "network.critic_hidden", "network.layer_norm", "network.critic_layer_norm"),
     *("network.action_layer", "network.unit_weights", "network.shared_encoder"),
     *("network.conv_channels", "network.conv_style", "network.image_features"),
+    *("network.conv_dense", "network.grid_images", "agent.dueling", "agent.noisy"),
+    *("agent.mixer_input", "agent.mixer_size", "agent.hypernetwork_size"),
     *("network.memory", "network.memory_size", "network.encoder", "network.bypass"),
     *("network.previous_action", "network.previous_reward"),
 )

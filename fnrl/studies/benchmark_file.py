@@ -86,7 +86,7 @@ def folder_name(name: str) -> str:
 def _named(entries: object, key: str) -> dict[str, dict[str, Any]]:
     if not isinstance(entries, Mapping):
         raise ConfigError(f"`{key}` should give each name its settings, as in `first: {{agent.gamma: 0.98}}`")
-    named = {str(name): {} if own is None else own for name, own in entries.items()}
+    named: dict[str, Any] = {str(name): {} if own is None else own for name, own in entries.items()}
     for name, own in named.items():
         if not isinstance(own, Mapping):
             raise ConfigError(
@@ -160,7 +160,7 @@ def _tasks(given: object) -> dict[str, _Task]:
 
 
 class Benchmark:
-    """A cell's settings are those of `base`, then the task's, the method's, and the method's for that task."""
+    """A cell's settings are `base`, then the task's, the method's, and the method's for that task."""
 
     def __init__(self, source: Source, trust: bool | None = None) -> None:
         path = None if isinstance(source, Mapping) else locate_benchmark(source)
@@ -215,7 +215,7 @@ class Benchmark:
         own = next(
             (overrides[key] for key in ("eval.env.id", "env.factory", "env.id") if overrides.get(key)), None
         )
-        return reference_name(own or next((env.factory or env.id for env in envs), task))
+        return reference_name(own or next((env.factory or str(env.id) for env in envs), task))
 
     def _base(self, given: Any) -> Source:
         if given is None or isinstance(given, Mapping):

@@ -111,7 +111,8 @@ def run_benchmark(plan: Benchmark, root: Path, shard: tuple[int, int], progress:
             "%s trains without %s, which it does not have.", method, ", ".join(f"`{k}`" for k in keys)
         )
     share = plan.cells[shard[0] :: shard[1]]
-    log.info("Checking %s cells.", len(share))
+    if share:
+        log.info("Checking %s cell(s).", len(share))
     to_train = list(_unfinished(root, share))
     with writing_to(root):
         root.mkdir(parents=True, exist_ok=True)

@@ -75,7 +75,7 @@ def split_ranges(settings: Mapping[str, Any]) -> tuple[dict[str, Range], dict[st
     if not ranges:
         raise ConfigError("a search needs a range, such as 'agent.actor_lr=loguniform(1e-5,1e-2)'")
     keys = [one.strip() for key in settings for one in key.split(",")]
-    for key in (one.strip() for key in ranges for one in key.split(",")):
+    for key in (one.strip() for tied in ranges for one in tied.split(",")):
         if key in ("seed", "seeds") or key.startswith("eval.") or keys.count(key) > 1:
             why = (
                 "is given twice" if keys.count(key) > 1 else "decides how trials are scored, and has no range"

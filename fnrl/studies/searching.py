@@ -231,9 +231,8 @@ class Search:
 
         log.info("Training %s trial(s) through part %s of %s.", len(configs), stage + 1, STAGES)
         for batch in batches:
-            train_together(
-                {path: configs[path] for path in batch}, self._progress, [ends_stage] * (not is_last)
-            )
+            own = {path: configs[path] for path in batch}
+            train_together(own, self._progress, [ends_stage] * (not is_last), held_out=False)
         for trial in self._in("running"):
             self._score(trial, configs[self._folder(trial)], stage)
         known = [trial.scores[stage] for trial in self._trials if len(trial.scores) > stage]

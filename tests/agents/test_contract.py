@@ -3,16 +3,17 @@
 import jax
 import numpy as np
 import pytest
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete
 
 import fnrl
 from fnrl import testing
 from fnrl.algorithms.methods import METHODS
-from fnrl.algorithms.registry import FAMILIES
+from fnrl.algorithms.registry import FAMILIES, REGISTRY
 from tests.batches import ACTIONS, CHOICES, MIXED_ACTIONS, OBSERVATIONS, TEAM_OBSERVATIONS, batch_for
 
 MEMORY = {"memory_size": 4, "encoder": [4], "sequence_length": 2, "burn_in": 1, "previous_reward": True}
 SOLO, TEAM = (OBSERVATIONS, ACTIONS), (TEAM_OBSERVATIONS, MIXED_ACTIONS)
+CHOOSERS = (TEAM_OBSERVATIONS, {"a": CHOICES, "b": Discrete(2), "c": CHOICES})
 AGENTS = {
     "ddpg": (fnrl.ddpg, SOLO, {"noise": "ou", "normalize_observations": True}),
     "td3": (fnrl.td3, SOLO, {"memory": "lstm", **MEMORY}),
@@ -23,6 +24,12 @@ AGENTS = {
     "matd3": (fnrl.matd3, TEAM, {"critic_input": "own", "normalize_observations": True}),
     "masac": (fnrl.masac, TEAM, {"other_actions": "policy"}),
     "dqn": (fnrl.dqn, (OBSERVATIONS, CHOICES), {"memory": "gru", "double": True, "dueling": True, **MEMORY}),
+    "rainbow": (fnrl.rainbow, (OBSERVATIONS, CHOICES), {}),
+    "pqn": (fnrl.pqn, (OBSERVATIONS, CHOICES), {"rollout_length": 3}),
+    "idqn": (fnrl.idqn, CHOOSERS, {"memory": "none", "sequence_length": 2}),
+    "vdn": (fnrl.vdn, CHOOSERS, {"memory": "none", "sequence_length": 2, "share_parameters": False}),
+    "qmix": (fnrl.qmix, CHOOSERS, MEMORY),
+    "pqn_vdn": (fnrl.pqn_vdn, CHOOSERS, {"rollout_length": 3, "normalize_observations": True}),
     "mappo": (fnrl.mappo, TEAM, {"rollout_length": 3, "epochs": 1}),
     "ippo": (fnrl.ippo, TEAM, {"rollout_length": 3, "epochs": 1, "share_parameters": False}),
     "drqv2": (fnrl.drqv2, (Box(0, 255, (16, 16, 3), np.uint8), ACTIONS), {"conv_channels": [2]}),
@@ -39,7 +46,7 @@ def test_the_contract(name):
     agent = make(*spaces, hidden=[4], **settings, **delay)
     state, learnt = testing.check_agent(agent, *spaces)
     assert learnt.updates == 2
-    for role in ("critic",) if name == "dqn" else ("actor", "critic"):
+    for role in {REGISTRY[name.split()[-1]].acts_with, "critic"}:
         moved = jax.tree.map(lambda a, b: bool((a != b).any()), getattr(state, role), getattr(learnt, role))
         assert any(jax.tree.leaves(moved))
     buffers = [leaf.unsafe_buffer_pointer() for leaf in jax.tree.leaves(state) if leaf.size]

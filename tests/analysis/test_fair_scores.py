@@ -60,7 +60,7 @@ def test_a_method_that_mostly_fails_does_not_win(before, capsys):
 def test_only_tasks_that_all_ran_are_pooled_and_if_there_is_none_each_gets_a_row():
     scores = {("a", "x"): [1], ("a", "y"): [5], ("b", "y"): [4], ("b", "z"): [900]}
     assert final_means(write_scores("s.csv", scores)) == [5, 4]
-    assert [own.get_ydata()[-1] for own in fnrl.plot("s.csv", profile=True).axes[0].lines] == [1, 0]
+    assert [own.get_ydata()[-2] for own in fnrl.plot("s.csv", profile=True).axes[0].lines] == [1, 0]
     path = write_scores("s.csv", scores | {("c", "x"): [2], ("c", "z"): [3]})
     with pytest.raises(fnrl.ConfigError, match="--by-task"):
         fnrl.compare(path)

@@ -22,7 +22,7 @@ def write_sweep(rates, widths):
 
 
 def legend_of(axes):
-    return [text.get_text().strip() for text in axes.get_legend().get_texts()]
+    return [text.get_text().strip() for text in (axes.get_legend() or axes.figure.legends[0]).get_texts()]
 
 
 def test_a_terminal_gets_a_sorted_table_that_fits_and_a_pipe_gets_markdown(capsys, monkeypatch):
@@ -97,5 +97,5 @@ def test_performance_profiles_scale_each_task_and_count_them_equally():
         write_run(f"{method}/small", small, "Small-v0")
         write_run(f"{method}/large", large, "Large-v0")
     first, second = fnrl.plot("a", "b", profile=True).axes[0].lines
-    assert first.get_ydata()[[0, 20, 100, 200]].tolist() == [1, 0.75, 0.5, 0.5]
-    assert second.get_ydata()[[0, 20, 100, 200]].tolist() == [1, 0.5, 0.5, 0.5]
+    assert first.get_ydata()[[0, 20, 100, 200]].tolist() == [0.75, 0.75, 0.5, 0]
+    assert second.get_ydata()[[0, 20, 100, 200]].tolist() == [0.5, 0.5, 0.5, 0]

@@ -128,7 +128,7 @@ def test_returns_that_are_not_the_envs_own_are_marked_in_every_output(capsys):
     assert table.endswith(f"† scaled: {note}\n")
     lines = printed(capsys, "compare", "plain", "scaled", "--csv").splitlines()
     assert [row["returns_note"] for row in csv.DictReader(lines)] == ["", note]
-    labels = [axes.get_legend().get_texts()[0].get_text() for axes in fnrl.plot("plain", "scaled").axes]
+    labels = [text.get_text() for text in fnrl.plot("plain", "scaled").legends[0].get_texts()]
     assert labels == [" plain (1 seed)", " scaled (1 seed, not the env's returns)"]
     assert "returns_note" not in fnrl.compare("scaled", metric="eval_success")[0]
 
@@ -164,14 +164,17 @@ def test_the_three_formats_of_an_ordinary_table_are_fixed(capsys):
     assert printed(capsys, "compare", "a", "--csv") == (
         "method,tasks,scaled,seeds,failed,unscored,final_mean,final_mean_low,final_mean_high,"
         "final_iqm,final_iqm_low,final_iqm_high,improvement,improvement_low,improvement_high,"
-        "best_mean,best_mean_low,best_mean_high,steps\n"
-        "a,Pendulum-v1,False,2,0,0,2.0,2.0,2.0,2.0,2.0,2.0,,,,12.0,12.0,12.0,200\n"
+        "best_mean,best_mean_low,best_mean_high,steps,final_median,final_median_low,final_median_high,"
+        "optimality_gap,optimality_gap_low,optimality_gap_high,scaled_by_runs,notes\n"
+        "a,Pendulum-v1,False,2,0,0,2.0,2.0,2.0,2.0,2.0,2.0,,,,12.0,12.0,12.0,200,2.0,2.0,2.0,,,,,\n"
     )
     assert printed(capsys, "compare", "b", "--json") == (
         '[{"method": "b", "tasks": ["Pendulum-v1"], "scaled": false, "seeds": 1, "failed": 0, "unscored": 0, '
         '"final_mean": {"value": 2.0, "interval": null}, "final_iqm": {"value": 2.0, "interval": null}, '
         '"improvement": null, "best_mean": {"value": 12.0, "interval": null}, '
-        '"steps": {"Pendulum-v1": 200}, "interpolated": false, "tasks_left_out": []}]\n'
+        '"steps": {"Pendulum-v1": 200}, "interpolated": false, "tasks_left_out": [], '
+        '"final_median": {"value": 2.0, "interval": null}, "optimality_gap": null, "references": {}, '
+        '"notes": []}]\n'
     )
 
 

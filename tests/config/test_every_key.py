@@ -30,6 +30,7 @@ RENORM = {"network.torso": "batch_renorm"}
 SAC, PPO, TD3 = ({"agent.name": name} for name in ("sac", "ppo", "td3"))
 DQN = CHOICES | {"agent.name": "dqn"}
 FILM = {"env.factory": "tests.goal_envs:Film", "network.conv_channels": [2]}
+QMIX = TEAM | {"agent.name": "qmix", "env.kwargs.continuous_actions": False}
 HER = {"env.suite": "builtin", "env.id": "Reach-v0", "replay.hindsight": "future"}
 PER = {"replay.priority": "per"}
 DECAY = {"agent.noise_decay_updates": 5}
@@ -96,6 +97,13 @@ STATIC = {
     "agent.double": (True, DQN),
     "agent.dueling": (True, DQN),
     "agent.epsilon_decay_updates": (5, DQN),
+    "agent.noisy": (True, DQN),
+    "agent.munchausen": (True, DQN),
+    "agent.mixer_input": ("observations", QMIX),
+    "agent.mixer_size": (3, QMIX),
+    "agent.hypernetwork_size": (3, QMIX),
+    "network.conv_dense": (3, FILM),
+    "network.grid_images": (False, {"env.factory": "tests.runs.test_value_methods:grid_env"}),
     "agent.epochs": (2, PPO),
     "agent.minibatch_size": (8, PPO),
     "agent.minibatches": (2, PPO),
@@ -165,7 +173,9 @@ STATIC = {
 READERS = [
     TD3 | SCHEDULE | {"agent.noise": "ou", "agent.max_grad_norm": 1},
     CHOICES,
-    DQN,
+    DQN | {"agent.munchausen": True},
+    CHOICES | {"agent.name": "pqn"},
+    PPO | FILM | {"network.shared_encoder": True},
     SAC | {"agent.target_entropy": 0},
     PPO | {"agent.value_clip": 1, "agent.target_kl": 1, "agent.adaptive_kl": 1},
     {"agent.name": "flashsac"},
@@ -279,12 +289,8 @@ def test_deterministic_kernels_reach_the_compiler():
 
 def test_every_other_key_is_a_number_that_a_program_reads():
     covered = {*STATIC, *OUTER, "train.deterministic_kernels", "log.wandb"}  # test_tracking.py has the last
-    covered |= {
-        "train.callbacks",
-        "eval.envs",
-        "log.info_sums",
-        "log.diagnostics",
-    }  # and test_research.py these
+    covered |= {"train.callbacks", "eval.envs", "log.info_sums", "log.diagnostics"}  # test_research.py
+    covered |= {"env.team", "agent.noisy_sigma"}  # the two test_value_methods.py
     covered |= {"env.stagger", "env.randomize"}  # test_robots.py and test_playground.py
     for plan in map(plan_of, READERS):
         jaxpr = whole_program(plan).jaxpr

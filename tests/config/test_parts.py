@@ -60,7 +60,10 @@ def test_no_preset_has_one(name):
 
 
 def test_every_part_names_real_keys():
-    real = {*STATIC, *(key for name in ("sac", "td3", "ppo") for key in load_config(tiny(agent=name)).flat())}
+    real = {
+        *STATIC,
+        *(key for name in ("sac", "td3", "ppo", "dqn") for key in load_config(tiny(agent=name)).flat()),
+    }
     assert {key for part in PARTS for key in (*part.keys.split(), *part.switches)} <= real
 
 

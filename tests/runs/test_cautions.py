@@ -4,14 +4,10 @@ import sys
 from pathlib import Path
 
 import jax.numpy as jnp
-import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete
 
 import fnrl
-from fnrl.runs.cautions import space_warnings
 from fnrl.settings.user_code import resolve
-from fnrl.spaces.tasks import Solo, Team
 from tests.running import replay, rows, tiny, train
 
 
@@ -85,21 +81,3 @@ def test_a_module_in_the_working_directory_may_import_its_neighbour_late():
     path = list(sys.path)
     assert train(tiny({"factory": "late_user:make"})).summary["status"] == "finished"
     assert sys.path == path
-
-
-@pytest.mark.parametrize(
-    ("space", "warned"),
-    [
-        (Box(0, 1, (32, 32, 3)), True),
-        (Box(0, 1, (4, 84, 84), np.float64), True),
-        (Box(0, 255, (64, 64), np.int64), True),
-        (Dict(camera=Box(0, 1, (3, 16, 16)), speed=Box(0, 1, (2,))), True),
-        (Box(0, 255, (32, 32, 3), np.uint8), False),
-        (Box(0, 1, (15, 8)), False),
-        (Box(0, 1, (3072,)), False),
-    ],
-)
-def test_an_image_that_misses_the_cnn_is_told_how_to_get_it(space, warned):
-    team = Team(dict.fromkeys("ab", space), {"a": Discrete(2), "b": Discrete(3)})
-    for task in (Solo(space, Discrete(2)), team):
-        assert ["CNN" in text and "uint8" in text for text in space_warnings(task)] == [True] * warned

@@ -1,11 +1,13 @@
 """From a team's stored steps to a `Batch` for each agent. The agent axis follows the batch axis."""
 
+from functools import partial
 from typing import NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
 
 from fnrl.agents.multi_agent.groups import GroupAlgorithm
-from fnrl.agents.multi_agent.observations import TeamPreprocessor
+from fnrl.agents.multi_agent.observations import TeamPreprocessor, identities, with_identity
 from fnrl.algorithms.common.batch import Batch, make_batch, network_inputs
 from fnrl.algorithms.common.parts import Algorithm, InputShapes, MakeAlgorithm
 from fnrl.algorithms.common.windows import Prepared
@@ -34,11 +36,14 @@ class CriticView(Protocol):
         """The `critic_inputs` of the group's batch."""
 
 
-class OwnCritic:
-    """Each agent's critic reads only its own observation and action."""
+class OwnCritic(NamedTuple):
+    """Each agent's critic reads only its own observation and action, and if it `identifies`, who it is."""
+
+    identifies: bool = False
 
     def algorithm(self, group: Group, make_algorithm: MakeAlgorithm) -> Algorithm:
-        shapes = group.observations.feature_shapes()
+        tagged = partial(with_identity, identity=identities(group, self.identifies)[0])
+        shapes = jax.eval_shape(tagged, group.observations.feature_shapes())
         return make_algorithm(group.actions, InputShapes(shapes, shapes))
 
     def inputs(self, group: GroupAlgorithm, team: TeamBatch) -> Tree:

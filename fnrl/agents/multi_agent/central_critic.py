@@ -20,10 +20,10 @@ import numpy as np
 
 from fnrl.agents.multi_agent.batches import TeamBatch, memory_ends
 from fnrl.agents.multi_agent.groups import GroupAlgorithm, merge_axes
-from fnrl.agents.multi_agent.observations import TeamPreprocessor
+from fnrl.agents.multi_agent.observations import TeamPreprocessor, identities, with_identity
 from fnrl.algorithms.common.batch import network_inputs
 from fnrl.algorithms.common.parts import Algorithm, InputShapes, MakeAlgorithm
-from fnrl.core.types import Array, Features, Tree, float_dtype
+from fnrl.core.types import Array, Features, Tree
 from fnrl.networks.inputs import NetworkInputs
 from fnrl.networks.network import Params, View
 from fnrl.spaces.tasks import Group
@@ -62,11 +62,6 @@ def _entries(action: Array, index: np.ndarray) -> Array:
     return jnp.matmul(action, np.eye(action.shape[-1], dtype=action.dtype)[:, index], precision="highest")
 
 
-def _with_identity(joint: Features, identity: Array) -> Features:
-    tag = jnp.broadcast_to(identity, joint.vector.shape[:-1] + identity.shape)
-    return joint._replace(vector=jnp.concatenate([joint.vector, tag], -1))
-
-
 class CentralCritic:
     """It reads `x` and, if it is a Q function, every agent's action end to end, in the team's order."""
 
@@ -83,7 +78,7 @@ class CentralCritic:
             joint = self._preprocessor.joint_features(
                 self._preprocessor.init(), self._preprocessor.task.example_observation
             )
-            return _with_identity(joint, self._identities(group)[0])
+            return with_identity(joint, identities(group, self._shared)[0])
 
         shapes = InputShapes(group.observations.feature_shapes(), jax.eval_shape(features), len(self._owner))
         algorithm = make_algorithm(group.actions, shapes)
@@ -110,8 +105,8 @@ class CentralCritic:
             inputs = network_inputs(
                 group.parts.network,
                 windows,
-                features=_with_identity(x, identity),
-                next_features=_with_identity(next_x, identity),
+                features=with_identity(x, identity),
+                next_features=with_identity(next_x, identity),
                 action=stored,
                 reward=reward,
                 ended=ended,
@@ -123,7 +118,7 @@ class CentralCritic:
 
         return jax.vmap(of_agent, (0, 0, group.agent_axis, group.agent_axis), group.agent_axis)(
             np.arange(members.start, members.stop)[:, None] == self._owner,
-            self._identities(group.group),
+            identities(group.group, self._shared),
             window.reward[..., members],
             memory_ends(team.prepared)[..., members],
         )
@@ -132,8 +127,3 @@ class CentralCritic:
         """Each group's `[..., n, A]` as one `[..., J]`, with zeros for absent agents."""
         joint = jnp.concatenate([merge_axes(action, action.ndim - 2) for action in actions], -1)
         return jnp.where(present[..., self._owner], joint, 0)
-
-    def _identities(self, group: Group) -> Array:
-        """A critic that agents share reads, one-hot, which of them it is scoring."""
-        size = len(group.names)
-        return jnp.eye(size, size if self._shared and size > 1 else 0, dtype=float_dtype())

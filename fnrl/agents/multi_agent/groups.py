@@ -113,7 +113,7 @@ class GroupAlgorithm:
             )
         return self._unfold(self.algorithm.draw_noise(self.parts, key, (*rows[:-1], rows[-1] * self.size)))
 
-    def for_each(self, function: Callable[..., Array], team: AgentState, *inputs: Tree) -> Array:
+    def for_each(self, function: Callable[..., Tree], team: AgentState, *inputs: Tree) -> Tree:
         """Each agent's `function(parts, state, *inputs)`."""
         of_one, state = partial(function, self.parts), self.state_in(team)
         if self.shared:
@@ -124,6 +124,7 @@ class GroupAlgorithm:
 
     def update(self, state: AgentState, batch: Batch, noise: Tree, key: Key) -> tuple[AgentState, Info]:
         """Its metrics are the agents' means. The rest of its info has an agent axis."""
+        assert self.algorithm.update
         update = partial(self.algorithm.update, self.parts)
         if self.shared:
             state, info = update(state, self._fold(batch), self._fold(noise), key)

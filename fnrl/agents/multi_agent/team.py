@@ -14,6 +14,7 @@ a next observation it includes those that were only truncated, and those that jo
 
 import math
 import operator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -26,7 +27,6 @@ from fnrl.agents.multi_agent.groups import GroupAlgorithm, team_state
 from fnrl.agents.multi_agent.observations import TeamPreprocessor
 from fnrl.agents.multi_agent.pooled_critic import PooledCritic
 from fnrl.algorithms.common.batch import Batch
-from fnrl.algorithms.common.config import MultiAgentConfig
 from fnrl.algorithms.common.noise import Noise, target_noise_at
 from fnrl.algorithms.common.parts import ActorCritic, MakeAlgorithm, Parts
 from fnrl.algorithms.common.state import AgentState, Carry, Info
@@ -35,14 +35,6 @@ from fnrl.core.types import Array, Hyper, Key, Transition, Tree, float_dtype
 from fnrl.errors import ConfigError
 from fnrl.networks.inputs import NetworkInputs
 from fnrl.spaces.tasks import Team, TeamObservation
-
-
-def _critic_view(config: MultiAgentConfig, preprocessor: TeamPreprocessor) -> CriticView:
-    if config.critic_input == "own":
-        return OwnCritic()
-    if config.critic_input == "pooled":
-        return PooledCritic(preprocessor.task, config.share_parameters)
-    return CentralCritic(preprocessor, config.share_parameters)
 
 
 def _policy_action(parts: ActorCritic, state: AgentState, inputs: NetworkInputs, noise: Array) -> Array:
@@ -57,17 +49,27 @@ def _carry_name(group: GroupAlgorithm) -> str:
 class TeamLayout:
     """Over packed arrays: a `TeamObservation`, actions by group, and `[..., agents]` rewards."""
 
-    def __init__(self, task: Team, config: MultiAgentConfig, make_algorithm: MakeAlgorithm) -> None:
+    def __init__(self, task: Team, config: Any, make_algorithm: MakeAlgorithm) -> None:
         self.task = task
         self.config = config
-        normalized = dict(config).get("normalize_observations", False)
-        self.preprocessor = TeamPreprocessor.of(task, normalized, config.critic_input == "state")
-        self.view = _critic_view(config, self.preprocessor)
+        self.preprocessor, self.view = self.viewed()
         self.groups = [
             GroupAlgorithm(index, group, self.view.algorithm(group, make_algorithm), config.share_parameters)
             for index, group in enumerate(task.groups)
         ]
         self.algorithm = self.groups[0].algorithm
+
+    def viewed(self) -> tuple[TeamPreprocessor, CriticView]:
+        """What the agents see, and what their critics do."""
+        config, task = self.config, self.task
+        preprocessor = TeamPreprocessor.of(
+            task, config.normalize_observations, config.critic_input == "state"
+        )
+        if config.critic_input == "own":
+            return preprocessor, OwnCritic()
+        if config.critic_input == "pooled":
+            return preprocessor, PooledCritic(task, config.share_parameters)
+        return preprocessor, CentralCritic(preprocessor, config.share_parameters)
 
     def init(self, key: Key, hyper: Hyper) -> AgentState:
         keys = jax.random.split(key, len(self.task.names))

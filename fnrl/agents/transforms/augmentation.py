@@ -7,7 +7,7 @@ from gymnasium import spaces
 from fnrl.algorithms.common.windows import Prepared, Windows
 from fnrl.core.types import Array, Key, Tree
 from fnrl.errors import ConfigError
-from fnrl.spaces.observations import Observations, image_layout, map_parts
+from fnrl.spaces.observations import Observations, map_parts
 from fnrl.spaces.tasks import Solo, Task
 
 
@@ -36,7 +36,7 @@ def check_has_images(task: Task, key: str) -> None:
     codecs = [*(group.observations for group in task.groups), task.state]
     if not any(codec.image_count for codec in codecs if codec):
         raise ConfigError(
-            f"`{key}` needs images, as a uint8 Box, but the observation has none. Set `env.pixels` to see "
+            f"`{key}` needs images, but the observation has none. Set `env.pixels` to see "
             "the env through its rendering, or switch that key off."
         )
 
@@ -44,7 +44,7 @@ def check_has_images(task: Task, key: str) -> None:
 def _shifted(task: Task, observation: Tree, offsets: Array, pad: int) -> Tree:
     def images_of(codec: Observations, values: Tree, offsets: Array) -> Tree:
         def of_part(part: spaces.Space, value: Array) -> Array:
-            layout = image_layout(part)
+            layout = codec.layout_of(part)
             return shift(jnp.asarray(value), layout, offsets, pad) if layout else value
 
         return map_parts(of_part, codec.space, values)

@@ -1,7 +1,8 @@
 """`network.shared_encoder`: one set of convolutions for the actor and the critics (Yarats et al., 2021).
 
-Only the critics' loss trains it, and it has no target. An update encodes its images once, so the actor's
-loss reads the features from before that update. Its weights and its optimiser are in `state.auxiliary`.
+In PPO both losses train it: see ppo_shared_encoder.py. Otherwise only the critics' loss trains it,
+and it has no target. An update encodes its images once, so the actor's loss reads the features from
+before that update. Its weights and its optimiser are in `state.auxiliary`.
 """
 
 from collections.abc import Callable

@@ -167,23 +167,43 @@ class TDConfig(AgentConfig):
     )
 
 
-class OffPolicyConfig(TDConfig, ActorConfig):
-    """Of SAC and the TD3 family."""
+class HeadConfig(AgentConfig):
+    """Of an algorithm whose critics may predict the whole distribution of returns."""
 
-    critics: Critics = setting(2, CRITICS)
     critic_head: Literal["scalar", "quantile", "categorical"] = setting(
         "scalar", "What a critic predicts: the expected return, or its whole distribution."
     )
-    huber_loss: bool = setting(False, "For the scalar head: the Huber loss, in place of the squared error.")
     quantiles: SmallCount = setting(25, "For the quantile head: how many each critic predicts.")
-    dropped_quantiles: Natural = setting(
-        2, "For the quantile head: the target drops this many of the pool's largest for each critic."
-    )
     atoms: Annotated[SmallCount, Field(ge=2)] = setting(
         101, "For the categorical head: how many returns it tells apart."
     )
-    value_min: Real = setting(-5.0, "For the categorical head: the lowest of them, after any reward scaling.")
-    value_max: Real = setting(5.0, "The highest.")
+    value_min: Real = setting(-5.0, "For the categorical head: its lowest return, after any reward scaling.")
+    value_max: Real = setting(5.0, "For the categorical head: its highest return, after any reward scaling.")
+
+    @model_validator(mode="after")
+    def _range_is_possible(self) -> Self:
+        if self.value_min >= self.value_max:
+            raise ValueError(f"`agent.value_min` should be below `agent.value_max`, {self.value_max}")
+        return self
+
+    @property
+    def scales_rewards(self) -> bool:
+        return self.normalize_rewards or (self.critic_head == "categorical" and self.return_bound is not None)
+
+    def conditional_defaults(self, given: Collection[str], network: NetworkConfig) -> Explained:
+        if self.critic_head != "categorical" or "agent.value_min" in given or "agent.value_max" in given:
+            return {}
+        return {"return_bound": (self.value_max, "returns have to fit the categorical head's range")}
+
+
+class OffPolicyConfig(HeadConfig, TDConfig, ActorConfig):
+    """Of SAC and the TD3 family."""
+
+    critics: Critics = setting(2, CRITICS)
+    huber_loss: bool = setting(False, "For the scalar head: the Huber loss, in place of the squared error.")
+    dropped_quantiles: Natural = setting(
+        2, "For the quantile head: the target drops this many of the pool's largest for each critic."
+    )
     target_q: Literal["min", "mean", "subset"] = setting(
         "min", "How the target combines the critics. `subset` is the minimum of a few, drawn at each update."
     )
@@ -219,20 +239,9 @@ class OffPolicyConfig(TDConfig, ActorConfig):
             )
         if self.huber_loss and self.critic_head != "scalar":
             raise ValueError(f"`agent.huber_loss` does not apply to the {self.critic_head} head")
-        if self.value_min >= self.value_max:
-            raise ValueError(f"`agent.value_min` should be below `agent.value_max`, {self.value_max}")
         if self.target_q == "subset" and self.subset_size > self.critics:
             raise ValueError(f"`agent.subset_size` should be at most `agent.critics`, {self.critics}")
         return self
-
-    @property
-    def scales_rewards(self) -> bool:
-        return self.normalize_rewards or (self.critic_head == "categorical" and self.return_bound is not None)
-
-    def conditional_defaults(self, given: Collection[str], network: NetworkConfig) -> Explained:
-        if self.critic_head != "categorical" or "agent.value_min" in given or "agent.value_max" in given:
-            return {}
-        return {"return_bound": (self.value_max, "returns have to fit the categorical head's range")}
 
     def updates_per_tick(self, role: Role) -> int:
         return self.policy_delay if self.lr_schedule_counts == "own_steps" and role != "critic" else 1

@@ -13,7 +13,7 @@ import numpy as np
 import optax
 
 from fnrl.algorithms.common.batch import Batch
-from fnrl.algorithms.common.config import OffPolicyConfig
+from fnrl.algorithms.common.config import HeadConfig
 from fnrl.core import return_distributions
 from fnrl.core.types import Array, float_dtype
 
@@ -33,6 +33,7 @@ class TDError(NamedTuple):
     q: Array  # the return that each critic expects: [K, ...]
     target: Array  # the return that the target expects: [...]
     clipped: Array | None = None  # the share of a categorical target that lay beyond the range
+    priority: Array | None = None  # of each transition, if that is not its largest error: [...]
 
 
 def quantile_td_error(
@@ -79,7 +80,7 @@ def categorical_td_error(
     return TDError(optax.softmax_cross_entropy(q, target), mean(jax.nn.softmax(q)), mean(target), clipped)
 
 
-def make_head(config: OffPolicyConfig) -> Head:
+def make_head(config: HeadConfig) -> Head:
     if config.critic_head == "quantile":
         return Head(config.quantiles, lambda quantiles: quantiles.mean(-1))
     if config.critic_head == "categorical":

@@ -18,7 +18,7 @@ _LONGEST_HOLD = 16
 # Steps over which each of pink noise's processes forgets. They cover periods of 2 to about 1,000 steps.
 _PINK_TIMES = 0.25 * 2.0 ** np.arange(10)
 
-Draws = dict[str, Array]
+Draws = dict[str, Tree]
 
 
 class Exploration(NamedTuple):
@@ -93,7 +93,7 @@ def ornstein_uhlenbeck_noise(policy: Distribution) -> Exploration:
     return Exploration(explore, initial=lambda batch: _zeros(*batch, policy.outputs))
 
 
-def _drawing_both(
+def drawing_both(
     inner: Exploration, draw: Callable[[Key, tuple[int, ...]], Draws]
 ) -> Callable[[Key, tuple[int, ...]], Draws]:
     def both(key: Key, batch: tuple[int, ...]) -> Draws:
@@ -121,7 +121,7 @@ def held(inner: Exploration, size: int) -> Exploration:
     def initial(batch: tuple[int, ...]) -> Tree:
         return (inner.initial(batch) or {}) | {HELD: (_zeros(*batch, size), _zeros(*batch))}
 
-    return Exploration(explore, _drawing_both(inner, draw), initial)
+    return Exploration(explore, drawing_both(inner, draw), initial)
 
 
 def pink(inner: Exploration, size: int) -> Exploration:
@@ -148,7 +148,7 @@ def pink(inner: Exploration, size: int) -> Exploration:
     def initial(batch: tuple[int, ...]) -> Tree:
         return (inner.initial(batch) or {}) | {"pink": _zeros(*batch, len(memory), size)}
 
-    return Exploration(explore, _drawing_both(inner, draw), initial)
+    return Exploration(explore, drawing_both(inner, draw), initial)
 
 
 def correlated(inner: Exploration, noise: str, actions: Actions) -> Exploration:

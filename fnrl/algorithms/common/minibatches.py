@@ -1,16 +1,22 @@
 """Gradient steps over shuffled minibatches, as one scan."""
 
+import math
 from collections.abc import Callable
+from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
 import optax
 
+from fnrl.algorithms.common.batch import Batch
+from fnrl.algorithms.common.parts import Parts
+from fnrl.algorithms.common.rollout_memory import sequence_length_of
 from fnrl.backend import cpu_shuffles
 from fnrl.core.losses import weighted_mean
 from fnrl.core.trees import take
 from fnrl.core.types import Array, Key, Tree
+from fnrl.errors import ConfigError
 
 
 def shuffled_orders(key: Key, rows: int, epochs: int, shards: int = 1) -> Array:
@@ -18,6 +24,22 @@ def shuffled_orders(key: Key, rows: int, epochs: int, shards: int = 1) -> Array:
     keys = jax.random.split(key, epochs * shards).reshape(epochs, shards)
     shuffle = jax.vmap(jax.vmap(lambda key: cpu_shuffles.permutation(key, rows // shards)))
     return shuffle(keys).reshape(epochs, rows)
+
+
+def draw_orders(parts: Parts[Any], key: Key, rows: tuple[int, ...]) -> Array:
+    """An update's randomness: for each epoch, a permutation of the `T * B` rows, or of the sequences."""
+    config = parts.config
+    if rows[-1] % config.shards:
+        raise ConfigError(f"{rows[-1]} parallel envs do not divide into `agent.shards`, {config.shards}")
+    count = math.prod(rows) // (sequence_length_of(parts, rows[0]) or 1)
+    return shuffled_orders(key, count, config.epochs, config.shards)
+
+
+def with_padding_masked(batch: Batch, real: Array | None) -> Batch:
+    mask = batch.mask
+    if real is not None:
+        mask = jnp.broadcast_to(real, batch.reward.shape) if mask is None else real * mask
+    return batch._replace(mask=mask, weight=mask)
 
 
 def scan_minibatches(

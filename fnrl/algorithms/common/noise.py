@@ -78,6 +78,6 @@ def drawn_noise(
 
 def target_noise_at(noise: Tree, bootstrap_row: Array | None) -> Tree:
     """Gives each trained row of a sequence the target noise of the row on which its n-step sum ends."""
-    if bootstrap_row is None or noise is None:
+    if bootstrap_row is None or not isinstance(noise, Noise):
         return noise
     return Noise(take_rows(noise.target, bootstrap_row), noise.actor)

@@ -11,7 +11,7 @@ from fnrl.algorithms.common.batch import Batch
 from fnrl.algorithms.common.config import AgentConfig, OffPolicyConfig
 from fnrl.algorithms.common.distributional import Head, make_head
 from fnrl.algorithms.common.distributions import Distribution
-from fnrl.algorithms.common.exploration import Exploration
+from fnrl.algorithms.common.exploration import Draws, Exploration
 from fnrl.algorithms.common.noise import draw_action_noise
 from fnrl.algorithms.common.optimizer import Optimizer, make_optimizer
 from fnrl.algorithms.common.products import masked
@@ -21,6 +21,7 @@ from fnrl.algorithms.common.windows import Windows
 from fnrl.core.types import Array, Features, Hyper, Key, Tree
 from fnrl.networks.build import make_network
 from fnrl.networks.config import NetworkConfig
+from fnrl.networks.images import Encoder
 from fnrl.networks.inputs import NetworkInputs, Step, step_shapes
 from fnrl.networks.network import Network, ensemble, weights_of
 from fnrl.spaces.products import Actions, ProductActions
@@ -35,6 +36,7 @@ class InputShapes(NamedTuple):
     actor: Features
     critic: Features
     joint_action_size: int | None = None
+    encoder: Encoder | None = None  # `network.shared_encoder`, whose features these shapes have for images
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +86,7 @@ class Parts(Generic[ConfigT]):
 class ActorCritic(Parts[ConfigT]):
     actor: Network
     actor_optimizer: Optimizer
+    encoder: Encoder | None = None  # a shared one, if the algorithm applies it itself
 
 
 PartsT = TypeVar("PartsT", bound=Parts)
@@ -101,19 +104,22 @@ class Algorithm(Generic[PartsT]):
     act(parts, state, memory, step) -> (memory, output)
         The network that acts, for one env step. `parts.policy` and `parts.exploration` make an action of it.
     update(parts, state, batch, noise, key) -> (state, info)
-        One update, which the caller then counts in `state.updates`.
+        One update, which the caller then counts in `state.updates`. The agents of a joint update have none.
     target_action(parts, state, actor_inputs, noise) -> action
         The action at the next observation, which the other agents of a team need for their targets.
     draw_noise(parts, key, rows) -> noise
         The random numbers of one update, on a batch whose leading axes are `rows`.
+    explorer(parts, draws) -> parts
+        Those that act while exploring, given exploration's draws.
     """
 
     parts: PartsT
     init: Callable[[PartsT, Key, Hyper], AgentState]
     act: Callable[[PartsT, AgentState, Array | None, Step], tuple[Array | None, Array]]
-    update: Callable[[PartsT, AgentState, Batch, Tree, Key], tuple[AgentState, Info]]
+    update: Callable[[PartsT, AgentState, Batch, Tree, Key], tuple[AgentState, Info]] | None = None
     target_action: Callable[[PartsT, AgentState, NetworkInputs, Array], Array] | None = None
     draw_noise: Callable[[PartsT, Key, tuple[int, ...]], Tree] = _action_noise
+    explorer: Callable[[PartsT, Draws], PartsT] = lambda parts, draws: parts
     auxiliary: tuple[str, ...] = ()  # the entries of `state.auxiliary` that `init` may make
 
     @property

@@ -4,13 +4,13 @@ No parameter moves during a rollout, so the memory before its first row gives th
 update works those out, starts each training sequence from its own, and hands the last on to the next update.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from fnrl.algorithms.common.batch import Batch
-from fnrl.algorithms.common.parts import ActorCritic
+from fnrl.algorithms.common.parts import Parts
 from fnrl.algorithms.common.state import AgentState
 from fnrl.core.trees import take, zero_where
 from fnrl.core.types import Tree
@@ -38,7 +38,7 @@ def _continued(inputs: NetworkInputs, start: Remembered) -> NetworkInputs:
 
 
 def with_memories(
-    parts: ActorCritic, state: AgentState, rollout: Batch
+    parts: Parts, state: AgentState, rollout: Batch
 ) -> tuple[Batch, dict[str, Remembered] | None]:
     """The rollout, with the memory before each row in its inputs; and what the next one starts from."""
     if not parts.network.recurrent:
@@ -47,9 +47,10 @@ def with_memories(
     ended = ended if rollout.mask is None else ended | (rollout.mask == 0)
     inputs = {"actor": rollout.actor_inputs, "critic": rollout.critic_inputs}
     next_start = {}
-    for role in inputs:
+    for role in [role for role in inputs if getattr(state, role) is not None]:
         own = inputs[role] if rollout.start is None else _continued(inputs[role], rollout.start[role])
-        before, after = getattr(parts, role).features.memories(getattr(state, role), own)
+        network, params = getattr(parts, role), getattr(state, role)
+        before, after = network.features.memories(take(params, 0) if network.is_ensemble else params, own)
         inputs[role] = own._replace(memory=before)
         last = take(Remembered(after, own.next_steps.previous), slice(-1, None))
         next_start[role] = zero_where(last, ended[-1:])
@@ -58,7 +59,11 @@ def with_memories(
     ), next_start
 
 
-def sequence_length(wanted: int, steps: int) -> int:
+def sequence_length_of(parts: Parts[Any], steps: int) -> int | None:
+    """Of the sequences into which a rollout of `steps` is cut, if the networks are recurrent."""
+    if not parts.network.recurrent:
+        return None
+    wanted = parts.config.sequence_length
     length = min(wanted, steps)
     if steps % length:
         raise ConfigError(

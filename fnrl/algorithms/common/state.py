@@ -37,6 +37,7 @@ ENCODER, ENCODER_OPTIMIZER = "shared_encoder", "shared_encoder_optimizer"  # wit
 REWARD_STATISTICS = "reward_statistics"  # with `agent.normalize_rewards` or `agent.return_bound`
 VALUE_SCALE = "value_scale"  # with `agent.normalize_values`
 ADAPTED_LR = "adapted_lr"  # with `agent.adaptive_kl`
+MIXER, TARGET_MIXER = "mixer", "target_mixer"  # QMIX's
 FEEDS_OBSERVATIONS, FEEDS_REWARDS = "update_observes", "update_observes_rewards"  # see agents/own_loop.py
 BUILT_IN = (
     ENCODER,
@@ -44,6 +45,8 @@ BUILT_IN = (
     REWARD_STATISTICS,
     VALUE_SCALE,
     ADAPTED_LR,
+    MIXER,
+    TARGET_MIXER,
     FEEDS_OBSERVATIONS,
     FEEDS_REWARDS,
 )

@@ -43,7 +43,7 @@ def regression_info(error: TDError, losses: Array, batch: Batch, statistics: Tre
         metrics[CLIPPED] = weighted_mean(error.clipped, batch.mask)
     if len(losses) == 2:
         metrics |= {"critic_1_loss": losses[0], "critic_2_loss": losses[1]}
-    largest = jnp.abs(error.q - error.target).max(0)
+    largest = jnp.abs(error.q - error.target).max(0) if error.priority is None else error.priority
     largest = largest if batch.mask is None else jnp.where(batch.mask > 0, largest, 0)
     return LossInfo(metrics, statistics, largest, q=error.q, target=error.target)
 

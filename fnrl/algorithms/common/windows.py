@@ -21,7 +21,7 @@ class Windows(NamedTuple):
 
     n_step: int = 1
     burn_in: int = 0
-    sequence_length: int | None = None  # of the trained part; None without memory
+    sequence_length: int | None = None  # of the trained part; None if a sample is a single step
     rollout_length: int | None = None
     random_shift: int = 0  # pixels
     next_action: bool = False  # whether one more row follows, of which only the action is read
@@ -64,7 +64,7 @@ class Windows(NamedTuple):
         leading = shape[: len(shape) - len(reward_shape)]
         if self.rollout_length:
             if len(leading) != 2:
-                raise ConfigError("ppo needs a whole rollout: [time, env] rows in order")
+                raise ConfigError("this agent needs a whole rollout: [time, env] rows in order")
         elif not leading or leading[:-1] != (() if self.size is None else (self.size,)):
             wanted = "[B]" if self.size is None else f"[{self.size}, B]: sample with `agent.window`"
             raise ConfigError(f"rewards have leading axes {list(leading)}, but this agent needs {wanted}")
@@ -174,7 +174,7 @@ def _weighted(returns: Returns, weight: ArrayLike | None, windows: Windows) -> R
     shape = returns.reward.shape
     batch_size = shape[windows.batch_axis]
     if windows.rollout_length:
-        raise ConfigError("ppo takes no `weight`: it learns from every row of a rollout")
+        raise ConfigError("this agent takes no `weight`: it learns from every row of a rollout")
     if jnp.shape(weight) != (batch_size,):
         raise ConfigError(f"`weight` should have shape ({batch_size},), but has {jnp.shape(weight)}")
     agent_axes = (1,) * (len(shape) - windows.batch_axis - 1)

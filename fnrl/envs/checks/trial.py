@@ -14,6 +14,7 @@ from fnrl.core.types import Tree
 from fnrl.envs.checks.playing import Played, play
 from fnrl.envs.config import EnvConfig
 from fnrl.envs.host.adapters import GymnasiumEnv, HostEnv
+from fnrl.envs.host.atari import Atari
 from fnrl.envs.host.known_wrappers import without_normalizer
 from fnrl.envs.host.own_rewards import Tap, inner_copies
 from fnrl.envs.host.torch_vector import TorchVector
@@ -96,7 +97,7 @@ def try_jax_env(env: PackedJaxEnv, config: EnvConfig) -> Findings:
 
 def try_host_env(env: HostEnv, config: EnvConfig, new_copy: NewCopy) -> Findings:
     """`env` has not been played yet. Refuses what would give wrong results, unless a setting can fix it."""
-    if isinstance(env, TorchVector):
+    if isinstance(env, TorchVector | Atari):  # no wrapper of a user's can mislead fnrl there
         list(play(env, 0, STEPS))
         return Findings()
     if not config.trial:

@@ -1,5 +1,6 @@
 """One Gymnasium or PettingZoo env, speaking in a task's packed arrays."""
 
+import contextlib
 import inspect
 import json
 from abc import ABC, abstractmethod
@@ -207,10 +208,8 @@ class PettingZooEnv(HostEnv[ParallelEnv]):
         state_space = getattr(env, "state_space", None) if with_state else None
         if with_state and state_space is None:
             returned_values(call_env(env.reset, seed=0), 2)
-            try:
+            with contextlib.suppress(NotImplementedError, AttributeError):  # an agent that needs one says so
                 state_space = spaces.Box(-np.inf, np.inf, np.shape(env.state()))
-            except (NotImplementedError, AttributeError):
-                raise ConfigError("`agent.critic_input` is `state`, but the env has no `state()`") from None
         self.task = Team(
             {name: env.observation_space(name) for name in names},
             {name: bounded(env.action_space(name), action_bounds) for name in names},

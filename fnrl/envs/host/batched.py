@@ -32,7 +32,7 @@ class BatchedEnv(HostEnv[Any]):
 
     @abstractmethod
     def reset_all(self, seeds: Sequence[int]) -> Tree:
-        """It takes one seed for all of its envs, so only the first is used."""
+        """An env that takes one seed for all uses the first."""
 
     @abstractmethod
     def step_all(self, actions: Tree, playing: np.ndarray | None = None) -> Outcome:
@@ -41,6 +41,10 @@ class BatchedEnv(HostEnv[Any]):
     @abstractmethod
     def _step_info(self, index: int) -> Mapping[object, object]:
         """One env's part of the newest step's info."""
+
+    def for_evaluation(self, count: int) -> "BatchedEnv":
+        """On which to play `count` episodes at a time."""
+        return self
 
     def next_episode(self, seed: int) -> tuple[Tree, bool]:
         return take(self.reset_all([seed]), 0), True

@@ -1,7 +1,7 @@
 """What an env itself pays, and when its game ends, beneath wrappers that may change both."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -88,7 +88,9 @@ class Tap:
     def _step(self, *arguments: object, **keywords: object) -> Tree:
         result = self._call("step", *arguments, **keywords)
         observation, reward, terminated, truncated, _ = returned_values(result, 5)
-        if self._agents:
+        if self._agents and not isinstance(reward, Mapping):  # of a Gymnasium env with Tuple spaces
+            reward = np.broadcast_to(np.ravel(np.array(reward, float)), len(self._agents))
+        elif self._agents:
             by_agent: Tree = as_mapping(reward)
             reward = np.array([np.ravel(by_agent.get(name, 0.0))[0] for name in self._agents], float)
         elif type(reward) is not float:

@@ -9,7 +9,7 @@ from fnrl.storage.migrations import Chain, Stored
 DEFAULTS_CHANGED_SINCE_1 = (
     *("env.trial", "env.action_masks", "agent.return_bound", "agent.alpha", "train.warmup_actions"),
     *("agent.minibatch_size", "agent.entropy_weight", "agent.value_clip", "agent.max_grad_norm"),
-    "agent.shards",
+    *("agent.shards", "network.grid_images"),
 )
 
 
@@ -25,6 +25,11 @@ def agent_to_2(agent: Mapping[str, Any]) -> Stored:
     return {**agent, "return_bound": None} if is_idle else dict(agent)
 
 
+def network_to_2(network: Mapping[str, Any]) -> Stored:
+    """In version 1, only uint8 arrays were images."""
+    return {"grid_images": False, **network} if network else {}
+
+
 def _to_2(config: Stored) -> Stored:
     agent, evaluation = _section(config, "agent"), _section(config, "eval")
     changed: Stored = {}
@@ -35,6 +40,8 @@ def _to_2(config: Stored) -> Stored:
     if {"extra", "gamma", "actor_lr", "critic_lr"} <= agent.keys() or {"extra", "kwargs"} <= agent.keys():
         # It spells out every key, and does not say which of them the user set.
         changed["defaults"] = {"of": agent.get("name"), "given": []}
+        if _section(config, "network"):
+            changed["network"] = network_to_2(config["network"])
         if "epochs" in agent:  # PPO drew its minibatches from all shards alike
             changed["agent"]["shards"] = 1
     return config | changed

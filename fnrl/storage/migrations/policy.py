@@ -2,14 +2,18 @@
 
 from fnrl.storage.migrations import Chain, Stored
 from fnrl.storage.migrations.array_names import into_auxiliary
-from fnrl.storage.migrations.config import agent_to_2
+from fnrl.storage.migrations.config import agent_to_2, network_to_2
 
 
 def _to_2(description: Stored) -> Stored:
     """Only the run's config knew the action repeat. `evaluation` spelt out settings that may be secret."""
     unknown = {"checksum": None, "action_repeat": None, "evaluation": None}
     agent, arrays = agent_to_2(description["agent"]), into_auxiliary(description["arrays"])
-    return description | unknown | {"agent": agent, "arrays": arrays}
+    return (
+        description
+        | unknown
+        | {"agent": agent, "network": network_to_2(description["network"]), "arrays": arrays}
+    )
 
 
 CHAIN: Chain = (_to_2,)
