@@ -73,8 +73,8 @@ def _fnrls_cnn() -> type:
             layers = [layer for convolution in convolutions for layer in (convolution, nn.ReLU())]
             self.layers = nn.Sequential(*layers, nn.Flatten())
 
-        def forward(self, pictures: Any) -> Any:
-            return self.layers(pictures)
+        def forward(self, images: Any) -> Any:
+            return self.layers(images)
 
     return Encoder
 
@@ -100,7 +100,7 @@ def baselines(package: str, name: str, steps: int, same_cnn: bool = False) -> No
         settings |= {"gradient_steps": job.updates, "policy_delay": job.updates}
     kind = {"droq": "SAC", "crossq": "CrossQ"}.get(job.algorithm, job.algorithm.upper())
     model = getattr(__import__(package), kind)(
-        "CnnPolicy" if job.env == "pictures" else "MlpPolicy",
+        "CnnPolicy" if job.env == "images" else "MlpPolicy",
         DummyVecEnv([partial(envs.make, job.env)] * job.copies),
         learning_rate=LEARNING_RATE,
         batch_size=job.batch,

@@ -63,8 +63,8 @@ def halfcheetah(small: bool) -> Iterator[str]:
     yield _rate("SAC on HalfCheetah-v5, 256x256, batch 256", config, {}, 5_000, small)
 
 
-def pictures(small: bool) -> Iterator[str]:
-    yield _rate("SAC from 84x84x3 pictures, batch 64", JOBS["sac-pictures"].config(), {}, 2_000, small)
+def images(small: bool) -> Iterator[str]:
+    yield _rate("SAC from 84x84x3 images, batch 64", JOBS["sac-images"].config(), {}, 2_000, small)
 
 
 def recurrent(small: bool) -> Iterator[str]:
@@ -113,7 +113,7 @@ def methods(small: bool) -> Iterator[str]:
 
 
 PARTS = {
-    part.__name__: part for part in (tests, torch, halfcheetah, pictures, recurrent, maddpg, seeds, methods)
+    part.__name__: part for part in (tests, torch, halfcheetah, images, recurrent, maddpg, seeds, methods)
 }
 
 

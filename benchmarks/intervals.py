@@ -1,6 +1,6 @@
 """How often the 95% intervals of `fnrl compare` and `fnrl plot` miss the truth, in a seeded simulation.
 
-python -m benchmarks.intervals
+python -m benchmarks.intervals [--over-tasks]
 """
 
 import argparse
@@ -76,19 +76,35 @@ def simulate(shape: str, suite: str, seeds: int, trials: int) -> Misses:
     )
 
 
+def simulate_over_tasks(shape: str, suite: str, seeds: int, trials: int) -> list[float]:
+    """The shares of misses for the median, the optimality gap, and a profile at the score 1."""
+    rng = np.random.default_rng(0)
+    centres, spreads = np.array(SUITES[suite], float).T[..., None]
+    population = centres + spreads * SHAPES[shape](rng, (200_000,))
+    samples = [list(own) for own in centres + spreads * SHAPES[shape](rng, (trials, len(centres), seeds))]
+    bands = [statistics.share_above(sample, np.ones(1)) for sample in samples]
+    shares = [statistics.Band(band.value[0], np.ravel(band.interval)).estimate() for band in bands]  # type: ignore[arg-type]
+    return [
+        _missed([*map(statistics.median, samples)], float(np.median(centres))),
+        _missed([*map(statistics.optimality_gap, samples)], np.maximum(1 - population, 0).mean()),
+        _missed(shares, (population > 1).mean()),
+    ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=2000)
-    trials = parser.parse_args().trials
-    print("Misses in 100 for the mean / the IQM / the probability, in the worst suite.\n")
+    parser.add_argument("--over-tasks", action="store_true", help="the median, the gap and a profile instead")
+    arguments = parser.parse_args()
+    trials, measure = arguments.trials, simulate_over_tasks if arguments.over_tasks else simulate
+    names = "median / the gap / a profile" if arguments.over_tasks else "mean / the IQM / the probability"
+    print(f"Misses in 100 for the {names}, in the worst suite.\n")
     print(f"| Scores | Tasks | {' | '.join(f'{seeds} seeds' for seeds in SEEDS)} |")
     print("| --- " * (2 + len(SEEDS)) + "|")
     one, *several = SUITES
     for shape in SHAPES:
         for name, suites in (("one", [one]), ("several", several)):
-            worst = [
-                np.max([simulate(shape, suite, seeds, trials) for suite in suites], 0) for seeds in SEEDS
-            ]
+            worst = [np.max([measure(shape, suite, seeds, trials) for suite in suites], 0) for seeds in SEEDS]
             cells = [" / ".join(f"{100 * share:.1f}" for share in misses[:3]) for misses in worst]
             print(f"| {shape} | {name} | {' | '.join(cells)} |", flush=True)
 

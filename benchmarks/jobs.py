@@ -24,7 +24,7 @@ class Job(NamedTuple):
 
     @property
     def capacity(self) -> int:
-        return 2_000 if self.env == "pictures" else 10**6
+        return 2_000 if self.env == "images" else 10**6
 
     @property
     def updates(self) -> int:
@@ -64,8 +64,8 @@ JOBS = {
         f"{name}-256": Job(name, 256, 256, steps)
         for name, steps in (("tqc", 400), ("crossq", 400), ("droq", 40))
     },
-    "ppo-copies": Job("ppo", 64, 2_048, 65_536, "CartPole-v1", 64),
-    "sac-copies": Job("sac", 64, 256, 65_536, copies=256),
-    "sac-pictures": Job("sac", 256, 64, 16, "pictures"),
+    "ppo-parallel": Job("ppo", 64, 2_048, 65_536, "CartPole-v1", 64),
+    "sac-parallel": Job("sac", 64, 256, 65_536, copies=256),
+    "sac-images": Job("sac", 256, 64, 16, "images"),
     "sac-workers": Job("sac", 64, 256, 1_600, "slow", 16),
 }

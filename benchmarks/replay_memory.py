@@ -1,8 +1,8 @@
-"""Fills replay with pictures, saves it and resumes it, and reports each process's peak of resident memory.
+"""Fills replay with images, saves it and resumes it, and reports each process's peak of resident memory.
 
     python -m benchmarks.replay_memory [--gib 2]
 
-The pictures are noise, which no compressor shrinks. The baseline is what the same training holds at its
+The images are noise, which no compressor shrinks. The baseline is what the same training holds at its
 end when replay has only a few rows. It exits with 1 if a peak is over 1.3 times replay above that.
 """
 
@@ -42,13 +42,13 @@ class HostNoise(gymnasium.Env):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
         self.time = 0
-        return self._picture(), {}
+        return self._image(), {}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
         self.time += 1
-        return self._picture(), 0.0, False, self.time == EPISODE, {}
+        return self._image(), 0.0, False, self.time == EPISODE, {}
 
-    def _picture(self) -> np.ndarray:
+    def _image(self) -> np.ndarray:
         return self.np_random.integers(0, 256, SHAPE, np.uint8)
 
 

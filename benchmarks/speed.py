@@ -1,6 +1,6 @@
 """Times fnrl and its peers in turn, on the same jobs, with each peer at its best. Run it on an idle machine.
 
-python -m benchmarks.speed [--parts launch jobs replay] [--jobs sac-256 ppo-copies ...] [--rounds 5] [--alone]
+python -m benchmarks.speed [--parts launch jobs replay] [--jobs sac-256 ppo-parallel ...] [--rounds 5] [--alone]
 """
 
 import argparse
@@ -31,18 +31,18 @@ def fnrl(config: dict[str, Any], steps: int) -> Callable[[], Contender]:
 
 def _races_rejax(job: Job) -> bool:
     """It has no way to make fewer updates than steps."""
-    one_for_each = job.copies == 1 and job.env != "pictures"
+    one_for_each = job.copies == 1 and job.env != "images"
     return job.algorithm == "ppo" or (job.algorithm in ("sac", "td3") and one_for_each)
 
 
 def _multiplications(job: Job) -> float:
     """In the matrix products of one off-policy update, without the narrow first and last layers."""
     hidden = PRODUCTS[job.algorithm] * job.width**2
-    if job.env != "pictures":
+    if job.env != "images":
         return job.batch * hidden
     first = 42**2 * 27 * 16
     others = 21**2 * 144 * 32 + 11**2 * 288 * 32 + 11**2 * 32 * job.width
-    # Eight passes through an encoder. Three have gradients, though none for the picture itself.
+    # Eight passes through an encoder. Three have gradients, though none for the image itself.
     return job.batch * (hidden + 8 * (first + others) + 3 * (first + 2 * others))
 
 
@@ -57,7 +57,7 @@ def _ours(name: str) -> dict[str, Callable[[], Contender]]:
         starts["fnrl, vector env"] = fnrl(job.as_vector_env(), 4 * job.steps)
         starts["fnrl, JAX env"] = fnrl(job.in_jax(), 4 * job.steps)
         starts["the bare vector env"] = partial(limit, vector=True)
-    elif job.copies == 1 and job.env != "pictures" and job.algorithm not in ONLY_IN_SBX:
+    elif job.copies == 1 and job.env != "images" and job.algorithm not in ONLY_IN_SBX:
         starts["fnrl, JAX env"] = fnrl(job.in_jax(), job.steps)
     if job.copies == 1:
         return starts | {
@@ -75,10 +75,8 @@ def _theirs(python: str, name: str) -> dict[str, Contender]:
     steps = max(job.steps // 4, ROLLOUT * job.copies if job.algorithm == "ppo" else 1)
     if job.algorithm in ONLY_IN_SBX:
         return baselines("SBX", tunings=JAX_TUNINGS, package="sbx", steps=steps)
-    found = torch(
-        "Stable-Baselines3", steps=steps // 2 if job.copies == 1 and job.env != "pictures" else steps
-    )
-    if job.env == "pictures":  # SBX has no CNN for SAC
+    found = torch("Stable-Baselines3", steps=steps // 2 if job.copies == 1 and job.env != "images" else steps)
+    if job.env == "images":  # SBX has no CNN for SAC
         return found | torch("Stable-Baselines3 with fnrl's CNN", steps=steps, same_cnn=True)
     found |= baselines("SBX", tunings=JAX_TUNINGS, package="sbx", steps=steps)
     if _races_rejax(job):

@@ -17,9 +17,9 @@ from benchmarks.jobs import JOBS
 ROUNDS = 5
 # Each piece's job, and the steps of a turn.
 PIECES = {
-    "convolutions": (JOBS["sac-pictures"].config() | {"replay": {"batch_size": 16, "capacity": 500}}, 4),
+    "convolutions": (JOBS["sac-images"].config() | {"replay": {"batch_size": 16, "capacity": 500}}, 4),
     "dropout": (JOBS["droq-256"].config(), 10),
-    "shuffle": (JOBS["ppo-copies"].as_vector_env(), 65_536),
+    "shuffle": (JOBS["ppo-parallel"].as_vector_env(), 65_536),
     "xla-option": (JOBS["droq-256"].config(), 10),
     "polling": (JOBS["sac-64"].config(), 1_000),
 }

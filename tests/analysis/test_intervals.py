@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import fnrl
-from benchmarks.intervals import SEEDS, SUITES, simulate
+from benchmarks.intervals import SEEDS, SUITES, simulate, simulate_over_tasks
 from fnrl.analysis import statistics
 from tests.analysis.logs import write_scores
 
@@ -44,6 +44,18 @@ def test_no_interval_misses_normal_scores_more_than_8_times_in_100(suite, seeds)
     misses = simulate("normal", suite, seeds, trials=600)
     assert max(misses.mean, misses.iqm, misses.improvement) <= 0.08
     assert seeds < 3 or misses.width <= 1.5
+
+
+@pytest.mark.parametrize("seeds", [3, 10])
+@pytest.mark.parametrize("suite", ["one task", "overlapping"])
+def test_nor_does_that_of_the_median_the_optimality_gap_or_a_profile(suite, seeds):
+    assert max(simulate_over_tasks("normal", suite, seeds, trials=400)) <= 0.08
+
+
+def test_the_median_is_of_the_tasks_means_and_the_gap_counts_nothing_above_1():
+    sample = [np.array([0.0, 0.4]), np.array([0.5, 2.5]), np.array([0.6, 0.6])]
+    assert statistics.median(sample)["value"] == pytest.approx(0.6)
+    assert statistics.optimality_gap(sample)["value"] == pytest.approx((0.8 + 0.25 + 0.4) / 3)
 
 
 @pytest.mark.parametrize("seeds", SEEDS)
