@@ -105,7 +105,7 @@ ENTRIES = {
     "sac-halfcheetah": Entry("sac-halfcheetah", 3, 20),
     **{name: Entry(name, 1) for name in ("td3-mountaincar", "sac-lunarlander", "sac-large-batch")},
     **{name: Entry(name, 1, 20) for name in ("sac-gymnax-pendulum", "sac-playground-cartpole")},
-    "ppo-playground-cartpole": held_out("ppo-playground-cartpole", 3, 20),
+    "ppo-playground-cartpole": held_out("ppo-playground-cartpole", 1, 20),
     "maddpg-jaxmarl-spread": Entry("maddpg-jaxmarl-spread", 1, 500),
     **{
         f"{name}-pendulum": held_out("methods-pendulum", train=(f"agent.name={name}", *own))

@@ -1,6 +1,6 @@
 """Times fnrl and its peers in turn, on the same jobs, with each peer at its best. Run it on an idle machine.
 
-python -m benchmarks.speed [--parts launch jobs replay] [--jobs sac-256 ppo-parallel ...] [--rounds 5] [--alone]
+python -m benchmarks.speed [--parts launch jobs replay] [--jobs sac-256 td3-64 ...] [--rounds 5] [--alone]
 """
 
 import argparse

@@ -101,7 +101,7 @@ def _chosen(name: str, entry: MethodEntry, found: list[Run]) -> list[Run]:
 def _outside_runs(root: Path, manifest: Manifest, name: str, read: ReadPath) -> list[Run]:
     entry = manifest.methods[name]
     found = _chosen(name, entry, [run for path in entry.results for run in read((root / path).resolve())])
-    runs = []
+    runs, named = [], {run.task for run in found}
     for own in grouped(found, lambda run: run.task):
         env = own[0].task
         fitting = [
@@ -109,7 +109,8 @@ def _outside_runs(root: Path, manifest: Manifest, name: str, read: ReadPath) -> 
             for task, its in manifest.tasks.items()
             if (task == entry.task if entry.task else task_key(env) in (task_key(task), task_key(its.env)))
         ]
-        fitting = [env] if env in fitting else fitting or [*manifest.tasks] * (not env)
+        unclaimed = [task for task in fitting if task not in named] or fitting
+        fitting = [env] if env in fitting else unclaimed or [*manifest.tasks] * (not env)
         if len(fitting) > 1:
             raise ConfigError(
                 f"the results of `{name}` on {env or 'an unnamed env'} fit several tasks: "
@@ -126,7 +127,8 @@ def _outside_runs(root: Path, manifest: Manifest, name: str, read: ReadPath) -> 
     for own in grouped(runs, lambda run: run.task):
         if len(envs := sorted({run.env for run in own})) > 1:
             raise ConfigError(
-                f"the results of `{name}` on {' and '.join(envs)} would be pooled as {own[0].task}"
+                f"the results of `{name}` on {' and '.join(envs)} would be pooled as {own[0].task}. "
+                "Leave `task:` out, and name each in the results as the benchmark does."
             )
     return runs
 

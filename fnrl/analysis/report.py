@@ -47,14 +47,17 @@ _ESTIMATES: dict[EstimateKey, str] = {
     "optimality_gap": "optimality gap",
 }
 _MOST_FOR_ALL_PAIRS = 5  # methods. Of more, the figure sets each against the first only
+_WIDE_BANDS = "The axis follows the lines, so a wide band may go on beyond it."
+_BOLD = "Bold marks the best value, whatever the intervals."
 _CAPTIONS = {
-    "iqm_steps": "The IQM over tasks and seeds against steps. A run that has ended keeps its last score.",
+    "iqm_steps": "The IQM over tasks and seeds against steps. A run that ends before its method's others "
+    f"keeps its last score. {_WIDE_BANDS}",
     "iqm_seconds": "The same against wall time, with compiling and evaluation. The seeds of a cell train "
     "together, and share one clock. Results that have no times are left out.",
     "estimates": "The final scores over all tasks, with 95% intervals. A smaller optimality gap is better.",
     "improvement": "The probability that a run of one method beats a run of another on the same task.",
     "profiles": "The share of each method's runs that end above each score.",
-    "tasks": "Raw scores on each task: the mean over seeds, with its 95% interval.",
+    "tasks": "Raw scores on each task: the mean over seeds, with its 95% interval. " + _WIDE_BANDS,
 }
 
 
@@ -114,7 +117,7 @@ class Report:
             for row in _highest(values):
                 cells[row][column] = cells[row][column]._replace(is_best=True)
         names = [row["method"] for row in self.summary]
-        caption = " ".join(["Final scores over all tasks.", *table_notes(self.summary, self._metric)])
+        caption = " ".join(["Final scores over all tasks.", _BOLD, *table_notes(self.summary, self._metric)])
         return Table("summary", caption, ["method", "runs", *_ESTIMATES.values()], names, cells)
 
     def _task_table(self) -> Table:
@@ -128,7 +131,7 @@ class Report:
             at = Cell(f"{min(steps):,}" if is_shared else "own end" * bool(steps))
             cells.append([at, *(self._raw(row)._replace(is_best=n in best) for n, row in enumerate(rows))])
         notes = table_notes(self.by_task, self._metric)
-        caption = " ".join(["Raw final scores: the mean over seeds.", *notes])
+        caption = " ".join(["Raw final scores: the mean over seeds.", _BOLD, *notes])
         return Table("tasks", caption, ["task", "step", *methods], list(self._manifest.tasks), cells, 2)
 
     def _improvement_table(self) -> Table:

@@ -202,9 +202,8 @@ def read_curves(runs: Sequence[Run], metric: str, x: str, required: bool = True)
             ) from None
     if required and metric not in logged:
         names = sorted(logged)
-        raise ConfigError(
-            f"no run has logged `{metric}` yet.{suggestion(metric, names)} There is: {', '.join(names)}"
-        )
+        others = f" There is: {', '.join(names)}" * bool(names)
+        raise ConfigError(f"no run has logged `{metric}` yet.{suggestion(metric, names)}{others}")
     curves = {}
     for run, (positions, values, episodes) in columns.items():
         if len(positions):

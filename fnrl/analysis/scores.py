@@ -107,7 +107,8 @@ def _scores_on_task(
             raise ConfigError(
                 f"the runs on {run.task or 'this task'} are compared at step {step:,.0f}, but {run.folder}, "
                 f"which ended at {end.step:,.0f}, has no `{metric}` there. Choose a step with `--at STEP`, "
-                "or score each run at its own end with `--at end`. In Python it is `at=`."
+                "or score each run at its own end with `--at end`. In Python it is `at=`, and in a "
+                "benchmark's file `at:`."
             )
     return scores | _failures([run for run in runs if run.failed and run not in scores], scores, curves)
 

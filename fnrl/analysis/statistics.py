@@ -109,8 +109,9 @@ def optimality_gap(sample: Sample) -> Estimate:
     found = gap([0] * len(sample))
     if found["interval"] is None:
         return found
-    # Independent tasks do not all err one way.
-    shifts = np.array([margin([scores]) for scores in sample]) / np.sqrt(len(sample))
+    # Independent tasks do not all err one way, so each moves by its share of their joint margin.
+    margins = np.array([margin([scores]) for scores in sample])
+    shifts = margins**2 / (np.linalg.norm(margins) or 1)
     low, high = found["interval"]
     interval = [max(min(low, gap(list(shifts))["value"]), 0), max(high, gap(list(-shifts))["value"])]
     return {"value": found["value"], "interval": interval}

@@ -132,9 +132,11 @@ class Config(Settings):
                     changes.setdefault("suite", "gymnasium")
         return EnvConfig.parse({**dict(self.env), "workers": 0, **changes}, prefix)
 
-    def evaluation_copies(self, runs: int = 1) -> int:
+    def evaluation_copies(self, folders: int = 1) -> int:
         """How many episodes of a host env are played at once: no more copies than this process trains on."""
-        return 1 if self.env.workers or self.eval.env or self.eval.on_training_env else self.env.count * runs
+        return (
+            1 if self.env.workers or self.eval.env or self.eval.on_training_env else self.env.count * folders
+        )
 
     @property
     def evaluates_on_training_env(self) -> bool:

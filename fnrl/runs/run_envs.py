@@ -62,7 +62,7 @@ class RunEnvs:
         self.has_one_copy = config.eval.on_training_env and config.env.on_host
         self.has_one_copy |= config.env.suite == "torch" and not config.eval.episodes
         self._several_runs = several_runs
-        self._runs = 1  # that train together here
+        self._folders = 1  # that train together here
         self._trains_alone = False
         self._second: HostEnv | None = None  # it was shown to be independent, and has hardly been played
         self._open = contextlib.ExitStack()
@@ -135,7 +135,7 @@ class RunEnvs:
     @cached_property
     def evaluation_copies(self) -> PackedJaxEnv | Copies:
         assert self.evaluation is not None
-        count = min(self.config.evaluation_copies(self._runs), self.config.eval.episodes)
+        count = min(self.config.evaluation_copies(self._folders), self.config.eval.episodes)
         seeds = iter(range(1, count))
         return copies_to_evaluate(
             self.evaluation, count, lambda: self._make(self.config.eval_env, seed=next(seeds))
@@ -203,7 +203,8 @@ class RunEnvs:
 
     def make_episodes(self, seeds: Sequence[int]) -> Episodes | VectorEpisodes:
         """The training copies of the runs with these seeds. Close them when done."""
-        config, first, self._runs = self.config, self.first, len(seeds)
+        config, first = self.config, self.first
+        self._folders = max(len(seeds) // config.seeds, 1)
         assert isinstance(first, HostEnv)
         adopts = self.has_one_copy and not config.env.workers
         if not adopts and first is not self.evaluation and self.judge is None:

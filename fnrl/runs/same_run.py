@@ -36,6 +36,17 @@ _NEVER_INHERITED = (
 )
 
 
+class OtherSettings(ConfigError):
+    """A study gives its own way out, after the `difference`."""
+
+    def __init__(self, folder: Path, difference: str) -> None:
+        super().__init__(
+            f"{difference}Choose another folder with `--out`. "
+            f"To start there from this run's networks, add train.init_from={folder}"
+        )
+        self.difference = difference
+
+
 def last_step_of(config: Config) -> int:
     return -(-config.train.steps // config.env.count) * config.env.count
 
@@ -89,10 +100,7 @@ def check_same_settings(config: Config, folder: Path, trained: Trained, progress
             changes.pop("env.id", None)
     if changes:
         lines = "".join(f"  {key}: {old} -> {new}\n" for key, (old, new) in _by_inner_key(changes).items())
-        raise ConfigError(
-            f"{folder} holds a run with other settings:\n{lines}Choose another folder with `--out`. "
-            f"To start there from this run's networks, add train.init_from={folder}"
-        )
+        raise OtherSettings(folder, f"{folder} holds a run with other settings:\n{lines}")
 
 
 def _by_inner_key(changes: dict[str, tuple[Any, Any]]) -> dict[str, tuple[Any, Any]]:

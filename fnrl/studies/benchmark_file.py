@@ -5,9 +5,9 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, field_validator, model_validator
 
 from fnrl.analysis.benchmark_folder import FILE, REPORT, Manifest, MethodEntry, TaskEntry
 from fnrl.analysis.run import DEFAULT_METRIC, Reference
@@ -21,6 +21,12 @@ from fnrl.settings.base import Count, Natural, Positive, Settings, suggestion
 from fnrl.settings.user_code import reference_name
 
 Overrides = dict[str, Any]
+_SCORES = ["episodes", "eval_env"] + [
+    f"{kind}_{name}"
+    for kind in ("eval", "episode")
+    for name in ("return", "length", "success", "info", "info_sum", "diverged")
+]
+_OWN_KEYS = ("results", "base", "tasks", "reference")
 
 
 class _File(Settings):
@@ -30,7 +36,24 @@ class _File(Settings):
     tasks: Any
     methods: Any
     metric: str = DEFAULT_METRIC
-    at: Count | Literal["end"] | None = None
+    at: Any = None
+
+    @field_validator("at")
+    @classmethod
+    def _is_a_step(cls, at: Any) -> Any:
+        if at in (None, "end"):
+            return at
+        if type(at) not in (int, float) or at < 1 or at % 1 != 0:
+            raise ValueError(f"`at` should be a step, such as 100_000, or `end`, but is `{at}`")
+        return int(at)
+
+    @field_validator("metric")
+    @classmethod
+    def _may_be_logged(cls, metric: str) -> str:
+        """Losses and a user's own metrics have any name."""
+        if metric.startswith(("eval", "episode")) and metric.partition("/")[0] not in _SCORES:
+            raise ValueError(f"no run logs the `metric` {metric}.{suggestion(metric, _SCORES)}")
+        return metric
 
     @model_validator(mode="before")
     @classmethod
@@ -104,10 +127,17 @@ def _layered(*layers: Mapping[str, Any]) -> Overrides:
     merged: Overrides = {}
     for layer in layers:
         for key, value in layer.items():
-            is_section = key in SECTIONS and isinstance(value, Mapping)
-            for dotted, own in (
-                ((f"{key}.{k}", v) for k, v in value.items()) if is_section else [(key, value)]
+            if "=" in str(key):
+                raise ConfigError(f"a file has `{str(key).replace('=', ': ', 1)}` in place of `{key}`")
+            if (
+                key not in (*SECTIONS, "seed", "seeds")
+                and "." not in str(key)
+                and (hint := suggestion(str(key), _OWN_KEYS))
             ):
+                raise ConfigError(f"`{key}` is not a setting here.{hint}")
+            is_section = key in SECTIONS and isinstance(value, Mapping)
+            settings = {f"{key}.{name}": own for name, own in value.items()} if is_section else {key: value}
+            for dotted, own in settings.items():
                 if dotted in ("seed", "seeds"):
                     raise ConfigError(
                         f"`{dotted}` is the same for all cells, and goes at the top of the file"

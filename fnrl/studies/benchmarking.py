@@ -21,7 +21,7 @@ from fnrl.analysis.scores import final_scores
 from fnrl.config.schema import Config
 from fnrl.config.sources import Source
 from fnrl.errors import ConfigError, TrainingError
-from fnrl.runs.same_run import last_step_of, settled
+from fnrl.runs.same_run import OtherSettings, last_step_of, settled
 from fnrl.runs.together import check_shard, planned_batches, train_together
 from fnrl.settings.user_code import working_directory_importable
 from fnrl.storage.files import writing_to
@@ -92,6 +92,9 @@ def _unfinished(root: Path, cells: Sequence[Cell]) -> Iterator[tuple[Cell, Path,
         try:
             folders = _folders(root, cell)
             yield from ((cell, path, folders[path]) for batch in planned_batches(folders) for path in batch)
+        except OtherSettings as error:
+            way_out = "Give the method or the task another name, or delete that folder."
+            raise ConfigError(f"{cell.method} on {cell.task}: {error.difference}{way_out}") from error
         except ConfigError as error:
             raise ConfigError(f"{cell.method} on {cell.task}: {error}") from error
 

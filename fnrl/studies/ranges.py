@@ -73,7 +73,10 @@ def split_ranges(settings: Mapping[str, Any]) -> tuple[dict[str, Range], dict[st
     """The ranges, and the settings that are the same in every trial."""
     ranges = {key: _parse(key, value) for key, value in settings.items() if is_range(value)}
     if not ranges:
-        raise ConfigError("a search needs a range, such as 'agent.actor_lr=loguniform(1e-5,1e-2)'")
+        raise ConfigError(
+            "a search needs a range, such as 'agent.actor_lr=loguniform(1e-5,1e-2)' or "
+            "'agent.gamma=choice(0.9,0.99)'"
+        )
     keys = [one.strip() for key in settings for one in key.split(",")]
     for key in (one.strip() for tied in ranges for one in tied.split(",")):
         if key in ("seed", "seeds") or key.startswith("eval.") or keys.count(key) > 1:

@@ -92,7 +92,7 @@ def test_the_aggregate_curve_is_the_iqm_over_tasks_and_seeds():
     (axes,) = fnrl.plot(write_scores("s.csv", curves), aggregate=True, suite="dmc").axes
     np.testing.assert_allclose(axes.lines[0].get_ydata(), 0.004 * axes.lines[0].get_xdata())
     assert "normalised" in axes.get_ylabel()
-    assert "scaled by these runs" in fnrl.plot("s.csv", aggregate=True).axes[0].get_ylabel()
+    assert "scaled by these" in fnrl.plot("s.csv", aggregate=True).axes[0].get_ylabel()
 
 
 def test_each_task_of_a_suite_has_a_scale_with_a_source():

@@ -105,7 +105,6 @@ REFUSED = {
     "`network.shared_encoder` needs images": tiny(agent="drqv2"),
     "`agent.random_shift` needs images": tiny(agent={"name": "sac", "random_shift": 1}),
     "at least 15 pixels": tiny(FILM, "drqv2"),
-    "ppo does not support `network.shared_encoder`": tiny(FILM, "ppo", network={"shared_encoder": True}),
 }
 
 

@@ -52,21 +52,19 @@ RUNS = {
 @pytest.mark.parametrize("name", slow_unless(["qmix"], list(RUNS)))
 def test_a_run_resumes_exactly_and_its_export_acts_as_its_policy(name):
     assert_resumes_and_scores_the_same(RUNS[name])
-    policy = fnrl.load_policy("run")
-    fnrl.export("run", "numpy", "policy.npz")
-    exported = NumpyPolicy("policy.npz")
+    policy, is_team = fnrl.load_policy("run"), "factory" in RUNS[name]["env"]
+    exported = NumpyPolicy(fnrl.export("run", "numpy", "policy.npz")[1 if is_team else 0])
     ours, theirs, generator = policy.initial_carry(), exported.initial_carry(), np.random.default_rng(0)
-    is_team = RUNS[name]["env"].get("factory")
     for _ in range(12):
-        seen, mask = generator.normal(size=4).astype(np.float32), None
+        seen, mask = generator.normal(size=2 if is_team else 4).astype(np.float32), None
         if is_team:
-            seen = {"agent_0": seen[:2], "agent_1": seen[2:]}
-            mask = dict.fromkeys(seen, np.array([True, False, True]))
-        (action, ours), (same, theirs) = (
-            policy.act(seen, ours, mask=mask),
-            exported.act(seen, theirs, mask=mask),
-        )
-        np.testing.assert_equal(same, action)
+            mask = np.array([True, False, True])
+            both = {"agent_0": -seen, "agent_1": seen}
+            actions, ours = policy.act(both, ours, mask=dict.fromkeys(both, mask))
+        else:
+            actions, ours = policy.act(seen, ours)
+        action, theirs = exported.act(seen, theirs, mask=mask)
+        assert action == (actions["agent_1"] if is_team else actions)
     assert not is_team or fnrl.evaluate("run", episodes=1)["runs"][0]["return"] == (4 + 6) / 2
 
 

@@ -61,7 +61,7 @@ def test_each_cell_gets_its_settings_and_only_new_cells_train_later():
     assert before.items() < written().items()
     assert [row["seeds"] for row in later.summary] == [6, 4, 6]
     assert fnrl.compare("out/DDPG")[0]["seeds"] == 6
-    with pytest.raises(fnrl.ConfigError, match=r"(?s)DDPG on short.*agent\.tau"):
+    with pytest.raises(fnrl.ConfigError, match=r"(?s)DDPG on short.*agent\.tau.*another name"):
         run(file(methods={"DDPG": {"agent.tau": 0.3}}))
 
 
@@ -105,6 +105,10 @@ def test_the_last_shard_writes_the_report_and_a_stopped_cell_goes_on(monkeypatch
         ({"tasks": {"a": COUNTING | {"reference": [5, 5]}}}, r"\[low, high\]"),
         ({"tasks": {"a": COUNTING | {"reference": "dmc"}}}, "no scores for"),
         ({"at": 100}, "ends at 40"),
+        ({"at": "1k"}, "should be a step"),
+        ({"metric": "eval_retrun"}, "eval_return"),
+        ({"methods": {"Old": {"result": "old.csv"}}}, "Did you mean `results`"),
+        ({"methods": {"TD3": {"agent.name=td3": None}}}, "`agent.name: td3` in place of"),
     ],
 )
 def test_a_mistake_in_any_cell_is_named_before_one_trains(changes, message):
@@ -147,6 +151,14 @@ def test_with_references_no_method_moves_anothers_figures_and_without_them_the_t
     assert {line for line in fewer if line.startswith("iqm_steps")} < set(curves)
     run(given | {"tasks": TASKS | {"long": COUNTING}})
     assert re.search("long.*runs at hand", Path("out/report/report.md").read_text())
+
+
+def test_an_envs_name_stands_for_the_one_task_on_it_that_the_results_do_not_name(monkeypatch):
+    monkeypatch.setattr("fnrl.analysis.report.find_spec", lambda name: None)
+    write_scores("old.csv", {("old", "Pendulum-v1"): [1], ("old", "light"): [2]})
+    tasks = {name: {"env.id": "Pendulum-v1"} for name in ("heavy", "light")}
+    table = run({"tasks": tasks, "methods": {"Old": {"results": "old.csv"}}}).by_task
+    assert [(row["task"], row["final_mean"]["value"]) for row in table] == [("heavy", 1), ("light", 2)]
 
 
 ODD_NAMES = ["<b>R&D</b>", "50%_of_$x$ {#1}", "=a|b ~^\\", "Ωmega é"]

@@ -62,9 +62,8 @@ class TeamLayout:
     def viewed(self) -> tuple[TeamPreprocessor, CriticView]:
         """What the agents see, and what their critics do."""
         config, task = self.config, self.task
-        preprocessor = TeamPreprocessor.of(
-            task, config.normalize_observations, config.critic_input == "state"
-        )
+        normalized = dict(config).get("normalize_observations", False)
+        preprocessor = TeamPreprocessor.of(task, normalized, config.critic_input == "state")
         if config.critic_input == "own":
             return preprocessor, OwnCritic()
         if config.critic_input == "pooled":
