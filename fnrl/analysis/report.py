@@ -129,7 +129,9 @@ class Report:
             steps = {step for row in rows if row and (step := row["steps"].get(task)) is not None}
             is_shared = bool(steps) and min(steps) >= 0.98 * max(steps)
             at = Cell(f"{min(steps):,}" if is_shared else "own end" * bool(steps))
-            cells.append([at, *(self._raw(row)._replace(is_best=n in best) for n, row in enumerate(rows))])
+            decimals = 0 if any(abs(_value(row, "final_mean")) >= 100 for row in rows) else 2
+            raw = [self._raw(row, decimals)._replace(is_best=n in best) for n, row in enumerate(rows)]
+            cells.append([at, *raw])
         notes = table_notes(self.by_task, self._metric)
         caption = " ".join(["Raw final scores: the mean over seeds.", _BOLD, *notes])
         return Table("tasks", caption, ["task", "step", *methods], list(self._manifest.tasks), cells, 2)
@@ -145,12 +147,11 @@ class Report:
     def _cell(self, estimate: Estimate | None) -> Cell:
         return Cell(number=estimate_text(estimate, self._metric))
 
-    def _raw(self, row: MethodRow | None) -> Cell:
+    def _raw(self, row: MethodRow | None, decimals: int) -> Cell:
         if row is None:
             return Cell("no run")
         faults = [f"{row[key]} of {row['seeds']} {key}" for key in ("failed", "unscored") if row[key]]  # type: ignore[literal-required]
-        is_large = abs(_value(row, "final_mean")) >= 100
-        return Cell(", ".join(faults), estimate_text(row["final_mean"], self._metric, 0 if is_large else 2))
+        return Cell(", ".join(faults), estimate_text(row["final_mean"], self._metric, decimals))
 
     def _curves(self, x: str) -> dict[Run, Curve]:
         """Each ends where its run was scored."""

@@ -1,5 +1,6 @@
 """MuJoCo Playground's control suite, against the loop that Playground itself trains with."""
 
+import contextlib
 from unittest import mock
 
 import jax
@@ -116,9 +117,9 @@ def test_warp_steps_as_in_playgrounds_own_loop_and_stores_the_state_that_jax_doe
     from mujoco_playground import registry
 
     kwargs = {"impl": "warp", "naconmax": 64, "episode_length": 30}
-    env = make_env(EnvConfig(suite="playground", id="HopperStand", kwargs=kwargs)).env
-    own = registry.load("HopperStand", config_overrides=kwargs)
-    keys, push = jax.random.split(jax.random.key(0), 3), jnp.ones((3, 4))
+    env = make_env(EnvConfig(suite="playground", id="FingerSpin", kwargs=kwargs)).env
+    own = registry.load("FingerSpin", config_overrides=kwargs)
+    keys, push = jax.random.split(jax.random.key(0), 3), jnp.array([[1.0, 1], [-1, -1], [1, -1]])
     ours, theirs = (jax.jit(jax.vmap(each.reset))(keys) for each in (env, own))
     step, own_step, contacts = jax.jit(jax.vmap(env.step)), jax.jit(jax.vmap(own.step)), 0
     for _ in range(30):
@@ -127,9 +128,23 @@ def test_warp_steps_as_in_playgrounds_own_loop_and_stores_the_state_that_jax_doe
     assert contacts
     np.testing.assert_allclose(ours[1], theirs.obs, atol=1e-5)
 
-    settings = {"suite": "playground", "id": "HopperStand", "count": 2, "kwargs": kwargs}
+    settings = {"suite": "playground", "id": "FingerSpin", "count": 2, "kwargs": kwargs}
     result = train(tiny(settings, seeds=2))
     assert np.isfinite(list(result.returns.values())).all()
-    in_jax = make_env(EnvConfig(suite="playground", id="HopperStand"))
+    in_jax = make_env(EnvConfig(suite="playground", id="FingerSpin"))
     names = named_leaves({"env": jax.eval_shape(in_jax.reset, keys[0])[0]})
     assert names.keys() >= {name for name in saved("run") if name.startswith("env.")}
+
+
+def test_a_gpu_gets_warp_unless_playground_cannot_step_the_env_with_it(monkeypatch):
+    from mujoco_playground import registry
+
+    from fnrl.envs.jax.playground import Playground
+
+    def warp_works(id):
+        with contextlib.suppress(OverflowError):
+            return bool(registry.load(id, config_overrides={"naconmax": 64}).observation_size)
+
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    for id in ("CartpoleBalance", "HopperStand"):
+        assert Playground(id, naconmax=64).env.mjx_model.impl.value == ("warp" if warp_works(id) else "jax")

@@ -63,15 +63,13 @@ def test_the_lagrangian_runs_over_it_with_two_seeds_and_resumes_exactly(name):
 
 def plan_of(name, wrapper):
     entry = REGISTRY[name]
-    env = (
-        TEAM
-        if entry.each_agent
-        else {"factory": "tests.goal_envs:Film"}
-        if name == "drqv2"
-        else CHOOSING
-        if name == "dqn"
-        else TOLL
-    )
+    env = TEAM if entry.each_agent else {"factory": "tests.goal_envs:Film"} if name == "drqv2" else TOLL
+    if entry.acts_with == "critic":
+        env = (
+            {"suite": "gymnasium", "factory": "tests.runs.test_value_methods:Pair"}
+            if env is TEAM
+            else CHOOSING
+        )
     config = {"env": env, "agent": {"name": name, "wrapper": wrapper}, "network": {"hidden": [4]}}
     if name == "drqv2":
         config["network"]["conv_channels"] = [2]

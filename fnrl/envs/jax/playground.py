@@ -1,6 +1,7 @@
 """MuJoCo Playground. Its training wrapper starts every episode from one cached state, so it is not used."""
 
 import copy
+import logging
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +14,8 @@ from fnrl.core.trees import all_finite, named_leaves, select
 from fnrl.core.types import Array, Key, Tree
 from fnrl.envs.jax.suite import Adapter, Step
 from fnrl.errors import ConfigError, require_extra
+
+log = logging.getLogger("fnrl")
 
 
 def _box(size: int | tuple[int, ...]) -> spaces.Box:
@@ -27,6 +30,25 @@ def _with_workspace(state: Tree, workspace: Tree) -> Tree:
     return state.replace(data=state.data.replace(_impl=workspace))
 
 
+def _load(id: str, overrides: dict[str, object]) -> tuple[Any, Any]:
+    """The env and its config. Playground's default physics, Warp, is made for a GPU, and slow elsewhere."""
+    from mujoco_playground import registry
+
+    def with_physics(physics: dict[str, str]) -> tuple[Any, Any]:
+        config = registry.get_default_config(id)
+        config.update_from_flattened_dict(physics | overrides)
+        return registry.load(id, config), config
+
+    if jax.default_backend() == "gpu" and "impl" not in overrides:
+        env, config = with_physics({})
+        try:
+            jax.eval_shape(env.reset, jax.random.key(0))
+            return env, config
+        except OverflowError as error:  # MJX 4.2 hands Warp 1.20 a 64-bit mask for some pairs of shapes
+            log.warning("Warp cannot step %s, so it gets the JAX physics: %s", id, error)
+    return with_physics({"impl": "jax"})
+
+
 class Playground(Adapter):
     """`kwargs` override the env's config, such as `episode_length`. A `privileged` env shows every key of its
     observation. With `randomize`, each episode has physics of its own, which the state holds after the time.
@@ -36,11 +58,7 @@ class Playground(Adapter):
         require_extra("`env.suite: playground`", "playground", "mujoco_playground")
         from mujoco_playground import registry
 
-        config = registry.get_default_config(id)
-        # The default is Warp, which is made for a GPU. On a CPU, the JAX physics is many times faster.
-        physics = {} if jax.default_backend() == "gpu" else {"impl": "jax"}
-        config.update_from_flattened_dict(physics | kwargs)
-        self.env = registry.load(id, config)
+        self.env, config = _load(id, kwargs)
         self._privileged = privileged
         self._randomizer = registry.get_domain_randomizer(id) if randomize else None
         if randomize and self._randomizer is None:
