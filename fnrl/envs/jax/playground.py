@@ -59,6 +59,9 @@ class Playground(Adapter):
         from mujoco_playground import registry
 
         self.env, config = _load(id, kwargs)
+        self._warps_workspace = None
+        if self.env.mjx_model.impl.value == "warp":  # it holds constants too, and with zeros misses contacts
+            self._warps_workspace = jax.device_get(jax.jit(self.env.reset)(jax.random.key(0)).data._impl)
         self._privileged = privileged
         self._randomizer = registry.get_domain_randomizer(id) if randomize else None
         if randomize and self._randomizer is None:
@@ -87,8 +90,13 @@ class Playground(Adapter):
         state = self._with(*physics).reset(key)
         return (_with_workspace(state, None), jnp.int32(0), *physics), self.seen(state.obs)
 
-    @cached_property
     def _workspace(self) -> Tree:
+        if self._warps_workspace is not None:
+            return jax.tree.map(jnp.asarray, self._warps_workspace)
+        return jax.tree.map(jnp.zeros_like, self._workspace_shapes)
+
+    @cached_property
+    def _workspace_shapes(self) -> Tree:
         return jax.eval_shape(self.env.reset, jax.random.key(0)).data._impl
 
     def _with(self, physics: dict[str, Array] | None = None) -> Any:
@@ -102,7 +110,7 @@ class Playground(Adapter):
     def full_step(self, key: Key, state: Tree, action: Array) -> Step:
         inner, time, *physics = state
         env = self._with(*physics)
-        inner = _with_workspace(inner, jax.tree.map(jnp.zeros_like, self._workspace))
+        inner = _with_workspace(inner, self._workspace())
         last_observation = self.seen(inner.obs)
         reward = jnp.zeros(())
         finite_reward = jnp.zeros(())
