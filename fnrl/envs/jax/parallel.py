@@ -15,6 +15,17 @@ _STEPS_LEFT = "steps_left"  # in the state, with `stagger`: of the first episode
 Restart = Callable[[Tree, Key], Tree]
 
 
+@jax.custom_batching.custom_vmap
+def _any_in_any_run(flags: Array) -> Array:
+    """A `cond` with a predicate for each seed would run both branches, on a copy of the env's constants for
+    each. Warp's physics refuses those copies.
+    """
+    return flags.any()
+
+
+_any_in_any_run.def_vmap(lambda size, is_batched, flags: (_any_in_any_run(flags), False))
+
+
 @dataclass(frozen=True, eq=False)
 class ParallelJaxEnvs:
     """With `stagger`, each first episode is cut short at a uniform draw from 1 to the env's time limit."""
@@ -59,4 +70,4 @@ class ParallelJaxEnvs:
             starts = jax.vmap(lambda number: self.env.reset(jax.random.fold_in(key, number)))(numbers)
             return select(over, starts, going_on)
 
-        return jax.lax.cond(over.any(), restarted, lambda: going_on)
+        return jax.lax.cond(_any_in_any_run(over), restarted, lambda: going_on)
