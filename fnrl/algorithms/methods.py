@@ -226,8 +226,8 @@ METHODS: dict[str, Method] = {
             "adam_epsilon": 1.5e-4,
         },
         {"hidden": (128, 128)},
-        lambda copies: {
-            **_loop(0.25, 1_000, 128)(copies),
+        lambda envs: {
+            **_loop(0.25, 1_000, 128)(envs),
             "replay.priority": "per",
             "replay.priority_exponent": 0.5,
         },

@@ -10,6 +10,7 @@ import optax
 
 from fnrl.algorithms.common.batch import Batch
 from fnrl.algorithms.common.noise import Keys
+from fnrl.algorithms.common.optimizer import clipped
 from fnrl.algorithms.common.parts import ActorCritic
 from fnrl.algorithms.common.state import ENCODER, ENCODER_OPTIMIZER, AgentState
 from fnrl.algorithms.common.steps import Loss
@@ -70,7 +71,7 @@ def step_together(
     gradient, metrics = jax.grad(loss, has_aux=True)(weights)
     hyper, norm = dict(state.hyper), jnp.sqrt(optax.tree.vdot(gradient, gradient))
     if (limit := hyper.pop("max_grad_norm", None)) is not None:
-        gradient = optax.tree.scale(jnp.minimum(1, limit / (norm + 1e-6)), gradient)
+        gradient = clipped(gradient, norm, limit)
     optimizers = (ppo.actor_optimizer, ppo.critic_optimizer, ppo.critic_optimizer)
     moments = (state.actor_optimizer, state.critic_optimizer, state.auxiliary[ENCODER_OPTIMIZER])
     (actor, of_actor, _), (critic, of_critic, _), (encoder, of_encoder, _) = (

@@ -20,7 +20,7 @@ from fnrl.algorithms.common.joint import JointAlgorithm, JointBatch, JointConfig
 from fnrl.algorithms.common.parts import Algorithm, InputShapes, target_of
 from fnrl.algorithms.common.q_network import act, only_legal, q_of, q_parts
 from fnrl.algorithms.common.state import MIXER, TARGET_MIXER, AgentState, Info
-from fnrl.algorithms.common.steps import on_every
+from fnrl.algorithms.common.steps import on_every, polyak
 from fnrl.algorithms.common.windows import Windows
 from fnrl.algorithms.pqn import TD_LAMBDA
 from fnrl.core.losses import weighted_mean
@@ -120,13 +120,13 @@ def update(
     team: TeamParts[VDNConfig], mixing: Mixing, state: AgentState, batch: JointBatch, noise: None
 ) -> tuple[AgentState, Info]:
     state, metrics, td_error = step_team(team, mixing, state, batch, targets(team, mixing, state, batch))
-    tau, online = state.hyper["tau"], (state.critic, state.auxiliary.get(MIXER))
-    old = (state.target_critic, state.auxiliary.get(TARGET_MIXER))
-    moved = partial(jax.tree.map, lambda new, old: tau * new + (1 - tau) * old, online, old)
-    critic, mixer = on_every(team.config.target_every or 1, state, moved, old)
-    state = state._replace(target_critic=critic).with_auxiliary(
-        {} if mixer is None else {TARGET_MIXER: mixer}
+    online = {"critic": state.critic, "mixer": state.auxiliary.get(MIXER)}
+    old = {"critic": state.target_critic, "mixer": state.auxiliary.get(TARGET_MIXER)}
+    new = on_every(
+        team.config.target_every or 1, state, partial(polyak, old, online, state.hyper["tau"]), old
     )
+    mixers = {} if new["mixer"] is None else {TARGET_MIXER: new["mixer"]}
+    state = state._replace(target_critic=new["critic"]).with_auxiliary(mixers)
     return state, Info(metrics, td_error)
 
 

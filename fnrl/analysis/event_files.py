@@ -25,7 +25,8 @@ class _Events(NamedTuple):
 
 
 def _read(folder: Path) -> _Events:
-    from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader  # slow to import
+    # Slow to import. This loader leaves scalars as CleanRL and Stable-Baselines3 write them today.
+    from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
     wanted = {*_CLEANRL_NAMES, _CLEANRL_FINAL, *METRIC_NAMES}
     scalars: dict[str, list[tuple[float, float, float]]] = {}

@@ -3,7 +3,6 @@
 search.json holds all that has been decided, and Optuna's study is built anew from it for each wave.
 """
 
-import itertools
 import logging
 import os
 import statistics
@@ -259,7 +258,7 @@ class Search:
         seeds = {"seed": max(_FIRST_FRESH_SEED, self.typical_config.run_seeds.stop), "seeds": count}
         folder = self._out / f"trial-{best.number}-on-{count}-fresh-seeds"
         configs = {folder: settled(self._config(best.overrides | seeds, in_stages=False), folder)}
-        for _ in itertools.chain(*planned_batches(configs)):
+        if planned_batches(configs):
             log.info("Training the best trial's values on %s fresh seed(s).", count)
             train_together(configs, self._progress)
         metric, fresh = self.typical_config.eval.best_by, Result(folder, read_summary(folder))

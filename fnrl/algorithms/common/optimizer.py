@@ -94,6 +94,11 @@ def _user_optimizer(config: OptimizerConfig, rate: Array) -> optax.GradientTrans
     return optimizer
 
 
+def clipped(gradient: Tree, norm: Array, limit: Array) -> Tree:
+    """As torch's `clip_grad_norm_`, given the gradient's `norm`."""
+    return optax.tree.scale(jnp.minimum(1, limit / (norm + 1e-6)), gradient)
+
+
 def make_optimizer(config: OptimizerConfig, role: Role) -> Optimizer:
     """Adam, or `agent.optimizer`. The temperature always has plain Adam, with no clipping or decay."""
     uses_adam = config.optimizer is None or role == "alpha"
@@ -115,7 +120,7 @@ def make_optimizer(config: OptimizerConfig, role: Role) -> Optimizer:
 
         norm = jnp.sqrt(optax.tree.vdot(gradient, gradient))
         if "max_grad_norm" in hyper and role != "alpha":
-            gradient = optax.tree.scale(jnp.minimum(1, hyper["max_grad_norm"] / (norm + 1e-6)), gradient)
+            gradient = clipped(gradient, norm, hyper["max_grad_norm"])
         if coupled:
             gradient = optax.tree.add_scale(gradient, decay, weights)
 
