@@ -9,10 +9,13 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 
 from fnrl.core.types import Array, Tree
 
 _PIECE = 2**15  # pixels. That is four images of 84x84
+_KEPT = 2**15  # entries for one image. The gradient computes a larger output of a layer again
+_OUTPUT = "convolution"
 
 
 def in_pieces(encode: Callable[[Tree, Array], Array], layers: Tree, images: Array) -> Array:
@@ -27,7 +30,8 @@ def in_pieces(encode: Callable[[Tree, Array], Array], layers: Tree, images: Arra
         return encode(layers, images)
     flat = images.reshape(count, *images.shape[-3:])
     padded = jnp.pad(flat, ((0, -count % size), (0, 0), (0, 0), (0, 0)))
-    encode_piece = jax.checkpoint(partial(encode, layers), prevent_cse=False)
+    kept = jax.checkpoint_policies.save_only_these_names(_OUTPUT)
+    encode_piece = jax.checkpoint(partial(encode, layers), prevent_cse=False, policy=kept)
     features = jax.lax.map(encode_piece, padded.reshape(-1, size, *images.shape[-3:]))
     return features.reshape(len(padded), -1)[:count].reshape(*images.shape[:-3], -1)
 
@@ -40,6 +44,9 @@ def _is_sharded() -> bool:
 def convolve(layer: Mapping[str, Array], images: Array, stride: int, padding: int, is_first: bool) -> Array:
     """`layer` has a square `kernel` of `[size, size, in, out]`, and a `bias`."""
     kernel = layer["kernel"]
+    if is_first:
+        # Given shared patches, an ensemble's `vmap` would join its products, and then have to transpose.
+        images += 0 * jax.lax.stop_gradient(layer["bias"][0])
     if (len(kernel), stride, padding) == (3, 2, 1):
         patches = _patches(images)
     else:
@@ -48,11 +55,10 @@ def convolve(layer: Mapping[str, Array], images: Array, stride: int, padding: in
             kernel = _as_blocks(jnp.moveaxis(kernel, -1, 0), stride).transpose(1, 2, 3, 0)
             images, stride = _as_blocks(images, stride), 1
         patches = _unpadded_patches(images, len(kernel), stride)
-    if is_first:
-        # Given shared patches, an ensemble's `vmap` would join its products, and then have to transpose.
-        patches += 0 * jax.lax.stop_gradient(layer["bias"][0])
     rows = patches if _is_sharded() else patches.reshape(-1, patches.shape[-1])
-    outputs = _add_bias(rows @ kernel.reshape(patches.shape[-1], -1), layer["bias"])
+    outputs = _affine(rows, kernel.reshape(patches.shape[-1], -1), layer["bias"])
+    if math.prod(patches.shape[-3:-1]) * outputs.shape[-1] <= _KEPT:
+        outputs = checkpoint_name(outputs, _OUTPUT)
     return outputs.reshape(*patches.shape[:-1], -1)
 
 
@@ -93,17 +99,21 @@ def _unpadded_patches(images: Array, size: int, stride: int) -> Array:
 
 
 @jax.custom_jvp
-def _add_bias(rows: Array, bias: Array) -> Array:
-    return rows + bias
+def _affine(rows: Array, kernel: Array, bias: Array) -> Array:
+    return rows @ kernel + bias
 
 
-@_add_bias.defjvp
-def _add_bias_tangent(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    """The bias's gradient becomes a product with ones, which is faster than XLA's sum over many rows."""
-    rows, bias = primals
-    rows_dot, bias_dot = tangents
+@_affine.defjvp
+def _affine_tangent(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    """Written so that the gradients, which are its transposes, take the forms that XLA runs fastest.
+
+    The kernel's has the narrow side of its product first. The bias's is a product with ones, and not a sum.
+    """
+    rows, kernel, bias = primals
+    rows_dot, kernel_dot, bias_dot = tangents
     ones = jax.lax.optimization_barrier(jnp.ones((*rows.shape[:-1], 1), rows.dtype))
-    return rows + bias, rows_dot + ones @ bias_dot[None]
+    by_kernel = jnp.moveaxis(jnp.tensordot(jax.lax.optimization_barrier(kernel_dot.T), rows, (1, -1)), 0, -1)
+    return rows @ kernel + bias, rows_dot @ kernel + by_kernel + ones @ bias_dot[None]
 
 
 @jax.custom_jvp

@@ -33,7 +33,10 @@ class Transition(NamedTuple):
 
 
 class Features(NamedTuple):
-    """An observation as networks read it: `vector` is `[..., D]`, each image `[..., H, W, C]`."""
+    """An observation as networks read it: `vector` is `[..., D]`, each image `[..., H, W, C]`.
+
+    An image of bytes stays uint8, at a quarter of the size, until an encoder reads it.
+    """
 
     vector: Array
     images: tuple[Array, ...] = ()

@@ -45,7 +45,7 @@ class ImageEncoder(nn.Module):
 
     @nn.compact
     def __call__(self, image: Array) -> Array:
-        x = self.convolve(image - 0.5 if self.config.conv_style == "drq" else image)
+        x = self.convolve(image)
         if self.config.conv_dense is None:
             return x
         x = Linear(self.config.conv_dense, self.config.init, dtype=self.dtype, name="dense")(x)
@@ -53,6 +53,8 @@ class ImageEncoder(nn.Module):
 
     def convolve(self, x: Array) -> Array:
         config = self.config
+        x = x.astype(float_dtype()) / 255 if x.dtype == jnp.uint8 else x
+        x = x - 0.5 if config.conv_style == "drq" else x
         for index, (width, window) in enumerate(zip(config.conv_channels, windows_of(config), strict=True)):
             x = self.convolution(f"conv_{index}", x, width, window)
             if config.conv_style == "impala":

@@ -83,7 +83,7 @@ class Network:
             memory, encoded = self.features.step(params, memory, step, action)
             return memory, self.head(params, encoded, Mode(acting=True))[0]
 
-        return (jax.vmap(run) if self.is_ensemble else run)(params, memory)
+        return (_for_each_member(run) if self.is_ensemble else run)(params, memory)
 
     def train(self, params: Params, inputs: Tree, mask: Array | None, key: Key | None) -> tuple[Array, Tree]:
         """The output for the stored observation and action in training mode, and the new statistics."""
@@ -132,7 +132,20 @@ class Network:
         if not self.is_ensemble:
             return run(params, mode.key)
         members = len(jax.tree.leaves(params)[0])  # which may be only the first
-        return jax.vmap(run)(params, None if mode.key is None else jax.random.split(mode.key, members))
+        keys = None if mode.key is None else jax.random.split(mode.key, members)
+        return _for_each_member(run)(params, keys)
+
+
+def _for_each_member(run: Callable[[Params, Tree], Tree]) -> Callable[[Params, Tree], Tree]:
+    """`vmap`, but for one member: there XLA would leave each gradient transposed, which slows Adam."""
+
+    def mapped(params: Params, other: Tree) -> Tree:
+        if len(jax.tree.leaves(params)[0]) > 1:
+            return jax.vmap(run)(params, other)
+        only = jax.tree.map(lambda leaf: jnp.squeeze(leaf, 0), (params, other))
+        return jax.tree.map(lambda leaf: leaf[None], run(*only))
+
+    return mapped
 
 
 def weights_of(params: Params) -> Params:

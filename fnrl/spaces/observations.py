@@ -205,7 +205,9 @@ class Observations:
             if layout := self.layout_of(part):
                 if image_layout(part) and jnp.issubdtype(value.dtype, jnp.floating):
                     raise ConfigError(f"an image for {part} should be uint8, but is {value.dtype}")
-                image = value.astype(dtype) / _largest_value(part)
+                largest = _largest_value(part)
+                is_bytes = image_layout(part) and largest == 255  # which an encoder scales as it reads them
+                image = value.astype(np.uint8) if is_bytes else value.astype(dtype) / largest
                 sides = [len(batch) + layout.index(side) for side in "hw"]
                 image = jnp.moveaxis(image, sides, (len(batch), len(batch) + 1))
                 images.append(image.reshape(*image.shape[: len(batch) + 2], -1))
