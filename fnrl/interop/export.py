@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -41,6 +41,8 @@ from fnrl.storage.policy_file import acting_settings, find_policy, read_descript
 log = logging.getLogger("fnrl")
 Arrays = dict[str, Any]
 Runner = Callable[[Arrays], Arrays]
+_DYNAMIC = "dynamic"
+_BATCH = "batch"  # the name of an axis of any size
 _LARGEST_BATCH = 2**16
 _LARGEST_INPUT = 2**30  # bytes
 _NO_REAL_BOUND = 1e6  # an env that gives more, such as the largest float, means that it has none
@@ -53,6 +55,7 @@ class _Actor(NamedTuple):
     function: Runner
     inputs: Arrays
     description: dict[str, Any]
+    any_batch: bool = False  # the file's arrays then have a leading axis of any size
 
 
 def _path_of(keys: Sequence[object]) -> list[object]:
@@ -146,9 +149,14 @@ def _write_onnx(actor: _Actor, path: Path) -> Runner:
         return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
     def declared(arrays: Mapping[str, np.ndarray]) -> list[ValueInfoProto]:
-        return [helper.make_tensor_value_info(name, element(a.dtype), a.shape) for name, a in arrays.items()]
+        return [
+            helper.make_tensor_value_info(
+                name, element(array.dtype), [*[_BATCH] * actor.any_batch, *array.shape]
+            )
+            for name, array in arrays.items()
+        ]
 
-    graph = trace(actor.function, actor.inputs)
+    graph = trace(actor.function, actor.inputs, actor.any_batch)
     nodes = [
         helper.make_node(
             operator, names, [result], **({"to": element(given["to"])} if "to" in given else given)
@@ -167,7 +175,12 @@ def _write_onnx(actor: _Actor, path: Path) -> Runner:
 
 
 def _write_stablehlo(actor: _Actor, path: Path) -> Runner:
-    exported = jax.export.export(jax.jit(actor.function), platforms=["cpu", "cuda", "tpu"])(actor.inputs)
+    function, inputs = actor.function, actor.inputs
+    if actor.any_batch:
+        rows = jax.export.symbolic_shape(_BATCH)
+        function = jax.vmap(function)
+        inputs = {name: jax.ShapeDtypeStruct((*rows, *row.shape), row.dtype) for name, row in inputs.items()}
+    exported = jax.export.export(jax.jit(function), platforms=["cpu", "cuda", "tpu"])(inputs)
     try:
         path.write_bytes(exported.serialize())
     except ImportError:
@@ -178,23 +191,25 @@ def _write_stablehlo(actor: _Actor, path: Path) -> Runner:
 _WRITERS = {"numpy": _write_numpy, "onnx": _write_onnx, "stablehlo": _write_stablehlo}
 
 
-def _written(format: str, actor: _Actor, path: Path, batch: int | None) -> Runner:
+def _written(format: str, actor: _Actor, path: Path, batch: int | str | None) -> Runner:
     """Writes the file, and runs it on one row. In a batch that is the last, and the others hold zeros."""
     if batch is None:
         return _WRITERS[format](actor, path)
-    if batch * byte_size(actor.inputs) > _LARGEST_INPUT:
-        raise ConfigError(f"a batch of {batch:,} of this policy's inputs is over the limit of 1 GiB")
+    rows = batch if isinstance(batch, int) else 3
+    if rows * byte_size(actor.inputs) > _LARGEST_INPUT:
+        raise ConfigError(f"a batch of {rows:,} of this policy's inputs is over the limit of 1 GiB")
 
     def as_last_row(arrays: Arrays) -> Arrays:
-        return {name: np.stack([*[np.zeros_like(row)] * (batch - 1), row]) for name, row in arrays.items()}
+        return {name: np.stack([*[np.zeros_like(row)] * (rows - 1), row]) for name, row in arrays.items()}
 
+    size = _BATCH if batch == _DYNAMIC else batch
     inputs = {
-        name: own | {"shape": (batch, *own["shape"])} for name, own in actor.description["inputs"].items()
+        name: own | {"shape": (size, *own["shape"])} for name, own in actor.description["inputs"].items()
     }
-    batched = _Actor(
-        jax.vmap(actor.function), as_last_row(actor.inputs), actor.description | {"inputs": inputs}
-    )
-    run = _WRITERS[format](batched, path)
+    actor = actor._replace(description=actor.description | {"inputs": inputs}, any_batch=batch == _DYNAMIC)
+    if not actor.any_batch:
+        actor = actor._replace(function=jax.vmap(actor.function), inputs=as_last_row(actor.inputs))
+    run = _WRITERS[format](actor, path)
     return lambda arrays: take(run(as_last_row(arrays)), -1)
 
 
@@ -272,19 +287,35 @@ def export(
     seed: int | None = None,
     best: bool = False,
     trust: bool | None = None,
-    batch: int | None = None,
+    batch: int | Literal["dynamic"] | None = None,
 ) -> list[Path]:
-    """Write a run's deterministic policy as `numpy`, `onnx` or `stablehlo`. Returns the files.
+    """Write a run's deterministic policy as a file that runs without fnrl.
 
-    A team gives a file for each agent, with the agent's name before the suffix of `out`.
-    `trust` is `load_policy`'s. With `batch`, every array has a leading axis of that size.
+    Args:
+        folder: A run folder, or one from `save_policy`.
+        format: `numpy`, `onnx` or `stablehlo`.
+        out: The file. A team gets one for each agent, with the agent's name before the suffix.
+        seed: Which of the folder's runs. By default it is the first that did not fail.
+        best: Export the best evaluated policy, and not the final one.
+        trust: Whether to call code that the folder names. It is needed unless you trained the run.
+        batch: Gives every array a leading axis of this size, or with `"dynamic"` of any size.
+
+    Returns:
+        The files that were written.
+
+    Example:
+        >>> [file.name for file in fnrl.export("runs/sac", "onnx", "policy.onnx", batch="dynamic")]
+        ['policy.onnx']
     """
     if format not in _WRITERS:
         raise ConfigError(f"the format should be one of {', '.join(_WRITERS)}, but is {format}")
-    if batch is not None and (not isinstance(batch, int) or not 1 <= batch <= _LARGEST_BATCH):
+    if batch not in (None, _DYNAMIC) and (not isinstance(batch, int) or not 1 <= batch <= _LARGEST_BATCH):
         raise ConfigError(
-            f"the batch should be a number, at least 1 and at most {_LARGEST_BATCH:,}, but is {batch}"
+            f"the batch should be `dynamic` or a number, at least 1 and at most {_LARGEST_BATCH:,}, "
+            f"but is {batch}"
         )
+    if batch == _DYNAMIC and format == "numpy":
+        raise ConfigError("a `dynamic` batch needs the format onnx or stablehlo. For numpy, give a number.")
     out = Path(out).expanduser()
     refuse_run_file(out)
     chosen, source = find_policy(folder, seed, best)

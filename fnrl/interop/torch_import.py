@@ -12,8 +12,9 @@ import numpy as np
 
 from fnrl.algorithms.common.state import AgentState
 from fnrl.algorithms.registry import REGISTRY
+from fnrl.config.presets import presets
 from fnrl.config.schema import Config
-from fnrl.config.sources import Source, given_keys, load_config, locate, presets
+from fnrl.config.sources import Source, given_keys, load_config, locate
 from fnrl.config.yaml_text import read_yaml
 from fnrl.core.normalizer import Normalizer
 from fnrl.core.trees import from_named_leaves, named_leaves, take
@@ -244,10 +245,23 @@ def import_torch(
 ) -> Result:
     """Make a run folder at step 0 that holds a torch file's networks. No pickled code is run.
 
-    The layout and the layer sizes come from the file, and the env from `config`. A Stable-Baselines3 model's
-    hyperparameters replace a preset's, but not those of your own config or of `overrides`.
-    `vec_normalize` is its VecNormalize's file, or `none`. By default it is sought beside the model.
-    `layers` is a layer map, or a YAML file of one, for a layout that fnrl does not know.
+    The layout and the layers' sizes come from the file.
+
+    Args:
+        file: A Stable-Baselines3 model, a state dict, or a folder of `agent_<i>_*` files.
+        config: Names the env and the algorithm. A Stable-Baselines3 model's hyperparameters replace a
+            preset's, but not those of your own config.
+        overrides: Values by dotted key, which replace both the config's and the model's.
+        out: The run folder to make.
+        layers: A layer map, or a YAML file of one, for a layout that fnrl does not know.
+        vec_normalize: The model's VecNormalize file, or `"none"`. By default it is sought beside the model.
+
+    Example:
+        >>> import stable_baselines3
+        >>> stable_baselines3.SAC("MlpPolicy", "Pendulum-v1").save("model.zip")
+        >>> result = fnrl.import_torch("model.zip", "sb3-sac", {"env.id": "Pendulum-v1"}, out="runs/theirs")
+        >>> result.summary["status"]
+        'imported'
     """
     layer_map = read_yaml(Path(layers).expanduser()) if isinstance(layers, str | os.PathLike) else layers
     layout = read_layout(Path(file).expanduser(), layer_map)

@@ -149,3 +149,45 @@ def test_the_widest_bounds_and_64_bit_mode_give_an_ordinary_export():
     assert exported.description["inputs"]["observation"]["dtype"] == "float32"
     with pytest.raises(fnrl.ConfigError, match="at most 65,536"):
         fnrl.export(folder, "numpy", "p", batch=10**7)
+
+
+IMAGE = Box(0, 255, (4, 36, 36), np.uint8)
+NESTED = Dict(z=Box(0, 255, (8, 9, 3), np.uint8), a=Tuple([MultiDiscrete([2, 3]), Box(0, 1, (2,))]))
+RECURRENT_SETTINGS = {"memory": "lstm", "memory_size": 3, "previous_reward": True, "layer_norm": True}
+slow = partial(pytest.param, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("make", "observations", "actions", "settings"),
+    [
+        (fnrl.td3, NESTED, Box(-2, 1, (2,)), RECURRENT_SETTINGS | {"conv_channels": [2]}),
+        slow(fnrl.rainbow, IMAGE, Discrete(4), {"conv_style": "impala", "conv_channels": [2]}),
+        slow(fnrl.ppo, IMAGE, Dict(a=Discrete(3), b=Box(0, 1, ())), {"conv_style": "nature"}),
+        slow(fnrl.xqc, Box(0, 1, ()), MultiDiscrete([2, 3]), {}),
+    ],
+)
+def test_a_dynamic_batch_takes_any_number_of_rows(make, observations, actions, settings):
+    agent = make(observations, actions, hidden=[4], **settings)
+    fnrl.save_policy(agent, jax.jit(agent.init)(jax.random.key(0)), "saved")
+    assert main(["export", "saved", "--format", "onnx", "--batch", "dynamic", "--out", "any.onnx"]) == 0
+    session = onnxruntime.InferenceSession("any.onnx")
+    single = onnxruntime.InferenceSession(fnrl.export("saved", "onnx", "one.onnx")[0])
+    assert {array.shape[0] for array in (*session.get_inputs(), *session.get_outputs())} == {"batch"}
+    dtypes, random = {"float": np.float32, "uint8": np.uint8, "int32": np.int32}, np.random.default_rng(0)
+    for rows in (1, 5):
+        inputs = {
+            array.name: random.uniform(0, 2, (rows, *array.shape)).astype(dtypes[array.type[7:-1]])
+            for array in single.get_inputs()
+        }
+        each = [single.run(None, {name: x[row, ...] for name, x in inputs.items()}) for row in range(rows)]
+        for found, expected in zip(session.run(None, inputs), zip(*each, strict=True), strict=True):
+            np.testing.assert_allclose(found, np.stack(expected), atol=1e-5, strict=True)
+
+
+def test_stablehlo_has_a_dynamic_batch_too_but_numpy_has_none():
+    folder = saved_policy(Box(-1, 1, (3,)))
+    file = fnrl.export(folder, "stablehlo", "policy", batch="dynamic")[0]
+    exported = jax.export.deserialize(bytearray(file.read_bytes()))
+    assert exported.call({"observation": np.zeros((7, 3), np.float32)})["action"].shape == (7, 1)
+    with pytest.raises(fnrl.ConfigError, match="onnx or stablehlo"):
+        fnrl.export(folder, "numpy", "policy", batch="dynamic")
