@@ -1,11 +1,10 @@
 """Rows for TensorBoard, appended by the caller's own thread.
 
-tensorboardX's writer keeps a thread, a queue and several descriptors for each seed, and blocks for good
-once that thread has died of a full disk. So only its messages and its checksum are used.
+TensorBoard's own writer keeps a thread, a queue and several descriptors for each seed, and can block for good
+once that thread has died of a full disk. So only its messages and its format of records are used.
 """
 
 import re
-import struct
 import textwrap
 import time
 from collections.abc import Mapping
@@ -32,11 +31,11 @@ class TensorBoardLog:
 
     def write(self, run: str, step: int, scalars: Mapping[str, float], resumed_at: int) -> None:
         """What an earlier process logged for that `run` after `resumed_at` is marked as void."""
-        from tensorboardX.proto.event_pb2 import (  # slow to import, and a run starts without it
-            Event,
-            SessionLog,
-        )
-        from tensorboardX.summary import Summary, scalar, text
+        # They are slow to import, and a run starts without them.
+        from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+        from tensorboard.compat.proto.summary_pb2 import Summary
+        from tensorboard.plugins.text.summary_v2 import text_pb
+        from tensorboard.summary.writer.record_writer import RecordWriter
 
         now = time.time()
         events = []
@@ -47,16 +46,14 @@ class TensorBoardLog:
             restart = SessionLog(status=SessionLog.START)
             events.append(Event(wall_time=now, file_version="brain.Event:2"))
             events.append(Event(wall_time=now, step=resumed_at + 1, session_log=restart))
-            events.append(Event(wall_time=now, step=step, summary=text("config", self._config)))
-        values = [scalar(tag_of(name), value).value[0] for name, value in scalars.items()]
+            events.append(
+                Event(wall_time=now, step=step, summary=text_pb("config/text_summary", [self._config]))
+            )
+        values = [
+            Summary.Value(tag=re.sub(r"[^-/\w.]", "_", tag_of(name)).lstrip("/"), simple_value=value)
+            for name, value in scalars.items()
+        ]
         events.append(Event(wall_time=now, step=step, summary=Summary(value=values)))
         with self._files[run].open("ab") as file:
-            file.writelines(_record(event.SerializeToString()) for event in events)
-
-
-def _record(data: bytes) -> bytes:
-    """A TFRecord: the length and the data, each followed by its checksum."""
-    from tensorboardX.record_writer import masked_crc32c
-
-    length = struct.pack("<Q", len(data))
-    return length + struct.pack("<I", masked_crc32c(length)) + data + struct.pack("<I", masked_crc32c(data))
+            for event in events:
+                RecordWriter(file).write(event.SerializeToString())
