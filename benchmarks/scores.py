@@ -126,6 +126,19 @@ ENTRIES = {
         for name in ("matd3-categorical-spread", "mappo-spread", "quick-spread")
     },
     **{name: held_out(name, 5) for name in ("dqn-cartpole", "dqn-acrobot")},
+    **{
+        f"{name}-{task}": held_out(f"agent.name={name}", train=(f"env.id={env}",))
+        for name in ("pqn", "rainbow")
+        for task, env in (("cartpole", "CartPole-v1"), ("acrobot", "Acrobot-v1"))
+    },
+    "pqn-memory-chain": held_out("pqn-memory-chain", 3, 1000),
+    "pqn-no-memory-chain": held_out("pqn-memory-chain", 3, 1000, train=("network.memory=none",)),
+    **{
+        f"pqn-{game.lower()}": held_out("pqn-minatar", train=(f"env.id={game}-MinAtar",))
+        for game in ("Breakout", "Asterix", "Freeway")
+    },
+    "pqn-pong": held_out("pqn-pong", 1, 10),
+    **{name: held_out(name, 1, 500) for name in ("qmix-lbforaging", "pqn-vdn-smax")},
     "her-reach": held_out("her-reach"),
     "no-her-reach": held_out("her-reach", train=("replay.hindsight=none",)),
     "her-parking": Entry("her-parking", 2, first_seed=102),  # 100 and 101 have scored other settings

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # An on-policy actor-critic that fits V(s) in minibatches of 32, on CartPole-v1.
 env:
   id: CartPole-v1

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # The DDPG of schneimo/ddpg-pytorch with an RNN cell in each network, on Pendulum-v1.
 env:
   id: Pendulum-v1

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # The plain PyTorch DDPG: the paper's 400-300 networks and Ornstein-Uhlenbeck noise, on Pendulum-v1.
 # The system gives only the order of its update. These settings are our choice, from the DDPG paper.
 env:

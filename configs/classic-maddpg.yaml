@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # The MADDPG of philtabor/Multi-Agent-Deep-Deterministic-Policy-Gradients, on mpe2's simple_adversary-v3.
 env:
   id: mpe/simple_adversary-v3

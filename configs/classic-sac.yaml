@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # The SAC of pranz24/pytorch-soft-actor-critic, on Pendulum-v1.
 env:
   id: Pendulum-v1

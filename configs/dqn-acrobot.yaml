@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # Double DQN on Gymnasium's Acrobot-v1.
 env:
   id: Acrobot-v1

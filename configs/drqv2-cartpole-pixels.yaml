@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # A small DrQ-v2 on dm_control's cartpole-swingup, from pixels. Needs OSMesa, and the dm-control and video extras.
 env:
   id: shimmy:dm_control/cartpole-swingup-v0

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # FlashSAC with its paper's large batches on 1,024 copies of CheetahRun, for a GPU. Needs the playground extra.
 env:
   suite: playground

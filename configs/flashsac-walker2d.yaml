@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # FlashSAC at its paper's size on Walker2d-v5, for a GPU. Set env.id for another task. Needs the mujoco extra.
 env:
   id: Walker2d-v5

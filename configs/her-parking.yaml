@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # A small XQC with hindsight replay on highway-env's parking-v0. Needs the package highway-env.
 env:
   id: highway_env:parking-v0

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # TD3 with hindsight replay on the built-in Reach-v0, whose only reward is for success.
 env:
   suite: builtin

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # MADDPG on JaxMARL's MPE_simple_spread_v3. Needs the jaxmarl extra.
 env:
   suite: jaxmarl

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # MADDPG on mpe2's simple_speaker_listener-v4: unequal agents with discrete actions.
 env:
   id: mpe/simple_speaker_listener-v4

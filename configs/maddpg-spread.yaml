@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # MADDPG on the built-in simple_spread-v4. Add env.suite=pettingzoo for mpe2's own.
 env:
   suite: builtin

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # Recurrent MAPPO on SMAX's 2s3z. Its success rate is the share of battles won. Needs the jaxmarl extra.
 env:
   suite: jaxmarl

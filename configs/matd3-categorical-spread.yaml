@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # MATD3 with categorical critics and scaled rewards, on the built-in simple_spread-v4.
 env:
   suite: builtin

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # Sizes and rates that shrink any named method for Pendulum-v1. Choose one with agent.name.
 env:
   id: Pendulum-v1

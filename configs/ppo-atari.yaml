@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # PPO on an Atari game, with CleanRL's network, settings and older protocol. Needs the atari extra.
 env:
   suite: atari

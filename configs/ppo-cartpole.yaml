@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # PPO on Gymnasium's CartPole-v1.
 env:
   id: CartPole-v1

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # PPO with rsl_rl's settings on Playground's Go1, for a GPU. Needs the playground extra, and its robots' models.
 env:
   suite: playground

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # PPO with a GRU on CartPole-v1, with only the two positions visible.
 env:
   id: CartPole-v1

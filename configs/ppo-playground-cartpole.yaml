@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # Playground's settings for Brax's PPO, with networks and batches that suit a CPU. Needs the playground extra.
 env:
   suite: playground

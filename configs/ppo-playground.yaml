@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # PPO at the sizes that Playground gives Brax for its control suite, for a GPU. Needs the playground extra.
 env:
   suite: playground

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # PQN on an Atari game, with its authors' settings but for sticky actions. Needs the atari extra.
 env:
   suite: atari

@@ -1,4 +1,5 @@
-# PQN on a MinAtar game, with its authors' settings. Needs the gymnax extra.
+# yaml-language-server: $schema=schema.json
+# PQN on a MinAtar game, with its authors' network, in a third of their steps. Needs the gymnax extra.
 env:
   suite: gymnax
   id: Breakout-MinAtar
@@ -7,15 +8,17 @@ agent:
   name: pqn
   minibatches: 32
   epochs: 2
-  epsilon_decay_updates: 244
+  critic_lr: 1e-3
+  epsilon_final: 0.01
+  epsilon_decay_updates: 100
   lr_schedule: linear
 network:
   conv_style: minatar
   hidden: [128]
 train:
-  steps: 9_994_240
+  steps: 3_276_800
 eval:
-  every: 999_424
+  every: 819_200
   episodes: 100
 log:
   every: 204_800

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # A small XQC on HalfCheetah-v5, for one CPU core. Needs the mujoco extra.
 env:
   id: HalfCheetah-v5

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # A small XQC on Pendulum-v1, which it learns from ten episodes.
 env:
   id: Pendulum-v1

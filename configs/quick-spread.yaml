@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # Our best team for simple_spread-v4 within a million steps: MASAC. Add env.suite=pettingzoo for mpe2's own.
 env:
   suite: builtin

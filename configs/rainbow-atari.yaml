@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # Rainbow on an Atari game, with the paper's settings and sticky actions. Needs the atari extra, and 8 GB.
 env:
   suite: atari

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # SAC with the paper's settings on Ant-v5. Needs the mujoco extra.
 env:
   id: Ant-v5

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # SAC on dm_control's cartpole-swingup, from states. Needs the dm-control extra.
 env:
   id: shimmy:dm_control/cartpole-swingup-v0

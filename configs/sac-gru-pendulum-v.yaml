@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # SAC with a GRU on Pendulum-v1 with only the velocity visible.
 env:
   id: Pendulum-v1

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # SAC on gymnax's Pendulum-v1. Needs the gymnax extra.
 env:
   suite: gymnax

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # SAC on HalfCheetah-v5. Needs the mujoco extra.
 env:
   id: HalfCheetah-v5

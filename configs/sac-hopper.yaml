@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # SAC with the paper's settings on Hopper-v5. Needs the mujoco extra.
 env:
   id: Hopper-v5

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # SAC in the large-batch style that suits a GPU, on the built-in Pendulum-v1.
 env:
   suite: builtin

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # SAC on LunarLanderContinuous-v3. Needs the box2d extra.
 env:
   id: LunarLanderContinuous-v3

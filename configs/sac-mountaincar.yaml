@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # SAC on MountainCarContinuous-v0. Alone it learns to stand still, so set replay.data to an expert's episodes.
 env:
   id: MountainCarContinuous-v0

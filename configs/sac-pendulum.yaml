@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # SAC on Gymnasium's Pendulum-v1.
 env:
   id: Pendulum-v1

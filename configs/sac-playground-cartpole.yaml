@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # SAC on MuJoCo Playground's CartpoleBalance. Needs the playground extra.
 env:
   suite: playground

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # SAC with the paper's settings on Swimmer-v5. Needs the mujoco extra.
 env:
   id: Swimmer-v5

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # SAC with the paper's settings on Walker2d-v5. Needs the mujoco extra.
 env:
   id: Walker2d-v5

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # Stable-Baselines3's default DDPG settings, for fair comparisons. Set env.id to your task.
 env:
   id: Pendulum-v1

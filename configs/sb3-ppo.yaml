@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # Stable-Baselines3's default PPO settings, for importing its models. Set env.id to your task.
 env:
   id: CartPole-v1

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # TD3 on HalfCheetah-v5. Add replay.priority=lap for prioritised replay. Needs the mujoco extra.
 env:
   id: HalfCheetah-v5

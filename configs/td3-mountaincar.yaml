@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # TD3 on MountainCarContinuous-v0, which needs correlated noise to find the goal.
 env:
   id: MountainCarContinuous-v0

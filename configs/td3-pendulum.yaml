@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # TD3 on Gymnasium's Pendulum-v1.
 env:
   id: Pendulum-v1

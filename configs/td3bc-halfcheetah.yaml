@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # TD3+BC on HalfCheetah-v5, from a dataset alone. Needs the mujoco and minari extras.
 env:
   id: HalfCheetah-v5

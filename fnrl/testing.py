@@ -53,19 +53,53 @@ def _gather(module: Any, layers: Any, tensors_of: Callable[[Any], Mapping[str, A
 
 
 def from_torch(module: Any, layers: Layers) -> Tree:
-    """The weights of a torch module or state dict, as fnrl's parameters."""
+    """The weights of a torch module or state dict, as fnrl's parameters.
+
+    Args:
+        module: A torch module or state dict, or for an ensemble of critics a list of them.
+        layers: A layer map, or a list of them.
+
+    Example:
+        >>> net = torch.nn.Sequential(torch.nn.Linear(3, 1))
+        >>> fnrl.testing.from_torch(net, {"head": "0"})["head"]["kernel"].shape
+        (3, 1)
+    """
     return _gather(module, layers, lambda own: own if isinstance(own, Mapping) else own.state_dict())
 
 
 def gradients_from_torch(module: Any, layers: Layers) -> Tree:
-    """Each parameter's `.grad`, shaped like fnrl's parameters. A missing one counts as zero."""
+    """Each parameter's `.grad`, shaped like fnrl's parameters. A missing one counts as zero.
+
+    Args:
+        module: A torch module, or for an ensemble of critics a list of them.
+        layers: A layer map, or a list of them.
+
+    Example:
+        >>> net = torch.nn.Sequential(torch.nn.Linear(3, 1))
+        >>> net(torch.ones(3)).backward()
+        >>> fnrl.testing.gradients_from_torch(net, {"head": "0"})["head"]["bias"].tolist()
+        [1.0]
+    """
     return _gather(
         module, layers, lambda m: {n: 0 * p if p.grad is None else p.grad for n, p in m.named_parameters()}
     )
 
 
 def adam_moments_from_torch(module: Any, layers: Layers, optimizer: Any) -> tuple[Tree, Tree]:
-    """The first and second moments of a torch Adam, shaped like fnrl's parameters."""
+    """The first and second moments of a torch Adam, shaped like fnrl's parameters.
+
+    Args:
+        module: A torch module, or for an ensemble of critics a list of them.
+        layers: A layer map, or a list of them.
+        optimizer: The Adam that steps it. Before its first step the moments are zero.
+
+    Example:
+        >>> net = torch.nn.Sequential(torch.nn.Linear(3, 1))
+        >>> adam = torch.optim.Adam(net.parameters())
+        >>> first, second = fnrl.testing.adam_moments_from_torch(net, {"head": "0"}, adam)
+        >>> second["head"]["kernel"].shape
+        (3, 1)
+    """
 
     def moment(key: str) -> Tree:
         return _gather(
@@ -78,7 +112,20 @@ def adam_moments_from_torch(module: Any, layers: Layers, optimizer: Any) -> tupl
 
 
 def to_torch(params: Tree, module: Any, layers: Any) -> None:
-    """Copy fnrl's parameters into a torch module, in place."""
+    """Copy fnrl's parameters into a torch module, in place.
+
+    Args:
+        params: Such as `state.actor` or `state.critic`.
+        module: A torch module, or for an ensemble of critics a list of them.
+        layers: A layer map, or a list of them.
+
+    Example:
+        >>> net = torch.nn.Sequential(torch.nn.Linear(3, 1))
+        >>> params = {"head": {"kernel": np.ones((3, 1)), "bias": np.zeros(1)}}
+        >>> fnrl.testing.to_torch(params, net, {"head": "0"})
+        >>> net(torch.ones(3)).item()
+        3.0
+    """
     if (members := _members(module, layers)) is not None:
         if len(members) != (count := len(jax.tree.leaves(params)[0])):
             raise ConfigError(f"the parameters hold {count} networks, but {len(members)} were given")
@@ -100,7 +147,18 @@ def to_torch(params: Tree, module: Any, layers: Any) -> None:
 
 
 def adam_moments(state: AgentState, network: str) -> tuple[Tree, Tree]:
-    """The first and second moments for an agent's `actor` or `critic`, shaped like its parameters."""
+    """The first and second moments for an agent's `actor` or `critic`, shaped like its parameters.
+
+    Args:
+        state: An agent's.
+        network: `"actor"` or `"critic"`.
+
+    Example:
+        >>> agent, state = fnrl.load_agent("runs/sac")
+        >>> first, second = fnrl.testing.adam_moments(state, "actor")
+        >>> first.keys() == state.actor.keys()
+        True
+    """
 
     def moments(params: Tree, optimizer: Any) -> Any:
         if isinstance(params, tuple):  # a team's groups
@@ -116,7 +174,17 @@ def adam_moments(state: AgentState, network: str) -> tuple[Tree, Tree]:
 def first_gradient(state: AgentState, network: str, *, beta1: float = 0.9) -> Tree:
     """The gradient of a network's first step, read back from Adam's moment just after that step.
 
-    It includes any clipping and coupled weight decay. `beta1` is the agent's `adam_beta1`.
+    It includes any clipping and coupled weight decay.
+
+    Args:
+        state: An agent's, after its first update.
+        network: `"actor"` or `"critic"`.
+        beta1: The agent's `adam_beta1`.
+
+    Example:
+        >>> run = fnrl.train("sac-pendulum", {"train.steps": 1_001}, out="runs/one-update", progress=False)
+        >>> fnrl.testing.first_gradient(fnrl.load_agent(run.out)[1], "actor")["head"]["bias"].shape
+        (2,)
     """
     first_count = jax.tree.leaves(getattr(state, f"{network}_optimizer"))[0]
     if (steps := int(np.max(first_count))) != 1:
@@ -193,14 +261,36 @@ def _differences(ours: Tree, theirs: Tree, step: int | None) -> list[Difference]
 
 
 def compare(ours: Tree, theirs: Tree, tolerance: float = 1e-5) -> Comparison:
-    """Compare outputs, gradients or parameters: any two pytrees of arrays or tensors."""
+    """Compare outputs, gradients or parameters: any two pytrees of arrays or tensors.
+
+    Args:
+        ours: fnrl's side.
+        theirs: torch's side, with the same names.
+        tolerance: The largest relative error that counts as equal.
+
+    Example:
+        >>> print(fnrl.testing.compare({"q": np.ones(2)}, {"q": 2 * torch.ones(2)}))
+        `q` differs first: its error is 5.0e-01, above 1e-05
+    """
     return Comparison(_differences(ours, theirs, None), tolerance)
 
 
 def compare_updates(
     ours: Callable[[int], Tree], theirs: Callable[[int], Tree], steps: int, tolerance: float = 1e-9
 ) -> Comparison:
-    """For steps 1 to `steps`, call each side to make that update, and compare what the two return."""
+    """Makes the same updates on two sides, and finds the first array that differs.
+
+    Args:
+        ours: Given a step's number, from 1, it makes that update in fnrl and returns what is to be compared.
+        theirs: The same in torch.
+        steps: How many updates to make.
+        tolerance: The largest relative error that counts as equal.
+
+    Example:
+        >>> ours, theirs = (lambda step: {"w": np.full(2, step)}), (lambda step: {"w": torch.ones(2)})
+        >>> print(fnrl.testing.compare_updates(ours, theirs, steps=3))
+        `w` differs first at step 2: its error is 1.0e+00, above 1e-09
+    """
     if steps < 1:
         raise ConfigError(f"`steps` should be at least 1, or nothing is compared, but is {steps}")
     return Comparison(

@@ -7,8 +7,8 @@ import warnings
 
 import pytest
 
+from fnrl.config.presets import presets
 from fnrl.config.reference import reference_page
-from fnrl.config.sources import presets
 from tests.running import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -105,22 +105,31 @@ def _no_value(*arguments: object, **keywords: object) -> NoReturn:
 class Agent:
     """Pure functions, for your own `jit`, `vmap` and `scan`. None changes or consumes an argument.
 
-    init(key, **numbers) -> state
-    act(state, observation, carry, key=None, *, reward=None, random=False) -> (action, carry)
-    update(state, batch, key) -> (state, metrics)
-    initial_carry(*batch) -> carry
-    reset_carry(carry, done) -> carry
-        Starts the carry anew where an episode has ended.
-    observe(state, observation) -> state
-        Feeds the observation normaliser, if there is one. Until it is called, `update` does that.
-    observe_rewards(state, returns, reward, done) -> (state, returns)
-        Feeds the reward normaliser, if there is one, with one env step. Until then, `update` does that.
-    draw_noise(key, batch) -> noise
-        The random numbers of `update(state, batch, key)`, which equals `update(state, batch, noise=noise)`.
-    policy_state(state) -> state
-        The part of the state that `act` reads.
-    q(state, observation, action) -> [critics, ...]
-    value(state, observation) -> [...]
+    Attributes:
+        init: `init(key, **hyperparameters) -> state`.
+        act: `act(state, observation, carry, key=None, *, reward=None, random=False) -> (action, carry)`.
+            With a key it explores.
+        update: `update(state, batch, key) -> (state, metrics)`.
+        initial_carry: `initial_carry(*batch) -> carry`, for the start of an episode.
+        reset_carry: `reset_carry(carry, done) -> carry`. It starts the carry anew where an episode has ended.
+        observe: `observe(state, observation) -> state`. It feeds the observation normaliser, if there is one.
+            Until it is called, `update` does that.
+        observe_rewards: `observe_rewards(state, returns, reward, done) -> (state, returns)`. It feeds the
+            reward normaliser, if there is one, with one env step. Until it is called, `update` does that.
+        draw_noise: `draw_noise(key, batch) -> noise`, the random numbers of `update(state, batch, key)`.
+            That call equals `update(state, batch, noise=noise)`.
+        policy_state: `policy_state(state) -> state`, the part of the state that `act` reads.
+        window: How many consecutive steps each sample of a batch has, or `None` for single transitions.
+        q: `q(state, observation, action) -> [critics, ...]`.
+        value: `value(state, observation) -> [...]`.
+
+    Example:
+        >>> env = gymnasium.make("Pendulum-v1")
+        >>> agent = fnrl.td3(env.observation_space, env.action_space, hidden=(32,))
+        >>> state = jax.jit(agent.init)(jax.random.key(0))
+        >>> action, carry = jax.jit(agent.act)(state, env.reset()[0], agent.initial_carry())
+        >>> action.shape
+        (1,)
     """
 
     init: InitFn

@@ -22,6 +22,25 @@ Signature = TypeVar("Signature")
 Spaces = Mapping[str, Space]
 _MULTI_AGENT = "Observations, actions and each field of a batch are dicts by agent name."
 _ON_POLICY = "Its `update` takes a `[time, env]` rollout of the current parameters."
+_OF_ONE = ["    observation_space: The env's.", "    action_space: The env's."]
+_OF_A_TEAM = [
+    "    observation_spaces: Each agent's, by its name.",
+    "    action_spaces: Each agent's, by its name.",
+    "    state_space: That of the env's global state, for a critic or a mixer that reads it.",
+]
+
+
+def _example(name: str) -> list[str]:
+    entry = REGISTRY[name]
+    seen = "Box(0, 255, (84, 84, 3), np.uint8)" if entry.network.get("shared_encoder") else "Box(-1, 1, (4,))"
+    done = "Discrete(3)" if entry.acts_with == "critic" else "Box(-1, 1, (2,))"
+    spaces = [f"gymnasium.spaces.{space}" for space in (seen, done)]
+    spaces = [f'dict.fromkeys(["a", "b"], {space})' for space in spaces] if entry.each_agent else spaces
+    return [
+        f"observations = {spaces[0]}",
+        f"actions = {spaces[1]}",
+        f"agent = fnrl.{name}(observations, actions, gamma=0.98, hidden=(64, 64))",
+    ]
 
 
 def _from_keywords(name: str, task: Task, settings: dict[str, object]) -> Agent:
@@ -70,13 +89,17 @@ def _constructor(name: str, typed: Signature) -> Signature:
         *[_MULTI_AGENT] * bool(entry.each_agent),
         *[_ON_POLICY] * (entry.reads == "rollouts"),
     ]
-    lines += ["", "Keywords, which are the keys of a config's `agent` and `network`:", ""]
+    lines += ["", "Its keywords are the keys of a config's `agent` and `network`.", "", "Args:"]
+    lines += _OF_A_TEAM if entry.each_agent else _OF_ONE
     for section in parse_settings({"name": name}, {}):
         for key, default in section:
             if key != "name":
                 parameters.append(inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=default))
                 description = type(section).model_fields[key].description
-                lines += textwrap.wrap(f"{key}={default!r}: {description}", 100, subsequent_indent="    ")
+                lines += textwrap.wrap(
+                    f"    {key}: {description} Default: {default!r}.", 100, subsequent_indent=" " * 8
+                )
+    lines += ["", "Example:", *(f"    >>> {line}" for line in _example(name))]
     constructor.__name__ = constructor.__qualname__ = name
     constructor.__signature__ = signature.replace(parameters=parameters)
     constructor.__doc__ = "\n".join(lines)

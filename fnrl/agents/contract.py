@@ -55,8 +55,22 @@ def check_agent(
     """Makes two updates on random transitions, and raises `AssertionError` at the first broken promise.
 
     The agent's functions have to be pure, use no key twice, keep the types of their state and carry, stay
-    finite, and learn something. For a team, give dicts of spaces. `info` has an example of each entry of
-    `batch.info` that comes from the env. Returns the state before the updates and after them.
+    finite, and learn something.
+
+    Args:
+        agent: Your agent, or a wrapped one.
+        observation_space: The env's, or for a team a dict of them by agent.
+        action_space: The env's, or for a team a dict of them by agent.
+        info: An example of each entry of `batch.info` that comes from the env.
+
+    Returns:
+        The state before the updates, and after them.
+
+    Example:
+        >>> spaces = gymnasium.spaces.Box(-1, 1, (3,)), gymnasium.spaces.Discrete(2)
+        >>> before, after = fnrl.testing.check_agent(fnrl.dqn(*spaces, hidden=(8,)), *spaces)
+        >>> int(after.updates)
+        2
     """
     shape = (_BATCH,) if agent.window is None else (agent.window, _BATCH)
     batch = _random_batch(observation_space, action_space, shape)

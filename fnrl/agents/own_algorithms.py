@@ -31,9 +31,27 @@ def algorithm(
 ) -> Callable[[Factory], Callable[..., Agent]]:
     """Registers a function from `(observation_space, action_space, config, network)` to a `fnrl.Agent`.
 
-    Its `agent.name` is `module:function`. It learns from a replay buffer, or if `on_policy` from rollouts of
-    its `window`. `network_keys` are those of `network` that it reads, and the others are refused. The
-    decorated function takes the two spaces and keywords, as `fnrl.sac` does.
+    Its `agent.name` is `module:function`. The decorated function takes the two spaces and keywords, as
+    `fnrl.sac` does.
+
+    Args:
+        config: A subclass of `AlgorithmConfig`, whose fields become keys of `agent`.
+        on_policy: Whether it learns from rollouts of its `window`, and not from a replay buffer.
+        network_keys: The keys of `network` that it reads. The others are refused.
+
+    Example:
+        >>> class Settings(fnrl.AlgorithmConfig):
+        ...     push: float = 0.5
+        >>> @fnrl.algorithm(Settings)
+        ... def constant(observation_space, action_space, config, network):
+        ...     def act(state, observation, carry, key=None, **_):
+        ...         return jnp.full((*observation.shape[:-1], 1), config.push), carry
+        ...
+        ...     return fnrl.Agent(lambda key: {}, act, lambda state, batch, key: (state, {}))
+        >>> env = gymnasium.make("Pendulum-v1")
+        >>> agent = constant(env.observation_space, env.action_space, push=2.0)
+        >>> agent.act({}, np.zeros(3), {})[0].tolist()
+        [2.0]
     """
     if not (isinstance(config, type) and issubclass(config, AlgorithmConfig)):
         raise ConfigError(

@@ -18,11 +18,22 @@ _FIELDS = {
 
 
 def reset(agent: Agent, state: AgentState, key: Key, networks: str | Sequence[str] = ()) -> AgentState:
-    """`state`, in which `networks` have new weights, and their targets and optimisers start anew.
+    """Gives some networks new weights. Their targets and optimisers start anew too.
 
-    They are any of `actor`, `critic`, `alpha` and entries of `state.auxiliary`, each with the entry
-    `<name>_optimizer`. By default they are the actor and the critics. The hyperparameters, the count of
-    updates and the normalisers stay as they are.
+    The hyperparameters, the count of updates and the normalisers stay as they are.
+
+    Args:
+        agent: The agent whose `init` draws the weights.
+        state: Its state, which is not changed.
+        key: A JAX key.
+        networks: Any of `actor`, `critic`, `alpha` and entries of `state.auxiliary`, each with the entry
+            `<name>_optimizer`. By default they are the actor and the critics.
+
+    Example:
+        >>> agent, state = fnrl.load_agent("runs/sac")
+        >>> fresh = fnrl.reset(agent, state, jax.random.key(1), "critic")
+        >>> int(fresh.updates) == int(state.updates)
+        True
     """
     fresh = agent.init(key, **(state.hyper or {}))
     known = [

@@ -28,7 +28,7 @@ class DQNConfig(QConfig, HeadConfig, TDConfig):
         0.9, "With `munchausen`: the weight of the scaled log-policy that is added to the reward."
     )
     munchausen_clip: Annotated[NonNegative, TRACED] = setting(
-        1.0, "With `munchausen`: the scaled log-policy is clipped at minus this."
+        1.0, "With `agent.munchausen`: the scaled log-policy is clipped from below at minus this."
     )
 
     @model_validator(mode="after")

@@ -17,8 +17,8 @@ from fnrl.errors import ConfigError
 from fnrl.networks.config import NetworkConfig
 from fnrl.settings.base import TRACED, Count, Fraction, NonNegative, Positive, Real, SmallCount, setting
 
-_MINIBATCH = "Transitions in a gradient step. The last may have fewer. With `null`, see `minibatches`."
-_MINIBATCHES = "If `minibatch_size` is `null`: the gradient steps in each pass over a rollout."
+_MINIBATCH = "Transitions in a gradient step. The last may have fewer. With `null`, see `agent.minibatches`."
+_MINIBATCHES = "The gradient steps in each pass over a rollout, unless `agent.minibatch_size` is set."
 _ENTROPY_WEIGHT = "Weight of the entropy bonus."
 _VALUE_CLIP = "If set, the critic gains nothing from moving a prediction further than this in one update."
 _PPO_GRAD_NORM = "Clip the actor's gradient, and the critic's, to this norm."
@@ -27,12 +27,14 @@ _NORMALIZE_VALUES = "The critic predicts returns that are standardised by runnin
 
 class PPOConfig(ActorConfig):
     rollout_length: SmallCount = setting(256, "Steps of each parallel env between updates.")
-    epochs: Annotated[Count, Field(le=10_000)] = setting(10, "Passes over a rollout.")
+    epochs: Annotated[Count, Field(le=10_000)] = setting(
+        10, "How many passes each update makes over its rollout."
+    )
     minibatch_size: SmallCount | None = setting(64, _MINIBATCH)
     minibatches: SmallCount = setting(1, _MINIBATCHES)
     gae_lambda: Annotated[Fraction, TRACED] = setting(0.95, "Lambda of generalised advantage estimation.")
     clip_range: Annotated[Positive | None, TRACED] = setting(
-        0.2, "How far the probability ratio may leave 1. `null` switches clipping off."
+        0.2, "How far PPO's probability ratio may move from 1. `null` switches clipping off."
     )
     entropy_weight: Annotated[NonNegative, TRACED] = setting(0.0, _ENTROPY_WEIGHT)
     value_weight: Annotated[NonNegative, TRACED] = setting(
@@ -56,7 +58,9 @@ class PPOConfig(ActorConfig):
     shards: Count = setting(
         1, "Equal groups of parallel envs, each of which gives its share of every minibatch."
     )
-    sequence_length: SmallCount = setting(16, "With memory: steps of each sequence that are trained on.")
+    sequence_length: SmallCount = setting(
+        16, "With `network.memory`: how many steps of each sequence are trained on."
+    )
     initial_log_std: Annotated[Real, TRACED] = setting(
         0.0, "For Box actions: where the log standard deviation starts, in normalised units."
     )

@@ -35,14 +35,18 @@ TD_LAMBDA = "How far a target looks along the rewards that followed: 0 is one st
 
 class PQNConfig(QConfig):
     rollout_length: SmallCount = setting(32, "Steps of each parallel env between updates.")
-    epochs: Annotated[Count, Field(le=10_000)] = setting(4, "Passes over a rollout.")
+    epochs: Annotated[Count, Field(le=10_000)] = setting(
+        4, "How many passes each update makes over its rollout."
+    )
     minibatches: SmallCount = setting(8, "The gradient steps in each pass over a rollout.")
     td_lambda: Annotated[Fraction, TRACED] = setting(0.65, TD_LAMBDA)
     epsilon_decay_updates: Count = setting(100, EPSILON_DECAY)
     shards: Count = setting(
         1, "Equal groups of parallel envs, each of which gives its share of every minibatch."
     )
-    sequence_length: SmallCount = setting(128, "With memory: steps of each sequence that are trained on.")
+    sequence_length: SmallCount = setting(
+        128, "With `network.memory`: how many steps of each sequence are trained on."
+    )
 
     def check_network(self, network: NetworkConfig) -> None:
         super().check_network(network)

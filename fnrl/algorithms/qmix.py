@@ -41,7 +41,9 @@ class VDNConfig(JointConfig):
     td_lambda: Annotated[Fraction, TRACED] = setting(0.6, TD_LAMBDA)
     sequence_length: SmallCount = setting(16, "Steps of each sequence that are trained on.")
     burn_in: Annotated[Natural, Field(le=2**24)] = setting(
-        4, "With memory: steps before those, which only warm the memory up."
+        4,
+        "With `network.memory`: how many steps before each trained sequence only warm the recurrent state "
+        "up.",
     )
 
 
@@ -49,8 +51,10 @@ class QMIXConfig(VDNConfig):
     mixer_input: MixerInput = setting(
         "state", "What the mixer reads. An env that has no `state()` gives all the observations in its place."
     )
-    mixer_size: SmallCount = setting(32, "The width of the mixer's hidden layer.")
-    hypernetwork_size: SmallCount = setting(64, "That of the networks that give the mixer's weights.")
+    mixer_size: SmallCount = setting(32, "The width of the hidden layer of QMIX's mixer.")
+    hypernetwork_size: SmallCount = setting(
+        64, "The width of the hypernetworks, which give the weights of QMIX's mixer."
+    )
 
 
 class Mixing(NamedTuple):

@@ -58,13 +58,19 @@ from fnrl.spaces.products import Actions, factors_of
 
 
 class SACConfig(OffPolicyConfig):
-    alpha: Annotated[NonNegative, TRACED] = setting(0.2, "The temperature, or where its tuning starts.")
-    tune_alpha: bool = setting(True, "Tune the temperature towards `target_entropy`.")
-    alpha_lr: Annotated[NonNegative, TRACED] = setting(3e-4, "Adam's learning rate for log alpha.")
+    alpha: Annotated[NonNegative, TRACED] = setting(
+        0.2, "SAC's temperature, which weighs the entropy. With `agent.tune_alpha`, this is where it starts."
+    )
+    tune_alpha: bool = setting(
+        True, "Tune SAC's temperature so that the policy's entropy nears `agent.target_entropy`."
+    )
+    alpha_lr: Annotated[NonNegative, TRACED] = setting(
+        3e-4, "Adam's learning rate for the logarithm of SAC's temperature."
+    )
     target_entropy: Annotated[Real | None, TRACED] = setting(
         None,
-        "In normalised units. By default `target_entropy_per_dimension` gives it, or for n choices it is "
-        "0.5 log n.",
+        "The entropy that SAC's temperature aims for, with actions scaled to [-1, 1]. By default it follows"
+        " from `agent.target_entropy_per_dimension`, and for n discrete actions it is 0.5 log n.",
     )
     target_entropy_per_dimension: Real = setting(
         -1.0, "For Box actions: the target entropy of each dimension, unless `target_entropy` is set."
@@ -74,15 +80,23 @@ class SACConfig(OffPolicyConfig):
     )
     log_std_min: Real = setting(-20.0, "For Box actions: the policy's lowest log standard deviation.")
     log_std_max: Real = setting(2.0, "For Box actions: the policy's highest log standard deviation.")
-    soft_log_std: bool = setting(False, "Keep it between those with tanh, and not by clamping.")
+    soft_log_std: bool = setting(
+        False,
+        "Keep the log standard deviation between `agent.log_std_min` and `agent.log_std_max` with tanh, and"
+        " not by clamping.",
+    )
     clip_mean: Positive | None = setting(
         None, "For Box actions: a bound on the mean before tanh, as a model that was trained with gSDE has."
     )
     tanh_epsilon: NonNegative = setting(
-        0.0, "If above 0, use `log(1 - tanh² + epsilon)` in place of the exact correction."
+        0.0,
+        "If above 0, an action's log-probability uses `log(1 - tanh² + epsilon)` in place of the exact "
+        "correction for tanh.",
     )
     deterministic: bool = setting(
-        False, "A tanh actor plus noise of 0.1, clipped to ±0.25, and no entropy term. Box actions only."
+        False,
+        "SAC's deterministic variant, for Box actions: a tanh actor plus noise of 0.1, clipped to ±0.25, "
+        "and no entropy term.",
     )
 
     @model_validator(mode="after")

@@ -81,7 +81,9 @@ class TD3Config(OffPolicyConfig):
     target_noise: Annotated[NonNegative, TRACED] = setting(
         0.2, "Standard deviation of the noise on target actions, in normalised units."
     )
-    target_noise_clip: Annotated[NonNegative, TRACED] = setting(0.5, "The bound on that noise.")
+    target_noise_clip: Annotated[NonNegative, TRACED] = setting(
+        0.5, "The bound to which `agent.target_noise` is clipped."
+    )
     noise_scale: Annotated[NonNegative, TRACED] = setting(
         0.1, "Sigma of the exploration noise, in normalised units."
     )
@@ -91,15 +93,23 @@ class TD3Config(OffPolicyConfig):
     noise_decay_updates: Count | None = setting(
         None, "If set, `noise_scale` and `target_noise` fall linearly over this many updates."
     )
-    noise_final_fraction: Fraction = setting(0.1, "The share of each that is left then.")
-    smooth_actor: bool = setting(False, "Add the target's noise to the action in the actor's loss too.")
+    noise_final_fraction: Fraction = setting(
+        0.1,
+        "The share of `agent.noise_scale` and `agent.target_noise` that is left after "
+        "`agent.noise_decay_updates`.",
+    )
+    smooth_actor: bool = setting(
+        False, "Add `agent.target_noise` to the action in the actor's loss too, as DrQ-v2 does."
+    )
     bc_alpha: Annotated[NonNegative | None, TRACED] = setting(
         None,
-        "If set, the actor also clones the stored actions, and this weighs Q over its mean size. "
-        "With 0 it only clones.",
+        "If set, the actor also clones the stored actions, as in TD3+BC. This is the weight of Q, which is "
+        "divided by its mean size. With 0 the actor only clones.",
     )
     actor_bc_weight: Annotated[NonNegative | None, TRACED] = setting(
-        None, "With `bc_alpha`: the weight of the summed squared distance. By default, that of its mean."
+        None,
+        "With `agent.bc_alpha`: the weight of the squared distance to the stored action, summed over its "
+        "dimensions. By default the mean is taken.",
     )
     critic_bc_weight: Annotated[NonNegative | None, TRACED] = setting(
         None, "ReBRAC's penalty in the target, on the squared distance to the stored next action."

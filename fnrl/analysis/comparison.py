@@ -177,6 +177,10 @@ def compare(
         by_task: Gives a row of raw scores for each method on each task. Otherwise the tasks that all ran
             are pooled, each scaled by its reference, or else so that its final scores span 0 to 1.
         suite: Keeps only the tasks of `mujoco`, `dmc`, `minatar` or `atari`, on that suite's scale.
+
+    Example:
+        >>> [row["method"] for row in fnrl.compare("runs/sac", labels=["SAC"])]
+        ['SAC']
     """
     runs = read_runs(folders, task, metric, suite)
     with_labels(runs, labels)

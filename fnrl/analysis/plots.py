@@ -171,10 +171,17 @@ def plot(
     aggregate: bool = False,
     suite: str | None = None,
 ) -> "Figure":
-    """A matplotlib figure with a panel for each task, saved to `out` as PNG, SVG or PDF if given.
+    """A matplotlib figure with a panel for each task.
 
     Args:
-        folders: As for `compare`, and so are `metric`, `task`, `labels` and `suite`.
+        folders: Each is a folder of runs or of another trainer's logs, a benchmark's, or a file of scores.
+        out: A .png, .svg or .pdf file.
+        metric: Any key of metrics.jsonl.
+        task: Takes all the runs as one task of this name.
+        labels: The methods' names, in order.
+        suite: Keeps only the tasks of `mujoco`, `dmc`, `minatar` or `atari`.
+        log_x: Makes the horizontal axis logarithmic.
+        log_y: Makes the vertical axis logarithmic.
         x: The horizontal axis: `step`, `seconds` or `updates`.
         title: Replaces the task's name over a single panel, and stands above several.
         smooth: Averages so many of each seed's latest values.
@@ -182,6 +189,9 @@ def plot(
         at: Which scores those are, as for `compare`.
         aggregate: Draws one panel, with the IQM of the scaled scores over all tasks.
         all_metrics: Draws a page of everything that one run folder has logged, with a line for each seed.
+
+    Example:
+        >>> figure = fnrl.plot("runs/sac", out="curve.png", title="SAC on Pendulum")
     """
     if profile + aggregate + all_metrics > 1:
         raise ConfigError("`--profile`, `--aggregate` and `--all` are different figures, so choose one")

@@ -192,7 +192,16 @@ def read_runs(
 
 
 def load_runs(*folders: str | os.PathLike[str]) -> list[TidyRow]:
-    """Every logged row, with its `method`, `task` and `seed`: a tidy table for `pandas.DataFrame`."""
+    """Every logged entry, with its `method`, `task` and `seed`: a tidy table for `pandas.DataFrame`.
+
+    Args:
+        folders: Each is a folder of runs or of another trainer's logs, a benchmark's, or a file of scores.
+
+    Example:
+        >>> last = fnrl.load_runs("runs/sac")[-1]
+        >>> last["task"], last["seed"], last["step"]
+        ('Pendulum-v1', 0, 1100)
+    """
     runs = read_runs(folders)
     rows: dict[Run, list[TidyRow]] = {run: [] for run in runs}
     for run, row in logged_rows(runs):

@@ -2,9 +2,33 @@
 
 import argparse
 import contextlib
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Callable, Sequence
+
+import argcomplete
 
 import fnrl
+from fnrl.cli import completion
+from fnrl.settings.foreign import FOREIGN_KEYS
+
+EXAMPLES = {
+    "train": ["sac-pendulum seeds=4 --out runs/sac", "agent.name=ppo env.id=CartPole-v1 train.steps=50_000"],
+    "check": ["td3-pendulum env.factory=my_env:make"],
+    "eval": ["runs/sac --episodes 100", "runs/sac env.kwargs.g=12 --video heavier.mp4"],
+    "record": ["runs/sac --episodes 20 --noise 0.1 --out data/pendulum"],
+    "list": ["", "runs"],
+    "sweep": ["sac-pendulum agent.gamma=0.95,0.99 seeds=3 --out runs/gamma"],
+    "benchmark": ["mujoco-100k --out runs/mujoco"],
+    "search": ["sac-pendulum 'agent.actor_lr=loguniform(1e-4,1e-2)' --trials 32 --out runs/search"],
+    "compare": ["runs/sac runs/td3", "runs/mujoco --by-task --latex"],
+    "plot": ["runs/sac runs/td3 --out curves.png"],
+    "export": ["runs/sac --format onnx --batch dynamic --out policy.onnx"],
+    "import-torch": ["model.zip sb3-sac env.id=Pendulum-v1 --out runs/imported"],
+    "explain": ["agent.gamma", "entropy", "learning_starts"],
+    "schema": ["> fnrl.schema.json"],
+    "completion": ["bash >> ~/.bashrc"],
+}
 
 
 class _Version(argparse.Action):
@@ -20,20 +44,48 @@ def _step(text: str) -> int | str:
     return text  # `compare` says what is wrong with it
 
 
-def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+def _batch(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text  # `export` says what is wrong with a word
+
+
+def _completed_by(action: argparse.Action, completer: Callable[..., list[str]]) -> None:
+    action.completer = completer  # type: ignore[attr-defined]  # where argcomplete looks for it
+
+
+def _instead_of(flag: str) -> str:
+    """Other trainers take their settings as flags."""
+    name = flag.lstrip("-").partition("=")[0].replace("-", "_")
+    if name in FOREIGN_KEYS:
+        return f"A setting is written key=value, with no dashes. {FOREIGN_KEYS[name]}"
+    if "." in name or name in ("seed", "seeds"):
+        return f"A setting has no dashes: write `{name}=VALUE`."
+    return f"A setting is written key=value, with no dashes, and `fnrl explain {name}` finds its key."
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="fnrl", description="Reinforcement learning as pure JAX functions.")
     parser.add_argument("--version", action=_Version, nargs=0, help="print fnrl's version")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, help: str, *positionals: str) -> argparse.ArgumentParser:
-        subcommand = commands.add_parser(name, help=help, description=help, allow_abbrev=False)
+        subcommand = commands.add_parser(
+            name,
+            help=help,
+            description=help,
+            epilog="example:" + "".join(f"\n  fnrl {name} {words}".rstrip() for words in EXAMPLES[name]),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
         if "file" in positionals:
             subcommand.add_argument(
                 "file", metavar="FILE", help="a torch file, or a folder of agent_<i>_* files"
             )
         if "config" in positionals:
-            subcommand.add_argument(
-                "config", metavar="CONFIG", help="a preset's name, a YAML file or a run folder"
+            meaning = (
+                "a preset's name, a YAML file or a run folder. Without one, the keys are the whole config"
+            )
+            _completed_by(
+                subcommand.add_argument("config", metavar="CONFIG", help=meaning), completion.configs
             )
         if "folder" in positionals:
             subcommand.add_argument("folder", metavar="DIR", help="a run folder")
@@ -45,9 +97,10 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
                 help="a method's run folder, a folder of them, a benchmark's folder, or a CSV file",
             )
         if "overrides" in positionals:
-            subcommand.add_argument(
+            overrides = subcommand.add_argument(
                 "overrides", nargs="*", default=[], metavar="key=value", help="such as eval.episodes=5"
             )
+            _completed_by(overrides, completion.overrides)
         return subcommand
 
     def picks_a_policy(subcommand: argparse.ArgumentParser, default: str) -> None:
@@ -142,7 +195,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
     search = command(
         "search",
-        "Search ranges, given as 'key=loguniform(1e-5,1e-2)', or with uniform, int, logint or choice.",
+        "Tune keys over ranges: uniform, loguniform, int, logint or choice.",
         "config",
         "overrides",
     )
@@ -204,7 +257,12 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     export = command("export", "Write a policy for a program that has no fnrl.", "folder")
     export.add_argument("--format", required=True, choices=["numpy", "onnx", "stablehlo"])
     export.add_argument("--out", metavar="PATH", required=True, help="the file to write")
-    export.add_argument("--batch", type=int, metavar="N", help="give every array a leading axis of this size")
+    export.add_argument(
+        "--batch",
+        type=_batch,
+        metavar="N",
+        help="give every array a leading axis of this size, or with `dynamic` of any",
+    )
     may_trust(export)
     picks_a_policy(export, "the first that did not fail")
 
@@ -217,8 +275,24 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         help="the model's VecNormalize file, or none (default: one beside it)",
     )
 
+    explain = command("explain", "Describe a config key, or every key that mentions a word.")
+    _completed_by(explain.add_argument("key", nargs="+", metavar="KEY"), completion.keys)
+    command("schema", "Print the config's JSON Schema, for editors.")
+    shells = command("completion", "Print the code that makes a shell complete fnrl's commands and keys.")
+    shells.add_argument("shell", choices=["bash", "zsh", "fish"])
+    return parser
+
+
+def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = _parser()
+    argcomplete.autocomplete(parser, always_complete_options=False)  # at a tab, it answers and exits
     arguments, rest = parser.parse_known_args(argv)
-    if any(word.startswith("-") or not hasattr(arguments, "overrides") for word in rest):
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    flags, takes_keys = [word for word in rest if word.startswith("-")], hasattr(arguments, "overrides")
+    if flags or (rest and not takes_keys):
+        hint = f". {_instead_of(flags[0])}" if takes_keys else ""
+        parser.error(f"unrecognized arguments: {' '.join(rest)}{hint}")
     arguments.overrides = [*getattr(arguments, "overrides", []), *rest]  # overrides may follow a flag
+    if re.match(r"[\w.]+=", getattr(arguments, "config", "")) and not os.path.exists(arguments.config):
+        arguments.overrides.insert(0, arguments.config)  # the keys alone are the config
+        arguments.config = {}
     return arguments

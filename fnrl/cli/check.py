@@ -32,7 +32,8 @@ def check_command(arguments: Namespace) -> str:
     overrides = parse_overrides(arguments.overrides)
     config = load_trusted(arguments.config, overrides, arguments.trust)
     check_keys_apply(config, arguments.config, overrides)
-    config = settled(config, locate(arguments.config).parent if Path(arguments.config).is_dir() else None)
+    is_a_run = arguments.config and Path(arguments.config).is_dir()
+    config = settled(config, locate(arguments.config).parent if is_a_run else None)
     # Even the one live copy of an env does not train here, so its files are kept too.
     with (
         files_kept() if config.eval.on_training_env else contextlib.nullcontext(),

@@ -10,11 +10,15 @@ from fnrl.cli.check import check_command as check_command
 from fnrl.cli.cluster import join_job
 from fnrl.cli.compilation_cache import keep_compilations
 from fnrl.cli.devices import arrange_cpu
+from fnrl.cli.help import completion_command as completion_command
+from fnrl.cli.help import explain_command as explain_command
+from fnrl.cli.help import schema_command as schema_command
 from fnrl.cli.studies import benchmark_command as benchmark_command
 from fnrl.cli.studies import search_command as search_command
 from fnrl.cli.studies import sweep_command as sweep_command
 from fnrl.cli.terminal import aligned
-from fnrl.config.sources import parse_overrides, presets
+from fnrl.config.presets import headline, presets
+from fnrl.config.sources import parse_overrides
 from fnrl.evaluation.evaluate import evaluate
 from fnrl.evaluation.record import record
 from fnrl.runs.api import finished_result, load_for_training, train_with
@@ -178,7 +182,4 @@ def list_command(arguments: Namespace) -> str:
     if arguments.folder is not None:
         return _runs_listed(arguments.folder)
     width = max(map(len, presets()))
-    headlines = {
-        name: path.read_text("utf-8").partition("\n")[0].lstrip("# ") for name, path in presets().items()
-    }
-    return "\n".join(f"{name:<{width}}  {headline}" for name, headline in headlines.items())
+    return "\n".join(f"{name:<{width}}  {headline(path)}" for name, path in presets().items())

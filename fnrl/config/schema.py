@@ -65,7 +65,7 @@ class Config(Settings):
     eval: EvalConfig
     log: LogConfig
     seed: Natural = setting(0, "The first run's seed.")
-    seeds: Count = setting(1, "Trains `seed`, `seed + 1`, ... together.")
+    seeds: Count = setting(1, "How many seeds to train together: `seed`, `seed + 1`, and so on.")
     _source: Mapping[str, Any] = PrivateAttr()  # the sections that it was parsed from
     _given: frozenset[str] = PrivateAttr()
     _reasons: Mapping[str, str] = PrivateAttr()

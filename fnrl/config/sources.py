@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fnrl.config.given import without_defaults
+from fnrl.config.presets import presets
 from fnrl.config.schema import SECTIONS, Config, dotted_keys, keys_of_other_agents, parse_config
 from fnrl.config.yaml_text import MOST_DEPTH, parse_yaml, read_yaml
 from fnrl.errors import ConfigError
@@ -19,16 +20,6 @@ from fnrl.storage.migrations import upgraded
 from fnrl.storage.migrations.config import CHAIN
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
-
-
-def presets_folder() -> Path:
-    """The wheel carries configs/ inside the package. A checkout has it alongside."""
-    package = Path(__file__).parents[1]
-    return package / "presets" if (package / "presets").is_dir() else package.parent / "configs"
-
-
-def presets() -> dict[str, Path]:
-    return dict(sorted((path.stem, path) for path in presets_folder().glob("*.yaml")))
 
 
 def locate(source: str | os.PathLike[str]) -> Path:
@@ -176,6 +167,8 @@ def label(overrides: Mapping[str, Any]) -> str:
 
 
 def default_out(source: Source, overrides: Mapping[str, Any] | None) -> Path:
+    if source == {} and overrides:
+        return Path("runs") / label(overrides)
     if isinstance(source, Mapping):
         raise ConfigError("a config given as a dict has no name, so it needs `out`")
     path = locate(source)

@@ -35,20 +35,26 @@ class EnvConfig(Settings):
         "Where the env comes from; `pettingzoo` by default for a team. `jax` is your own JAX env. "
         "`torch` is a batched simulator in torch. `dataset` stands in where `replay.data` is all there is.",
     )
-    id: str | None = setting(None, "A registered id of that suite.")
+    id: str | None = setting(None, "The env's registered id in `env.suite`, such as `Pendulum-v1`.")
     factory: Reference | None = setting(
         None,
         "`module:callable` that returns one env or a Gymnasium `VectorEnv`, also found in the working "
         "directory. It wins over an `id` beside it, but an override of `id` clears it.",
     )
     kwargs: Keywords = setting(
-        {}, "Passed to the env's constructor. The text `${NAME}` stands for that environment variable."
+        {},
+        "Keyword arguments for the env's constructor. The text `${NAME}` stands for that environment "
+        "variable.",
     )
     wrappers: tuple[WrapperConfig, ...] = setting(
-        (), "Each is `module:callable`, or `{name: module:callable, kwargs: {...}}`. The first is innermost."
+        (),
+        "Wrappers of the env, innermost first. Each is `module:callable`, or `{name: module:callable, "
+        "kwargs: {...}}`.",
     )
-    count: Count = setting(1, "Copies stepped together.")
-    workers: Natural = setting(0, "Subprocesses that share out the copies. 0 steps them in this process.")
+    count: Count = setting(1, "How many parallel envs are stepped together.")
+    workers: Natural = setting(
+        0, "How many subprocesses share out the parallel envs. With 0 they step in this process."
+    )
     team: bool = setting(
         False, "Take each part of a Gymnasium env's Tuple spaces as an agent. A multi-agent method sets it."
     )
@@ -62,7 +68,7 @@ class EnvConfig(Settings):
         None, "See a Gymnasium env through its rendering, as a square image with this side."
     )
     frame_stack: Annotated[Count, Field(le=1024)] = setting(
-        1, "How many of the newest observations the agent sees. Replay keeps each of them once."
+        1, "How many of the newest observations the agent sees. The replay buffer keeps each of them once."
     )
     action_masks: bool = setting(
         True,
@@ -86,7 +92,9 @@ class EnvConfig(Settings):
         "games, or those that the wrappers pass on to the agent.",
     )
     seed_argument: bool = setting(
-        False, "Give each copy its own `seed` among the `kwargs`. The trial sets it for an env that needs it."
+        False,
+        "Give each parallel env its own `seed` among `env.kwargs`. fnrl sets this for an env that turns out"
+        " to need it.",
     )
     trial: bool = setting(
         True,

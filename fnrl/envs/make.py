@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -50,6 +51,14 @@ BUILTIN: dict[str, Callable[..., JaxEnv]] = {
     "simple_spread-v4": SimpleSpread,
 }
 
+# How the ids of other suites look, for a user who has left `env.suite` out.
+_IDS_OF_SUITES = {
+    "gymnax": r"-(MinAtar|bsuite|misc)$",
+    "atari": r"^ALE/|NoFrameskip|^(Pong|Breakout)(-v\d)?$",
+    "navix": r"^Navix-",
+    "jaxmarl": r"SMAX$|^MPE_",
+}
+
 
 def _builtin(id: str, **kwargs: object) -> JaxEnv:
     if id not in BUILTIN:
@@ -69,6 +78,11 @@ def _gymnasium(id: str, **kwargs: Any) -> gymnasium.Env:
         for extra in ("mujoco", "box2d"):
             if module.startswith(f"gymnasium.envs.{extra}"):
                 raise missing_extra(id, extra) from None
+        raise
+    except gymnasium.error.UnregisteredEnv as error:
+        suites = [suite for suite, ids in _IDS_OF_SUITES.items() if re.search(ids, id)]
+        if suites := ["builtin"] * (id in BUILTIN) or suites:
+            raise ConfigError(f"Gymnasium has no env `{id}`. Try `env.suite={suites[0]}`.") from error
         raise
 
 

@@ -74,14 +74,27 @@ def evaluate(
     against: str | os.PathLike[str] | None = None,
     side: str | None = None,
 ) -> dict[str, Any]:
-    """Play a run folder's final policies on the env that its config names, and return the scores.
+    """Play a run folder's final policies on the env that its config names.
 
-    `overrides` may change `env` and `eval` keys, and `log.info`. `seed` picks one run; by default all are
-    played. A policy that was picked by its score plays other episodes than those that picked it.
-    With `against`, another run folder, only the agents whose names start with `side` are this one's, and the
-    return is theirs. Each seed meets the other's final policy of the same seed, or else its first.
-    `video` is an .mp4 or .gif file for the first seed's first episode.
-    The env and the actor may be code that the folder names. That needs `trust`, unless you trained the run.
+    Args:
+        folder: A run folder.
+        overrides: Other values of the `env` and `eval` keys, and of `log.info`.
+        episodes: How many to play with each seed. By default it is `eval.episodes`.
+        seed: Which of the folder's runs to play. By default all are played.
+        best: Play the best evaluated policy, on other episodes than those that picked it.
+        video: An .mp4 or .gif file for the first seed's first episode.
+        trust: Whether to call code that the folder names. It is needed unless you trained the run.
+        against: A run folder that plays the other sides of a game. Each seed meets its final policy of the
+            same seed, or else its first.
+        side: With `against`, how the names of this folder's agents start. The return is theirs.
+
+    Returns:
+        What `fnrl eval --json` prints: the mean `return`, each episode's `returns`, and each seed's `runs`.
+
+    Example:
+        >>> scores = fnrl.evaluate("runs/sac", {"env.kwargs.g": 12.0}, episodes=3)
+        >>> len(scores["returns"])
+        3
     """
     folder = Path(folder).expanduser()
     summary = read_summary(folder)  # refuses any other folder

@@ -96,11 +96,27 @@ def record(
     best: bool = False,
     trust: bool | None = None,
 ) -> list[float]:
-    """Write `episodes` of a run's policy into the folder `out`, for `replay.data`. Returns their returns.
+    """Write a policy's play as a Minari dataset, for `replay.data`.
 
     It plays the env that it was trained on, in episodes that neither training nor evaluation has seen.
-    `noise` is the standard deviation of what is added to a Box action, whose range counts as [-1, 1], or the
-    chance of a random Discrete one. The other arguments are those of `evaluate`.
+
+    Args:
+        folder: A run folder.
+        overrides: Other values of the `env` keys.
+        episodes: How many to play.
+        out: A new folder for the dataset.
+        noise: The standard deviation of what is added to a Box action, whose range counts as [-1, 1], or the
+            chance of a random Discrete one.
+        seed: Which of the folder's runs plays. By default it is the first that did not fail.
+        best: Play the best evaluated policy, and not the final one.
+        trust: Whether to call code that the folder names. It is needed unless you trained the run.
+
+    Returns:
+        Each episode's return.
+
+    Example:
+        >>> len(fnrl.record("runs/sac", episodes=2, noise=0.1, out="data/pendulum"))
+        2
     """
     folder = Path(folder).expanduser()
     read_summary(folder)  # refuses any other folder

@@ -30,16 +30,30 @@ CellName = Annotated[Any, PlainValidator(_cell_name), PlainSerializer(reference_
 
 class NetworkConfig(Settings):
     hidden: Sizes = setting(
-        (256, 256), "Widths of the hidden layers, or of a torso's blocks. With memory, they follow the cell."
+        (256, 256),
+        "The widths of the hidden layers, or of a torso's blocks. With `network.memory`, they follow the "
+        "recurrent cell.",
     )
-    critic_hidden: Sizes | None = setting(None, "The critics' own widths, if they differ.")
-    activation: Literal["relu", "tanh", "elu", "silu"] = setting("relu", "Follows each layer but the head.")
+    critic_hidden: Sizes | None = setting(
+        None, "The widths of the critics' hidden layers, if they differ from `network.hidden`."
+    )
+    activation: Literal["relu", "tanh", "elu", "silu"] = setting(
+        "relu", "The activation function, which follows each layer but the head."
+    )
     layer_norm: bool = setting(
         False, "LayerNorm before each activation, and in the `nature` and `minatar` encoders."
     )
-    critic_layer_norm: bool | None = setting(None, "The critics' own `layer_norm`, if it differs.")
-    torso: TorsoName = setting("mlp", "How the hidden layers are built; see the methods page.")
-    critic_torso: TorsoName | None = setting(None, "The critics' own `torso`, if it differs.")
+    critic_layer_norm: bool | None = setting(
+        None, "Whether the critics have LayerNorm, if that differs from `network.layer_norm`."
+    )
+    torso: TorsoName = setting(
+        "mlp",
+        "How the hidden layers are built: a plain MLP, one with batch norm or renorm, or residual blocks as"
+        " in Simba, FlashSAC and SimbaV2.",
+    )
+    critic_torso: TorsoName | None = setting(
+        None, "How the critics' hidden layers are built, if that differs from `network.torso`."
+    )
     critic_dropout: Annotated[Real, Field(ge=0, lt=1)] = setting(
         0.0, "The share of an `mlp` critic's hidden units that each pass of an update drops."
     )
@@ -53,7 +67,9 @@ class NetworkConfig(Settings):
         False, "After each step, rescale the incoming weights of each hidden and output unit to length 1."
     )
     init: Literal["torch", "xavier", "small_head", "small_actor_head", "orthogonal"] = setting(
-        "torch", "How weights start; see the algorithms page. A `torso` other than `mlp` has its own way."
+        "torch",
+        "How the weights are initialised. `torch` is the default of PyTorch's `Linear`. A `network.torso` "
+        "other than `mlp` has its own way.",
     )
     action_layer: Natural | None = setting(
         None,
@@ -84,23 +100,39 @@ class NetworkConfig(Settings):
         "none",
         "The recurrent cell: `none`, `rnn`, `gru`, `lstm`, or a function from its width to a flax cell.",
     )
-    memory_size: Count = setting(64, "With memory: the cell's width.")
-    encoder: Sizes = setting((64,), "With memory: widths of the layers before the cell.")
-    encoder_activation: bool = setting(True, "With memory: whether the last of those has an activation.")
-    bypass: bool = setting(True, "With memory: the hidden layers also see the current observation.")
-    previous_action: bool = setting(True, "With memory: the cell also reads the previous action.")
-    previous_reward: bool = setting(False, "With memory: the cell also reads the previous reward.")
+    memory_size: Count = setting(64, "The width of the recurrent cell of `network.memory`.")
+    encoder: Sizes = setting(
+        (64,), "With `network.memory`: the widths of the layers before the recurrent cell."
+    )
+    encoder_activation: bool = setting(
+        True, "With `network.memory`: whether the last layer of `network.encoder` has an activation."
+    )
+    bypass: bool = setting(
+        True,
+        "With `network.memory`: the hidden layers see the current observation too, and not only the cell's "
+        "output.",
+    )
+    previous_action: bool = setting(
+        True, "With `network.memory`: the recurrent cell also reads the previous action."
+    )
+    previous_reward: bool = setting(
+        False, "With `network.memory`: the recurrent cell also reads the previous reward."
+    )
     actor: Reference | None = setting(
         None, "A function that returns your own flax module, in place of the actor's hidden layers and head."
     )
-    critic: Reference | None = setting(None, "The same, for each critic.")
+    critic: Reference | None = setting(
+        None,
+        "A function that returns your own flax module, in place of each critic's hidden layers and head.",
+    )
     compute_dtype: Literal["float32", "bfloat16"] = setting(
-        "float32", "Of the updates' matrix products, but for the head's. Parameters and acting stay float32."
+        "float32",
+        "The dtype of the updates' matrix products, but for the head's. Parameters and acting stay float32.",
     )
     matmul_precision: Literal["default", "high", "highest"] = setting(
         "default",
-        "Of float32 products, in the networks and in a JAX env. By default GPUs and TPUs round the inputs, "
-        "except when a policy is evaluated.",
+        "The precision of float32 matrix products, in the networks and in a JAX env. By default GPUs and "
+        "TPUs round the inputs, except when a policy is evaluated.",
     )
 
     @model_validator(mode="after")

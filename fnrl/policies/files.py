@@ -45,11 +45,19 @@ def initial_policy(agent: Agent, config: AgentSettings) -> Tree:
 def load_policy(
     folder: str | os.PathLike[str], *, seed: int | None = None, best: bool = False, trust: bool | None = None
 ) -> Policy:
-    """The final policy of a run folder, or with `best` its best evaluated one.
+    """A run's final policy. No env is built.
 
-    `seed` picks one of several runs, and defaults to the first that did not fail. No env is built.
-    A policy with an actor or agent of someone's own imports the module that it names. That needs `trust`,
-    unless you trained the run.
+    Args:
+        folder: A run folder, or one from `save_policy`.
+        seed: Which of the folder's runs. By default it is the first that did not fail.
+        best: Load the best evaluated policy, and not the final one.
+        trust: Whether to call code that the folder names. It is needed unless you trained the run.
+
+    Example:
+        >>> policy, env = fnrl.load_policy("runs/sac"), gymnasium.make("Pendulum-v1")
+        >>> action, carry = policy.act(env.reset()[0], policy.initial_carry())
+        >>> env.action_space.contains(action)
+        True
     """
     return policy_in(find_policy(folder, seed, best)[1], trust)
 
@@ -75,11 +83,19 @@ def _action_repeat(path: Path, description: Description) -> int:
 def load_agent(
     path: str | os.PathLike[str], *, seed: int | None = None, trust: bool | None = None
 ) -> tuple[Agent, Tree]:
-    """A run folder's agent, and its whole state at the newest checkpoint, critics and optimisers too.
+    """A run's agent, and its whole state at the newest checkpoint, with the critics and the optimisers.
 
-    `seed` picks one of several runs, and defaults to the first that did not fail. No env is built, and no
-    replay is read. A run with any code of someone's own needs `trust`, unless you trained it. A seed that
-    failed gives its last sound state.
+    No env is built, and no replay buffer is read. A seed that failed gives its last sound state.
+
+    Args:
+        path: A run folder.
+        seed: Which of the folder's runs. By default it is the first that did not fail.
+        trust: Whether to call code that the folder names. It is needed unless you trained the run.
+
+    Example:
+        >>> agent, state = fnrl.load_agent("runs/sac")
+        >>> agent.q(state, np.zeros(3), np.zeros(1)).shape  # one value from each critic
+        (2,)
     """
     folder = Path(path).expanduser()
     checkpoint = Checkpoints(folder).newest()
@@ -109,9 +125,18 @@ def load_agent(
 
 
 def save_policy(agent: Agent, state: Tree, folder: str | os.PathLike[str]) -> None:
-    """Write the policy of `state` into `folder`, which `load_policy` and `export` then take.
+    """Write the policy of an agent that you have trained in your own loop, for `load_policy` and `export`.
 
-    `agent` comes from `fnrl.sac` and its like, or from `load_agent`. An earlier policy there is replaced.
+    Args:
+        agent: One from `fnrl.sac` or its like, or from `load_agent`.
+        state: Its state.
+        folder: Where to write. An earlier policy there is replaced.
+
+    Example:
+        >>> agent, state = fnrl.load_agent("runs/sac")
+        >>> fnrl.save_policy(agent, state, "saved")
+        >>> fnrl.load_policy("saved").initial_carry()
+        {}
     """
     folder = Path(folder).expanduser()
     origin = agent._origin

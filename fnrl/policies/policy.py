@@ -52,9 +52,20 @@ class Policy:
         reward: Tree = None,
         mask: Tree = None,
     ) -> tuple[Tree, Tree]:
-        """Deterministic, unless given a `key`. `reward` is the previous one, if the memory reads it.
+        """The action for one observation, and the next carry.
 
-        `mask` is the action mask, if the env gives it outside the observation.
+        Args:
+            observation: As the env gave it.
+            carry: From `initial_carry` at an episode's start, and from the last call after that.
+            key: A JAX key, to sample as in training. Without one the action is deterministic.
+            reward: The previous reward, if the recurrent cell reads it.
+            mask: The action mask, if the env gives it outside the observation.
+
+        Example:
+            >>> policy = fnrl.load_policy("runs/sac")
+            >>> action, carry = policy.act([1.0, 0.0, 0.0], policy.initial_carry())
+            >>> action.shape
+            (1,)
         """
         observation = self._with_masks(observation, mask, ())
         self._refuse_empty_masks(observation)
@@ -69,7 +80,13 @@ class Policy:
         reward: Tree = None,
         mask: Tree = None,
     ) -> tuple[Tree, Tree]:
-        """`act`, with a leading batch axis on every array."""
+        """`act`, with a leading batch axis on every array.
+
+        Example:
+            >>> policy = fnrl.load_policy("runs/sac")
+            >>> policy.act_batch(np.zeros((8, 3)), policy.initial_carry(8))[0].shape
+            (8, 1)
+        """
         leaves = jax.tree.leaves(observations, is_leaf=lambda node: isinstance(node, list))
         if not leaves or not np.ndim(leaves[0]):
             raise ConfigError("`act_batch` needs observations with a leading batch axis")

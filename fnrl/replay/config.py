@@ -9,10 +9,16 @@ from fnrl.settings.base import Count, Fraction, Real, Settings, setting
 
 class ReplayConfig(Settings):
     capacity: Annotated[Count, Field(lt=2**31)] = setting(
-        1_000_000, "Transitions kept, summed over the parallel envs."
+        1_000_000, "How many transitions the replay buffer keeps, summed over the parallel envs."
     )
-    batch_size: Count = setting(256, "Transitions in an update. With memory: sequences, 32 by default.")
-    save: bool = setting(True, "Whether checkpoints hold replay. Without it a resume is not exact.")
+    batch_size: Count = setting(
+        256,
+        "How many transitions an update samples. With `network.memory` it counts sequences, and is 32 by "
+        "default.",
+    )
+    save: bool = setting(
+        True, "Whether checkpoints hold the replay buffer. Without it a resume is not exact."
+    )
     hindsight: Literal["none", "future", "final", "episode"] = setting(
         "none", "Hindsight replay (HER): which of an episode's achieved goals replace its desired one."
     )
@@ -23,15 +29,25 @@ class ReplayConfig(Settings):
         "the lowest `compute_reward` that is a success.",
     )
     priority: Literal["none", "lap", "per"] = setting(
-        "none", "Draw rows with large TD errors more often. `lap` switches `agent.huber_loss` on by default."
+        "none",
+        "Prioritised replay, which draws transitions with large TD errors more often. `lap` switches "
+        "`agent.huber_loss` on by default.",
     )
     priority_exponent: Fraction | None = setting(
         None, "The power of the TD error in a priority. By default 0.4 for `lap`, and 0.6 for `per`."
     )
-    importance_exponent: Fraction = setting(0.4, "For `per`: where the weights' exponent, beta, starts.")
-    importance_updates: Count = setting(1_000_000, "For `per`: the updates over which beta rises to 1.")
+    importance_exponent: Fraction = setting(
+        0.4, "With `replay.priority=per`: where beta, the exponent of the importance weights, starts."
+    )
+    importance_updates: Count = setting(
+        1_000_000,
+        "With `replay.priority=per`: the updates over which beta, the exponent of the importance weights, "
+        "rises to 1.",
+    )
     data: str | None = setting(None, "A Minari dataset to learn from, as its folder or its id.")
-    data_fraction: Fraction = setting(0.5, "With `data`: its share of each batch, once the env is stepped.")
+    data_fraction: Fraction = setting(
+        0.5, "The share of each batch that comes from `replay.data`, once the env is stepped."
+    )
 
     @model_validator(mode="after")
     def _parts_combine(self) -> Self:

@@ -19,14 +19,28 @@ def replay_buffer(
     state_space: spaces.Space | None = None,
     agents_join: bool = False,
 ) -> ReplayBuffer:
-    """A buffer of `capacity` transitions. With `env_count`, `add` takes that many at a time.
+    """A replay buffer of pure functions, for your own loop: `init`, `add` and `sample`.
 
     Add a step that is no transition, such as a vector env's reset, with `valid` false. A batch has that flag
-    too, and it is false for what was never added.
+    too, and it is false for what was never added. For a team, each field of a transition is a dict over all
+    agents, and `valid` says which of them took part in the step.
 
-    For a team, give dicts of spaces. Each field of a transition is then a dict over all agents,
-    and `valid` says which of them took part in the step. If `agents_join` in mid-episode, `next_observation`
-    also holds `present`, a flag for each agent that is there after the step.
+    Args:
+        observation_space: The env's, or for a team a dict of them by agent.
+        action_space: The env's, or for a team a dict of them by agent.
+        capacity: How many transitions it keeps.
+        env_count: If given, `add` takes this many transitions at a time, one from each parallel env.
+        state_space: That of a team's global state, if it is stored.
+        agents_join: Whether agents join in mid-episode. `next_observation` then also holds `present`, a flag
+            for each agent that is there after the step.
+
+    Example:
+        >>> env = gymnasium.make("Pendulum-v1")
+        >>> buffer = fnrl.replay_buffer(env.observation_space, env.action_space, capacity=1_000)
+        >>> transition = fnrl.Transition(np.zeros(3), np.zeros(1), -1.0, np.ones(3), False, False)
+        >>> replay = jax.jit(buffer.add)(buffer.init(), transition)
+        >>> buffer.sample(replay, jax.random.key(0), 32).observation.shape
+        (32, 3)
     """
     if capacity < (env_count or 1) or (env_count is not None and env_count < 1):
         raise ConfigError(f"a capacity of {capacity} cannot hold a step of {env_count or 1} parallel envs")

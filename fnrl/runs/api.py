@@ -53,11 +53,25 @@ def train(
     progress: bool = True,
     trust: bool | None = None,
 ) -> Result:
-    """Train from a preset's name, a YAML file or a dict. Called again with the same `out`, it resumes.
+    """Train an agent, and keep its logs, checkpoints and policies in a run folder.
 
-    `overrides` has dotted keys, such as `{"train.steps": 5_000}`. Each callback gets a `Report` for
-    every row of metrics.jsonl, and stops the run by returning `True`. If the config is a run folder that
-    names code, and you did not train that run, it needs `trust=True`.
+    Called again with the same `out`, it resumes. A larger `train.steps` extends a finished run.
+
+    Args:
+        config: A preset's name, a YAML file, a run folder, or a dict of sections.
+        overrides: Values by dotted key, which replace the config's.
+        out: The run folder. By default it is under `runs/`, and named after the config and the overrides.
+        callbacks: Each gets a `Report` for every logged entry, and stops the run by returning `True`.
+        progress: Whether to show progress on standard error.
+        trust: Whether to call code that a run folder's config names. It is needed unless you trained the run.
+
+    Returns:
+        The run folder, its summary, and a way to its policies.
+
+    Example:
+        >>> result = fnrl.train("sac-pendulum", {"train.steps": 1_100}, out="runs/sac", progress=False)
+        >>> result.summary["status"], list(result.returns)
+        ('finished', [0])
     """
     loaded, path = load_for_training(config, overrides, out, trust)
     return finished_result(loaded, path) or train_with(RunEnvs(loaded), path, callbacks, progress)

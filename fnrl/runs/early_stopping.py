@@ -24,9 +24,19 @@ class _History:
 def early_stopping(
     patience: int | None = None, *, target: float | None = None, metric: str = "eval_return"
 ) -> Callable[[Report], bool]:
-    """Stops once every seed has reached `target`, or has gone `patience` values of `metric` with no new best.
+    """A callback for `train` that stops once every seed is good enough, or has stopped improving.
 
-    Higher is better. Its counts are not in the checkpoint, and start again with each new run.
+    Its counts are not in the checkpoint, and start again when a run resumes.
+
+    Args:
+        patience: How many values of the metric a seed may go without a new best.
+        target: The value at which a seed is good enough.
+        metric: Any key of metrics.jsonl. Higher is better.
+
+    Example:
+        >>> stop = fnrl.early_stopping(target=-2_000)
+        >>> fnrl.train("sac-pendulum", {"eval.every": 500}, "runs/early", callbacks=[stop]).summary["steps"]
+        500
     """
     if (patience is None and target is None) or (patience is not None and patience < 1):
         raise ConfigError("`early_stopping` needs a `patience` of at least 1, or a `target`")

@@ -56,11 +56,25 @@ def sweep(
     progress: bool = True,
     trust: bool | None = None,
 ) -> list[Result]:
-    """Train every combination of `grid`'s values, each into a run folder under `out`. It resumes.
+    """Train every combination of some values. Called again with the same `out`, it resumes.
 
-    With `shard=(i, n)`, this call trains only the `i`th of `n` shares, counted from 0.
     A point whose env raises has the status `failed` in its summary, and the others still train.
-    `trust` is `train`'s.
+
+    Args:
+        config: A preset's name, a YAML file or a dict, as for `train`.
+        grid: By dotted key, the values to try.
+        out: Gets a run folder for each point.
+        shard: With `(i, n)`, train only the `i`th of `n` shares, counted from 0.
+        progress: Whether to show progress on standard error.
+        trust: As for `train`.
+
+    Returns:
+        A result for each point that this call was to train.
+
+    Example:
+        >>> grid = {"agent.gamma": [0.95, 0.99], "train.steps": [1_100]}
+        >>> len(fnrl.sweep("sac-pendulum", grid, out="runs/gamma", progress=False))
+        2
     """
     check_shard(shard, "sweep")
     folder = Path(out).expanduser()

@@ -1,6 +1,7 @@
 """The base class and field types of every group of settings."""
 
 import difflib
+import re
 import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
@@ -114,7 +115,7 @@ def refuse_env_instance(value: object) -> None:
         callable(getattr(value, name, None)) for name in ("reset", "step")
     ):
         raise ConfigError(
-            f"fnrl makes its own copies of an env, so it takes no {type(value).__name__} instance. Give "
+            f"fnrl makes each parallel env itself, so it takes no {type(value).__name__} instance. Give "
             '`{"env": {"factory": make_env}, "agent": {"name": "sac"}}`, where `make_env()` returns '
             "a new env, or a registered id as `env.id`."
         )
@@ -154,6 +155,11 @@ class Settings(pydantic.BaseModel):
         if error["type"].startswith(("greater_than", "less_than")) and error["loc"][0] in cls.model_fields:
             message = f"should be {cls.allowed_range(error['loc'][0]) or message.removeprefix('should be ')}"
         mistake = f"`{key}` {message}, but is {_shown(key, error['input'])}"
+        if len(error["loc"]) == 1 and re.fullmatch(r"[^,]+(,[^,]+)+", str(error["input"])):
+            if key == "seeds":
+                return f"{mistake}. It is a count: `seed=1 seeds=3` trains the seeds 1, 2 and 3."
+            if error["type"].endswith("_parsing") or error["type"] == "literal_error":
+                return f"{mistake}. To train once with each value, use `fnrl sweep`."
         if error["type"] in ("float_type", "float_parsing") and error["loc"][0] in FOREIGN_VALUES:
             return f"{mistake}. {FOREIGN_VALUES[error['loc'][0]]}"
         return mistake

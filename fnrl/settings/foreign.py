@@ -1,6 +1,6 @@
 """What Stable-Baselines3 and CleanRL call fnrl's settings. Spelling alone would suggest the wrong keys."""
 
-_RATES = "Set `agent.actor_lr` and `agent.critic_lr`, and for SAC `agent.alpha_lr`."
+_RATES = "Set `agent.actor_lr` and `agent.critic_lr`, and for SAC `agent.alpha_lr`. DQN has only the second."
 _BATCH = "It is `replay.batch_size`, or `agent.minibatch_size` for PPO."
 _NOISE = "Set `agent.noise` and `agent.noise_scale`."
 _TIMING = "Set `train.update_every`, in env steps, and `train.updates_per_step`."
@@ -25,6 +25,10 @@ _RENAMED = {
     "policy_noise": "agent.target_noise",
     "noise_clip": "agent.target_noise_clip",
     "exploration_noise": "agent.noise_scale",
+    "exploration_initial_eps": "agent.epsilon_start",
+    "start_e": "agent.epsilon_start",
+    "exploration_final_eps": "agent.epsilon_final",
+    "end_e": "agent.epsilon_final",
     "autotune": "agent.tune_alpha",
     "policy_lr": "agent.actor_lr",
     "q_lr": "agent.critic_lr",
@@ -61,7 +65,9 @@ FOREIGN_KEYS = {name: f"Did you mean `{key}`?" for name, key in _RENAMED.items()
     "policy": "The networks follow from the observation space, and the section `network`.",
     "normalize": "Set `agent.normalize_observations` and `agent.normalize_rewards`.",
     "clip_obs": "With `agent.normalize_observations`, they are always clipped to ±10.",
+    "exploration_fraction": "Set `agent.epsilon_decay_updates`, which counts updates and not env steps.",
     "train_freq": _TIMING,
+    "train_frequency": _TIMING,
     "gradient_steps": _TIMING,
     "action_noise": _NOISE,
     "noise_type": _NOISE,

@@ -12,8 +12,9 @@ from pydantic import BeforeValidator, field_validator, model_validator
 from fnrl.analysis.benchmark_folder import FILE, REPORT, Manifest, MethodEntry, TaskEntry
 from fnrl.analysis.run import DEFAULT_METRIC, Reference
 from fnrl.analysis.suites import SuiteTask, find_in_suite, suite_named
+from fnrl.config.presets import presets, presets_folder
 from fnrl.config.schema import SECTIONS, Config
-from fnrl.config.sources import Source, presets, presets_folder
+from fnrl.config.sources import Source
 from fnrl.config.yaml_text import read_yaml
 from fnrl.errors import ConfigError
 from fnrl.runs.together import load_point

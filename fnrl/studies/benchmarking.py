@@ -163,5 +163,14 @@ def benchmark(
         shard: With `(i, n)`, train only every `n`th cell, from the `i`th. The last to end writes the report.
         progress: Whether to show each cell's progress.
         trust: As for `train`, if a `base` is a run folder.
+
+    Example:
+        >>> study = {
+        ...     "seeds": 1,
+        ...     "tasks": {"pendulum": {"env.id": "Pendulum-v1", "train.steps": 1_100}},
+        ...     "methods": {"SAC": {"base": "sac-pendulum"}},
+        ... }
+        >>> fnrl.benchmark(study, "runs/study", progress=False).failures
+        {}
     """
     return run_benchmark(Benchmark(file, trust), Path(out).expanduser(), shard, progress)

@@ -296,5 +296,11 @@ def search(
         fresh_seeds: On how many seeds the winner trains again.
         progress: Whether to show progress.
         trust: As for `train`.
+
+    Example:
+        >>> ranges = {"agent.gamma": "uniform(0.9,0.99)", "train.steps": 1_100}
+        >>> found = fnrl.search("sac-pendulum", ranges, trials=2, fresh_seeds=1, out="runs/tuned")
+        >>> len(found.trials), len(found.fresh_scores)
+        (2, 1)
     """
     return Search(config, ranges, trust).run(Path(out).expanduser(), trials, together, fresh_seeds, progress)

@@ -15,9 +15,11 @@ def _or_empty(section: object) -> object:
 
 class TrainConfig(Settings):
     steps: Natural = setting(
-        100_000, "Transitions for each seed, summed over the copies. A team's joint step counts once."
+        100_000,
+        "How many env steps each seed trains for, summed over the parallel envs. A team's joint step counts"
+        " once.",
     )
-    warmup: Natural = setting(1_000, "Steps before the first update that the env's steps bring.")
+    warmup: Natural = setting(1_000, "How many env steps fill the replay buffer before updates begin.")
     warmup_actions: Literal["random", "policy"] = setting(
         "random", "Who acts in the warm-up. With `train.init_from` the default is `policy`."
     )
@@ -25,19 +27,24 @@ class TrainConfig(Settings):
         0, "Updates on `replay.data` alone, before any env step. With some, `train.steps` may be 0."
     )
     updates_per_step: Annotated[Real, Field(ge=1e-6, le=1e6)] = setting(
-        1.0, "May be a fraction. It means the same whatever `env.count` is."
+        1.0,
+        "How many updates are made for each env step. It may be a fraction, and means the same whatever "
+        "`env.count` is.",
     )
-    update_every: Count = setting(1, "Steps between bursts of updates. The ratio stays the same.")
+    update_every: Count = setting(
+        1, "Env steps between bursts of updates. It does not change `train.updates_per_step`."
+    )
     checkpoint_every: Count = setting(50_000, "Steps between checkpoints. The last step is saved too.")
     checkpoint_minutes: NonNegative = setting(
         10.0, "A checkpoint is also saved once this long has passed since the last. 0 switches that off."
     )
     keep_checkpoints: Count = setting(2, "How many of the newest checkpoints stay.")
     init_from: str | None = setting(None, "A run folder whose networks start this run.")
-    callbacks: References = setting((), "Functions that get a `fnrl.Report` for each row of metrics.jsonl.")
+    callbacks: References = setting((), "Functions that get a `fnrl.Report` for each entry of metrics.jsonl.")
     data_parallel: Count = setting(
         1,
-        "Split each run's parallel envs, replay and batches into this many shards, to share among devices.",
+        "Split each run's parallel envs, replay buffer and batches into this many shards, to share among "
+        "devices.",
     )
     deterministic_kernels: bool = setting(
         False, "On a GPU, use only kernels that give the same bits each time. It can be slower."
@@ -68,7 +75,7 @@ class EvalConfig(Settings):
         )
     )
     on_training_env: bool = setting(
-        False, "Build no env for evaluation, and play on the one training copy between its episodes."
+        False, "Build no env for evaluation, and play on the one training env between its episodes."
     )
     best_by: str = setting(
         "eval_return",
@@ -96,14 +103,16 @@ def _switched(wandb: object) -> object:
 
 
 class LogConfig(Settings):
-    every: Count = setting(1_000, "Steps between rows of metrics.jsonl.")
-    tensorboard: bool = setting(True, "Whether to write the rows for TensorBoard too.")
+    every: Count = setting(1_000, "Env steps between entries of metrics.jsonl.")
+    tensorboard: bool = setting(True, "Whether to log to TensorBoard too.")
     info: Names = setting(
         (), "Numeric keys of the env's `info` to log, with their value at each episode's end."
     )
     info_sums: Names = setting((), "Numeric keys of the env's `info` to log, summed over each episode.")
     diagnostics: Annotated[tuple[Literal["dormant", "weight_norm", "q_bias"], ...], Listed] = setting(
-        (), "Any of `dormant`, `weight_norm` and `q_bias`. They are worked out only when a row is logged."
+        (),
+        "Further metrics to log: any of `dormant`, `weight_norm` and `q_bias`. They cost time only when an "
+        "entry is logged.",
     )
     wandb: Annotated[WandbConfig | None, BeforeValidator(_switched)] = setting(
         None,

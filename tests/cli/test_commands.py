@@ -8,7 +8,8 @@ import jax
 import pytest
 
 from fnrl.cli import main
-from fnrl.config.sources import load_config, presets
+from fnrl.config.presets import presets
+from fnrl.config.sources import load_config
 from tests.running import ROOT, rows
 
 QUICK = ["train.steps=300", "train.warmup=250", "network.hidden=8", "replay.batch_size=4", "eval.episodes=2"]

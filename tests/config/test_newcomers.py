@@ -55,7 +55,7 @@ def test_their_values_get_a_hint(key, value, hint):
 def test_an_env_instance_is_told_what_to_pass():
     env = gymnasium.make("Pendulum-v1")
     for config in (env, tiny() | {"env": env}, tiny({"factory": env}), tiny({"id": env})):
-        with pytest.raises(fnrl.ConfigError, match=r"makes its own copies.*factory"):
+        with pytest.raises(fnrl.ConfigError, match=r"makes each parallel env itself.*factory"):
             train(config)
 
 

@@ -5,7 +5,8 @@ import yaml
 
 import fnrl
 from fnrl.cli import main
-from fnrl.config.sources import check_keys_apply, load_config, presets
+from fnrl.config.presets import presets
+from fnrl.config.sources import check_keys_apply, load_config
 from fnrl.runs.sweep import load_points
 from fnrl.settings.parts import PARTS
 from tests.batches import ACTIONS, OBSERVATIONS

@@ -1,8 +1,9 @@
 import pytest
 
 import fnrl
+from fnrl.config.presets import presets
 from fnrl.config.schema import differences
-from fnrl.config.sources import default_out, load_config, parse_overrides, presets
+from fnrl.config.sources import default_out, load_config, parse_overrides
 from fnrl.config.yaml_text import dump_yaml
 
 CLEAN = """env:

@@ -31,15 +31,19 @@ Explained = dict[str, tuple[object, str]]  # by key, a value and the reason for 
 class AgentSettings(Settings):
     """What fnrl's agents and a user's own have in common."""
 
-    name: str = setting("", "The algorithm.")
+    name: str = setting("", "The algorithm. `module:callable` names one of your own.")
     extra: dict[str, Real] = setting(
-        {}, "Numbers of your own, for your losses or your agent. They are traced, as those marked * are."
+        {},
+        "Hyperparameters of your own, by name, for your losses or your agent. They are in `state.hyper`, so"
+        " a sweep over them compiles once.",
     )
 
     wrapper: Reference | None = setting(
-        None, "A function from the agent's maker and the two spaces to an agent with some functions replaced."
+        None,
+        "Your change to the method, as `module:callable`. It gets the agent's constructor and the two "
+        "spaces, and returns an agent with some functions replaced.",
     )
-    kwargs: Keywords = setting({}, "Passed to `agent.wrapper`, or to `agent.factory`.")
+    kwargs: Keywords = setting({}, "Keyword arguments for `agent.wrapper`, or for `agent.factory`.")
 
     @model_validator(mode="after")
     def _extra_names_are_new(self) -> Self:
@@ -81,7 +85,9 @@ class CustomConfig(AgentSettings):
     factory: Reference | None = setting(
         None, "A function from the observation and action spaces to your own `fnrl.Agent`."
     )
-    on_policy: bool = setting(False, "Update on whole rollouts of the agent's `window`, and keep no replay.")
+    on_policy: bool = setting(
+        False, "For a custom agent: update on whole rollouts of its `window`, and keep no replay buffer."
+    )
 
     @model_validator(mode="after")
     def _has_a_factory(self) -> Self:
@@ -97,9 +103,9 @@ class UnloadedConfig(AgentSettings):  # type: ignore[no-redef]  # the plugin's `
 
 
 class AgentConfig(OptimizerConfig, AgentSettings):
-    gamma: Annotated[Fraction, TRACED] = setting(0.99, "The discount.")
+    gamma: Annotated[Fraction, TRACED] = setting(0.99, "The discount factor of future rewards.")
     reward_scale: Annotated[Positive, TRACED] = setting(
-        1.0, "Multiplies rewards in the update. Replay and reported returns stay unscaled."
+        1.0, "Multiplies rewards in the update. The replay buffer and reported returns stay unscaled."
     )
     normalize_observations: bool = setting(
         False, "Standardise Box observations by their running mean and variance, clipped to ±10."
@@ -113,12 +119,12 @@ class AgentConfig(OptimizerConfig, AgentSettings):
         "exceeds this size. A categorical head whose range you leave alone has that range as the default.",
     )
     reset_every: SmallCount | None = setting(
-        None, "If set, `reset_networks` start anew after each so many updates."
+        None, "If set, the networks in `agent.reset_networks` get new weights after each so many updates."
     )
     reset_networks: Names = setting(
         (),
-        "With `reset_every`: any of `actor`, `critic`, `alpha` and entries of `state.auxiliary`. "
-        "By default the first two.",
+        "What `agent.reset_every` resets: any of `actor`, `critic`, `alpha` and entries of "
+        "`state.auxiliary`. By default it is the first two.",
     )
     critic_loss: Reference | None = setting(None, "A function from `fnrl.LossTerms` to your own critic loss.")
 
@@ -134,10 +140,10 @@ class AgentConfig(OptimizerConfig, AgentSettings):
 
 
 Critics = Annotated[Count, Field(le=1024)]
-CRITICS = "How many critics."
+CRITICS = "How many critics there are in the ensemble."
 ACTOR_Q = "Which of the critics' values the actor maximises."
 DELAY = "Updates between steps of the actor, and of SAC's temperature."
-_NOISE = "Exploration's draws: independent, held for some steps, or pink. `ou` is Ornstein-Uhlenbeck."
+_NOISE = "The exploration noise: independent, held for some steps, or pink. `ou` is Ornstein-Uhlenbeck."
 
 
 class ActorConfig(AgentConfig):
@@ -152,15 +158,21 @@ class TDConfig(AgentConfig):
     """Of an algorithm that regresses Q on targets from a replay buffer."""
 
     tau: Annotated[Real, Field(gt=0, le=1), TRACED] = setting(
-        0.005, "How far targets move towards their networks. 1 makes hard copies."
+        0.005,
+        "The share of the way that a target network moves to its network (Polyak averaging). 1 makes hard "
+        "copies.",
     )
     target_every: SmallCount | None = setting(
         None, "Updates between moves of the targets. By default 1 in SAC, and `policy_delay` in TD3."
     )
-    n_step: SmallCount = setting(1, "Rewards summed before the bootstrap.")
-    sequence_length: SmallCount = setting(16, "With memory: steps of each sequence that are trained on.")
+    n_step: SmallCount = setting(1, "How many rewards a target sums before it bootstraps (n-step returns).")
+    sequence_length: SmallCount = setting(
+        16, "With `network.memory`: how many steps of each sequence are trained on."
+    )
     burn_in: Annotated[Natural, Field(le=2**24)] = setting(
-        4, "With memory: steps before those, which only warm the memory up."
+        4,
+        "With `network.memory`: how many steps before each trained sequence only warm the recurrent state "
+        "up.",
     )
     random_shift: Annotated[Natural, Field(le=1024)] = setting(
         0, "In an update, shift each sample's images at random, by up to this many pixels each way."
@@ -210,13 +222,14 @@ class OffPolicyConfig(HeadConfig, TDConfig, ActorConfig):
     subset_size: SmallCount = setting(2, "With `target_q=subset`: how many critics are drawn.")
     actor_q: Literal["min", "mean", "first"] = setting("min", ACTOR_Q)
     target_critic: bool = setting(
-        True, "Bootstrap from Polyak-averaged copies, and not from the critics themselves."
+        True, "Bootstrap from target networks, and not from the critics themselves."
     )
     policy_delay: SmallCount = setting(1, DELAY)
     actor_first: bool = setting(False, "In an update, step the actor before the critics.")
     lr_schedule_counts: Literal["updates", "own_steps"] = setting(
         "updates",
-        "With `own_steps`, the schedules of a delayed actor and temperature move only when they step.",
+        "What a learning rate's schedule counts. With `own_steps`, that of a delayed actor or temperature "
+        "moves only when it steps.",
     )
     noise: Literal["gaussian", "held", "pink", "ou"] = setting("gaussian", _NOISE)
     critic_loss_weight: Annotated[Positive, TRACED] = setting(
@@ -225,7 +238,7 @@ class OffPolicyConfig(HeadConfig, TDConfig, ActorConfig):
     pre_tanh_penalty: Annotated[NonNegative, TRACED] = setting(
         0.0,
         "Weight in the actor's loss of its mean squared output, before tanh or softmax. "
-        "With memory, the DDPG family's default is 0.001.",
+        "If recurrent, the DDPG family's default is 0.001.",
     )
 
     @model_validator(mode="after")

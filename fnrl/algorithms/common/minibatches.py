@@ -117,10 +117,30 @@ def fit_value(
     minibatch_size: int = 32,
     epochs: int = 1,
 ) -> tuple[Tree, Tree, Array]:
-    """Fit `apply(params, inputs)`, which gives `[B]`, to `targets` (`[N]`) by squared error.
+    """Fit a value function by squared error, in shuffled minibatches.
 
-    Each minibatch is predicted by the parameters that the one before it left, and each sample is
-    used once an epoch. Returns the parameters, the optimiser's state and every minibatch's loss.
+    Each minibatch is predicted by the parameters that the one before it left.
+
+    Args:
+        apply: A function from the parameters and a minibatch of inputs to values, `[B]`.
+        optimizer: Any optax optimiser.
+        params: The first parameters.
+        optimizer_state: The optimiser's first state.
+        inputs: A pytree of arrays, each `[N, ...]`.
+        targets: `[N]`.
+        key: A JAX key, for the shuffles.
+        minibatch_size: The samples in a step. The last of an epoch may have fewer.
+        epochs: How many times each sample is used.
+
+    Returns:
+        The parameters, the optimiser's state, and every minibatch's loss.
+
+    Example:
+        >>> import optax
+        >>> sgd, x, key = optax.sgd(0.5), jnp.linspace(-1, 1, 64), jax.random.key(0)
+        >>> slope, _, _ = fnrl.fit_value(jnp.multiply, sgd, 0.0, sgd.init(0.0), x, 3 * x, key, epochs=20)
+        >>> round(float(slope), 2)
+        3.0
     """
     chex.assert_rank(targets, 1)
     chex.assert_tree_shape_prefix(inputs, targets.shape)

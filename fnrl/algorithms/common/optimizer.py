@@ -37,8 +37,12 @@ class OptimizerConfig(Settings):
         "It replaces Adam for the actor and the critics.",
     )
     adam_beta1: Beta = setting(0.9, "Adam's decay of the gradient's mean, for the actor and the critics.")
-    adam_beta2: Beta = setting(0.999, "The same, of its square.")
-    adam_epsilon: Annotated[Positive, TRACED] = setting(1e-8, "Added outside Adam's square root.")
+    adam_beta2: Beta = setting(
+        0.999, "Adam's decay of the gradient's mean square, for the actor and the critics."
+    )
+    adam_epsilon: Annotated[Positive, TRACED] = setting(
+        1e-8, "Adam's epsilon, which is added outside the square root."
+    )
     max_grad_norm: Annotated[Positive | None, TRACED] = setting(
         None, "Clip the actor's gradient, and the critics' together, to this norm."
     )
@@ -50,7 +54,9 @@ class OptimizerConfig(Settings):
         "constant", "How every learning rate decays."
     )
     lr_schedule_updates: Count | None = setting(
-        None, "The schedule's length in updates. By default that of the run, also once it is extended."
+        None,
+        "The length of `agent.lr_schedule`, in updates. By default it is that of the run, also once the run"
+        " is extended.",
     )
     lr_final_fraction: Annotated[Fraction, TRACED] = setting(
         0.0, "The share of each learning rate that is left when the schedule ends."

@@ -35,7 +35,9 @@ class QConfig(AgentConfig):
     epsilon_start: Annotated[Fraction, TRACED] = setting(
         1.0, "Epsilon, the chance of a random action, at first."
     )
-    epsilon_final: Annotated[Fraction, TRACED] = setting(0.05, "Epsilon once it has fallen.")
+    epsilon_final: Annotated[Fraction, TRACED] = setting(
+        0.05, "Epsilon, the chance of a random action, after `agent.epsilon_decay_updates`."
+    )
     epsilon_decay_updates: Count = setting(10_000, EPSILON_DECAY)
 
     @property
