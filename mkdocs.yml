@@ -9,13 +9,12 @@ plugins:
   - mkdocstrings:
       handlers:
         python:
-          options: {show_source: false, show_root_heading: true, docstring_style: null}
+          options: {show_source: false, show_root_heading: true, docstring_style: google, docstring_section_style: list}
 nav:
-  - index.md
-  - getting-started.md
-  - switching.md
-  - Methods: [algorithms.md, methods.md, values.md, teams.md, replay.md, pixels.md, extending.md]
-  - Envs: [envs.md, actions.md]
-  - Experiments: [many-runs.md, benchmarks.md, scaling.md, export.md, results.md]
-  - Reference: [library.md, api.md, config.md, formats.md]
-  - Development: [porting.md, architecture.md, contributing.md]
+  - Overview: index.md
+  - Guides: [getting-started.md, envs.md, extending.md, benchmarks.md, scaling.md, export.md]
+  - Algorithms: [algorithms.md, sac.md, td3.md, ppo.md, values.md, teams.md, methods.md]
+  - Topics: [concepts.md, many-runs.md, suites.md, actions.md, memory.md, pixels.md, replay.md, troubleshooting.md]
+  - Coming from PyTorch: [switching.md, porting.md]
+  - Reference: [results.md, config.md, library.md, api.md, formats.md]
+  - Development: [architecture.md, contributing.md]

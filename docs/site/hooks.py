@@ -1,6 +1,7 @@
 """Makes a site of pages that are written to be read in the repository, with the README as its home."""
 
 import re
+import textwrap
 from pathlib import Path
 
 from mkdocs.config.defaults import MkDocsConfig
@@ -23,7 +24,8 @@ def _reference(name: str) -> str:
     """mkdocstrings reads the source, where the package is lazy and an agent's constructor has no `def`."""
     public = getattr(fnrl, name)
     if name in REGISTRY:
-        return f"## `fnrl.{name}`\n\n" + public.__doc__.partition("\n\n")[0]
+        summary, example = public.__doc__.partition("\n\n")[0], public.__doc__.partition("Example:\n")[2]
+        return f"## `fnrl.{name}`\n\n{summary}\n\n```python\n{textwrap.dedent(example)}\n```"
     module = "fnrl.settings.base" if name == "Hyperparameter" else public.__module__  # an alias has none
     return f"::: {module}.{name}\n    options: {{heading: fnrl.{name}}}"
 
