@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks import envs
 from benchmarks.harness import send, send_peak_memory, serve, wants_turn
-from benchmarks.jobs import EPOCHS, JOBS, LEARNING_RATE, ROLLOUT, WARMUP
+from benchmarks.jobs import EPOCHS, JOBS, LEARNING_RATE, ROLLOUT, WARMUP, Job
 
 
 def fnrl_turns(config: Any, overrides: dict[str, Any], steps: int) -> None:
@@ -61,47 +61,44 @@ def fnrl_curve(preset: str, overrides: dict[str, Any], seconds: float) -> None:
     wants_turn()
 
 
-def _fnrls_cnn() -> type:
-    """fnrl's default image encoder, for Stable-Baselines3."""
-    from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-    from torch import nn
+def _vector_env(job: Job) -> Any:
+    """Atari is wrapped as the RL Zoo wraps it."""
+    from stable_baselines3.common.env_util import make_atari_env
+    from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 
-    class Encoder(BaseFeaturesExtractor):
-        def __init__(self, space: gymnasium.Space) -> None:
-            super().__init__(space, 32 * 11 * 11)
-            convolutions = [nn.Conv2d(a, b, 3, 2, 1) for a, b in ((3, 16), (16, 32), (32, 32))]
-            layers = [layer for convolution in convolutions for layer in (convolution, nn.ReLU())]
-            self.layers = nn.Sequential(*layers, nn.Flatten())
-
-        def forward(self, images: Any) -> Any:
-            return self.layers(images)
-
-    return Encoder
+    if job.env != "Pong":
+        return DummyVecEnv([partial(envs.make, job.env)] * job.copies)
+    return VecFrameStack(make_atari_env("ale_py:PongNoFrameskip-v4", job.copies), 4)
 
 
-def baselines(package: str, name: str, steps: int, same_cnn: bool = False) -> None:
+def baselines(package: str, name: str, steps: int) -> None:
     """Stable-Baselines3 and SBX, which share an interface."""
     import torch
-    from stable_baselines3.common.vec_env import DummyVecEnv
 
     torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS", torch.get_num_threads())))
     job = JOBS[name]
-    policy: dict[str, Any] = {"net_arch": [job.width, job.width]}
-    if same_cnn:
-        policy["features_extractor_class"] = _fnrls_cnn()
+    policy: dict[str, Any] = {"net_arch": job.hidden}
+    if job.nature and job.algorithm == "sac":  # its PPO shares one by default
+        policy["share_features_extractor"] = True
     if job.algorithm == "ppo":
         first_steps = ROLLOUT * job.copies
         settings = {"n_steps": ROLLOUT, "n_epochs": EPOCHS}
     else:
-        first_steps = (WARMUP + 1) * job.copies
-        settings = {"learning_starts": WARMUP * job.copies, "buffer_size": job.capacity}
+        first_steps = (WARMUP + job.every) * job.copies
+        settings = {
+            "learning_starts": WARMUP * job.copies,
+            "buffer_size": job.capacity,
+            "train_freq": job.every,
+        }
+    if job.algorithm == "dqn":  # fnrl's period, and a greedy action at almost every step, as in most of a run
+        settings |= {"target_update_interval": 250 * job.every, "exploration_initial_eps": 0.05}
     if job.algorithm == "droq":
         policy |= {"dropout_rate": 0.01, "layer_norm": True}
         settings |= {"gradient_steps": job.updates, "policy_delay": job.updates}
     kind = {"droq": "SAC", "crossq": "CrossQ"}.get(job.algorithm, job.algorithm.upper())
     model = getattr(__import__(package), kind)(
-        "CnnPolicy" if job.env == "images" else "MlpPolicy",
-        DummyVecEnv([partial(envs.make, job.env)] * job.copies),
+        "CnnPolicy" if job.has_images else "MlpPolicy",
+        _vector_env(job),
         learning_rate=LEARNING_RATE,
         batch_size=job.batch,
         policy_kwargs=policy,
@@ -128,14 +125,16 @@ def rejax(name: str, steps: int, seeds: int = 1) -> None:
     common = {"env": job.env, "num_envs": job.copies, "learning_rate": LEARNING_RATE}
     common |= {"total_timesteps": steps, "eval_freq": steps, "skip_initial_evaluation": True}
     off_policy = {"batch_size": job.batch, "buffer_size": 10_000, "fill_buffer": WARMUP, "polyak": 0.995}
+    on_policy = {
+        "num_steps": ROLLOUT,
+        "num_epochs": EPOCHS,
+        "num_minibatches": ROLLOUT * job.copies // job.batch,
+    }
     if job.algorithm == "ppo":
-        trainer = rejax.PPO.create(
-            num_steps=ROLLOUT,
-            num_epochs=EPOCHS,
-            num_minibatches=ROLLOUT * job.copies // job.batch,
-            agent_kwargs=sizes | {"activation": "tanh"},
-            **common,
-        )
+        trainer = rejax.PPO.create(agent_kwargs=sizes | {"activation": "tanh"}, **on_policy, **common)
+    elif job.algorithm == "pqn":
+        trainer = rejax.PQN.create(**on_policy, **common)
+        trainer = trainer.replace(agent=trainer.agent.clone(**sizes))
     elif job.algorithm == "sac":
         trainer = rejax.SAC.create(**sizes, **common, **off_policy)
     else:  # Rejax fixes the sizes of TD3's networks, so they are replaced

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-WARMUP = 100  # steps of each env copy
+WARMUP = 100  # steps of each parallel env
 LEARNING_RATE = 3e-4
 ROLLOUT = 128
 EPOCHS = 4
@@ -10,9 +10,10 @@ DROQ_UPDATES = 20  # for each step
 
 
 class Job(NamedTuple):
-    """Float32, with two hidden layers, and two critics unless it is DDPG or PPO.
+    """Float32, with two hidden layers of `width`, or none if that is 0. TQC has two critics, as SAC does.
 
-    An off-policy job other than DroQ makes one update for each step of all its copies.
+    An off-policy job other than DroQ makes one update for `every` so many steps of all its parallel envs.
+    With `nature`, a trainer's networks share one Nature CNN. Otherwise each trainer has its default CNN.
     """
 
     algorithm: str
@@ -21,29 +22,49 @@ class Job(NamedTuple):
     steps: int  # in one of fnrl's turns on a CPU
     env: str = "Pendulum-v1"
     copies: int = 1
+    every: int = 1
+    nature: bool = False
+
+    @property
+    def on_policy(self) -> bool:
+        return self.algorithm in ("ppo", "pqn")
+
+    @property
+    def has_images(self) -> bool:
+        return self.env in ("images", "Pong")
+
+    @property
+    def hidden(self) -> list[int]:
+        return [self.width] * 2 if self.width else []
 
     @property
     def capacity(self) -> int:
-        return 2_000 if self.env == "images" else 10**6
+        return 2_000 if self.has_images else 10**6
 
     @property
-    def updates(self) -> int:
-        return DROQ_UPDATES if self.algorithm == "droq" else 1
+    def updates(self) -> float:
+        return DROQ_UPDATES if self.algorithm == "droq" else 1 / self.every
 
     def config(self, **env: Any) -> dict[str, Any]:
         """`env` replaces keys of that section."""
-        config: dict[str, Any] = {
-            "env": {"factory": "benchmarks.envs:make", "kwargs": {"name": self.env}, "count": self.copies}
-            | env,
-            "agent": {"name": self.algorithm},
-            "network": {"hidden": [self.width, self.width]},
-        }
+        source: dict[str, Any] = {"factory": "benchmarks.envs:make", "kwargs": {"name": self.env}}
+        if self.env == "Pong":
+            source = {"suite": "atari", "id": self.env, "kwargs": {"protocol": "noops"}}
+        agent: dict[str, Any] = {"name": self.algorithm}
+        network: dict[str, Any] = {"hidden": self.hidden}
+        config = {"env": source | {"count": self.copies} | env, "agent": agent, "network": network}
+        if self.nature:
+            network |= {"conv_style": "nature", "conv_dense": 512, "shared_encoder": self.algorithm != "dqn"}
         if self.algorithm == "ppo":
-            config["agent"] |= {"rollout_length": ROLLOUT, "epochs": EPOCHS, "minibatch_size": self.batch}
-            config["network"]["activation"] = "tanh"
-            return config
+            agent |= {"rollout_length": ROLLOUT, "epochs": EPOCHS, "minibatch_size": self.batch}
+            network["activation"] = "tanh"
+        if self.algorithm == "pqn":
+            minibatches = ROLLOUT * self.copies // self.batch
+            agent |= {"rollout_length": ROLLOUT, "epochs": EPOCHS, "minibatches": minibatches}
         if self.algorithm == "tqc":
-            config["agent"]["critics"] = 2
+            agent["critics"] = 2
+        if self.on_policy:
+            return config
         return config | {
             "replay": {"batch_size": self.batch, "capacity": self.capacity},
             "train": {"warmup": WARMUP * self.copies, "updates_per_step": self.updates / self.copies},
@@ -67,5 +88,13 @@ JOBS = {
     "ppo-parallel": Job("ppo", 64, 2_048, 65_536, "CartPole-v1", 64),
     "sac-parallel": Job("sac", 64, 256, 65_536, copies=256),
     "sac-images": Job("sac", 256, 64, 16, "images"),
+    "sac-nature": Job("sac", 256, 64, 32, "images", nature=True),
+    "ppo-images": Job("ppo", 64, 256, 1_024, "images", 8),
+    "ppo-nature": Job("ppo", 0, 256, 1_024, "images", 8, nature=True),
+    "dqn-64": Job("dqn", 64, 128, 4_000, "CartPole-v1"),
+    "dqn-sparse": Job("dqn", 64, 32, 4_000, "CartPole-v1", every=4),  # the peers' defaults
+    "pqn-parallel": Job("pqn", 64, 256, 65_536, "CartPole-v1", 32),
+    "dqn-atari": Job("dqn", 0, 32, 200, "Pong", every=4, nature=True),
+    "ppo-atari": Job("ppo", 0, 256, 1_024, "Pong", 8, nature=True),
     "sac-workers": Job("sac", 64, 256, 1_600, "slow", 16),
 }

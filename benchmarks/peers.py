@@ -30,6 +30,8 @@ def peers(folder: Path) -> str:
         "sbx-rl==0.28.0",
         "rejax==0.1.3",
         "optuna",
+        "ale-py",
+        "opencv-python-headless",
         "gymnax==0.0.9",
         "gymnasium[mujoco]",
     ]

@@ -137,7 +137,7 @@ ENTRIES = {
         f"pqn-{game.lower()}": held_out("pqn-minatar", train=(f"env.id={game}-MinAtar",))
         for game in ("Breakout", "Asterix", "Freeway")
     },
-    "pqn-pong": held_out("pqn-pong", 1, 10),
+    "pqn-pong": Entry("pqn-pong", 1, 10, first_seed=101),  # 100 has scored other settings
     **{name: held_out(name, 1, 500) for name in ("qmix-lbforaging", "pqn-vdn-smax")},
     "her-reach": held_out("her-reach"),
     "no-her-reach": held_out("her-reach", train=("replay.hindsight=none",)),

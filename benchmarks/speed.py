@@ -4,6 +4,7 @@ python -m benchmarks.speed [--parts launch jobs replay] [--jobs sac-256 td3-64 .
 """
 
 import argparse
+import json
 import statistics
 import sys
 import tempfile
@@ -17,9 +18,10 @@ from benchmarks.jobs import JOBS, ROLLOUT, Job
 from benchmarks.launch import seconds_to_first_update
 from benchmarks.peers import JAX_TUNINGS, TORCH_TUNINGS, at_its_best, peers
 
+RESULTS = Path(__file__).parent / "results" / "speed"
 PARTS = ["launch", "jobs", "replay"]
-# Products of [batch, width] by [width, width] for one step, forward and backward.
-PRODUCTS = {"sac": 16, "td3": 11.5, "ddpg": 10, "tqc": 16, "crossq": 13 + 7 / 3, "droq": 9 * 20 + 7}
+# Products of [batch, width] by [width, width] for one update, forward and backward.
+PRODUCTS = {"sac": 16, "td3": 11.5, "ddpg": 10, "tqc": 16, "crossq": 13 + 7 / 3, "droq": 9 + 7 / 20, "dqn": 4}
 ONLY_IN_SBX = ("tqc", "crossq", "droq")  # of the peers here
 
 
@@ -31,19 +33,12 @@ def fnrl(config: dict[str, Any], steps: int) -> Callable[[], Contender]:
 
 def _races_rejax(job: Job) -> bool:
     """It has no way to make fewer updates than steps."""
-    one_for_each = job.copies == 1 and job.env != "images"
-    return job.algorithm == "ppo" or (job.algorithm in ("sac", "td3") and one_for_each)
+    return not job.has_images and (job.on_policy or (job.algorithm in ("sac", "td3") and job.copies == 1))
 
 
 def _multiplications(job: Job) -> float:
     """In the matrix products of one off-policy update, without the narrow first and last layers."""
-    hidden = PRODUCTS[job.algorithm] * job.width**2
-    if job.env != "images":
-        return job.batch * hidden
-    first = 42**2 * 27 * 16
-    others = 21**2 * 144 * 32 + 11**2 * 288 * 32 + 11**2 * 32 * job.width
-    # Eight passes through an encoder. Three have gradients, though none for the image itself.
-    return job.batch * (hidden + 8 * (first + others) + 3 * (first + 2 * others))
+    return job.batch * job.updates * PRODUCTS[job.algorithm] * job.width**2
 
 
 def _ours(name: str) -> dict[str, Callable[[], Contender]]:
@@ -51,13 +46,17 @@ def _ours(name: str) -> dict[str, Callable[[], Contender]]:
     job = JOBS[name]
     limit = partial(Contender, sys.executable, "contenders:bare_envs", name=name)
     starts = {"fnrl": fnrl(job.config(), job.steps)}
+    if job.algorithm == "pqn":  # only Rejax has it
+        return {"fnrl, JAX env": fnrl(job.in_jax(), job.steps)}
+    if job.has_images:
+        return starts
     if job.env == "slow":
         starts["fnrl, two workers"] = fnrl(job.config(workers=2), job.steps)
     elif job.algorithm == "ppo":
         starts["fnrl, vector env"] = fnrl(job.as_vector_env(), 4 * job.steps)
         starts["fnrl, JAX env"] = fnrl(job.in_jax(), 4 * job.steps)
         starts["the bare vector env"] = partial(limit, vector=True)
-    elif job.copies == 1 and job.env != "images" and job.algorithm not in ONLY_IN_SBX:
+    elif job.copies == 1 and job.algorithm not in (*ONLY_IN_SBX, "dqn"):
         starts["fnrl, JAX env"] = fnrl(job.in_jax(), job.steps)
     if job.copies == 1:
         return starts | {
@@ -72,17 +71,21 @@ def _theirs(python: str, name: str) -> dict[str, Contender]:
         return {}
     baselines = partial(at_its_best, python=python, target="contenders:baselines", name=name)
     torch = partial(baselines, tunings=TORCH_TUNINGS, package="stable_baselines3")
-    steps = max(job.steps // 4, ROLLOUT * job.copies if job.algorithm == "ppo" else 1)
+    rejax = partial(at_its_best, "Rejax", python, "contenders:rejax", JAX_TUNINGS, name=name)
+    steps = max(job.steps // 4, ROLLOUT * job.copies if job.on_policy else 1)
+    if job.algorithm == "pqn":
+        return rejax(steps=job.steps)
     if job.algorithm in ONLY_IN_SBX:
         return baselines("SBX", tunings=JAX_TUNINGS, package="sbx", steps=steps)
-    found = torch("Stable-Baselines3", steps=steps // 2 if job.copies == 1 and job.env != "images" else steps)
-    if job.env == "images":  # SBX has no CNN for SAC
-        return found | torch("Stable-Baselines3 with fnrl's CNN", steps=steps, same_cnn=True)
+    if job.has_images:
+        return torch("Stable-Baselines3", steps=max(steps, job.steps // 2))
+    found = torch("Stable-Baselines3", steps=steps // 2 if job.copies == 1 else steps)
     found |= baselines("SBX", tunings=JAX_TUNINGS, package="sbx", steps=steps)
-    if _races_rejax(job):
-        steps = 4 * job.steps if job.algorithm == "ppo" else job.steps // 2
-        found |= at_its_best("Rejax", python, "contenders:rejax", JAX_TUNINGS, name=name, steps=steps)
-    return found
+    return (
+        found | rejax(steps=4 * job.steps if job.on_policy else job.steps // 2)
+        if _races_rejax(job)
+        else found
+    )
 
 
 def race_job(python: str | None, name: str, rounds: int) -> None:
@@ -98,9 +101,13 @@ def race_job(python: str | None, name: str, rounds: int) -> None:
         rival = {"Rejax": "fnrl, JAX env", "the bare vector env": "fnrl, vector env"}.get(
             who.partition(" (")[0]
         )
-        pairs = zip(results[rival or "fnrl"]["rates"], own["rates"], strict=True)
+        pairs = zip(results[rival or next(iter(results))]["rates"], own["rates"], strict=True)
         ratio = statistics.median(ours / rate for ours, rate in pairs)
         rows.append((who, f"{statistics.median(own['rates']):,.1f}", f"{ratio:.2f}x", own["peak_mib"]))
+    if python:
+        RESULTS.mkdir(parents=True, exist_ok=True)
+        record = {"machine": machine(), "contenders": results}
+        (RESULTS / f"{name}.json").write_text(json.dumps(record) + "\n")
     print_table((name, "steps/s", "fnrl is", "peak MiB"), rows)
 
 

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=schema.json
-# PQN on a MinAtar game, with its authors' network, in a third of their steps. Needs the gymnax extra.
+# PQN on a MinAtar game, with its authors' network, in a quarter of their steps. Needs the gymnax extra.
 env:
   suite: gymnax
   id: Breakout-MinAtar
@@ -16,7 +16,7 @@ network:
   conv_style: minatar
   hidden: [128]
 train:
-  steps: 3_276_800
+  steps: 2_457_600
 eval:
   every: 819_200
   episodes: 100

@@ -4,21 +4,24 @@ env:
   suite: atari
   id: Pong
   count: 32
-  kwargs: {img_height: 64, img_width: 64}
+  kwargs: {protocol: noops, img_height: 64, img_width: 64}
 agent:
   name: pqn
-  critic_lr: 7e-4
-  minibatches: 16
+  dueling: true
+  critic_lr: 6e-4
+  lr_schedule: linear
+  lr_final_fraction: 0.1
+  minibatches: 8
   epochs: 2
   td_lambda: 0.8
   epsilon_final: 0.01
-  epsilon_decay_updates: 100
+  epsilon_decay_updates: 200
 network:
   conv_channels: [16, 32, 32]
   hidden: [256]
 train:
-  steps: 1_536_000
+  steps: 1_843_200
 eval:
-  every: 307_200
+  every: 614_400
 log:
   every: 51_200

@@ -9,24 +9,26 @@ agent:
   name: pqn_vdn
   rollout_length: 64
   sequence_length: 16
-  epochs: 2
-  minibatches: 16
-  critic_lr: 2e-3
+  epochs: 3
+  minibatches: 8
+  critic_lr: 1e-3
+  gamma: 0.98
+  dueling: true
   normalize_observations: true
   td_lambda: 0.85
   reward_scale: 2   # the team's reward is the sum of five equal ones
   max_grad_norm: 1
-  epsilon_final: 0.01
-  epsilon_decay_updates: 40
+  epsilon_final: 0.02
+  epsilon_decay_updates: 120
   lr_schedule: linear
 network:
   memory: gru
   hidden: [64]
   bypass: false
 train:
-  steps: 1_638_400
+  steps: 3_276_800
 eval:
-  every: 327_680
+  every: 655_360
   episodes: 64
   best_by: eval_success
 log:

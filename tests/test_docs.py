@@ -41,7 +41,7 @@ def test_the_readmes_loop_learns():
 
 def test_the_readmes_loop_never_copies_replay():
     names = run_page(PAGES[0], SHORTER)
-    arguments = [names[name] for name in ("state", "replay", "row", "key", "step")]
+    arguments = [names[name] for name in ("state", "replay", "transition", "key", "step")]
     memory = names["learn"].lower(*arguments).compile().memory_analysis()
     assert memory.temp_size_in_bytes < 1e6 < memory.alias_size_in_bytes
 

@@ -119,7 +119,8 @@ class Document(NamedTuple):
             f"# {markdown_text(self.title)}",
             *(f"Note: {markdown_text(text)}" for text in self.remarks),
         ]
-        blocks += [table.markdown() for table in self.tables]
+        blocks += ["## Tables", *(table.markdown() for table in self.tables)]
+        blocks += ["## Figures"] * bool(self.figures)
         blocks += [f"![{name}]({name}.png)\n\n{caption}" for name, caption in self.figures]
         return "\n\n".join(blocks) + "\n"
 

@@ -85,6 +85,10 @@ def _einsum(left: int, right: int, numbers: Any, has_rows: Sequence[bool]) -> st
     return "{},{}->{}".format(*sides)
 
 
+def _is_plain_convolution(params: Mapping[str, Any]) -> bool:
+    return {*params["lhs_dilation"], *params["rhs_dilation"], params["feature_group_count"]} == {1}
+
+
 def _translate(graph: Graph, equation: Any, values: list[Any]) -> Any:
     name = equation.primitive.name
     params = equation.params
@@ -158,14 +162,7 @@ def _translate(graph: Graph, equation: Any, values: list[Any]) -> Any:
             pooled = add("MaxPool", images, kernel_shape=size, strides=strides, pads=pads)
             return graph.reshape(add("Transpose", pooled, perm=[0, 2, 3, 1]), out.shape)
         case "conv_general_dilated" if (
-            {
-                *params["lhs_dilation"],
-                *params["rhs_dilation"],
-                params["feature_group_count"],
-            }
-            == {1}
-            and isinstance(x, str)
-            and not has_rows[1]
+            _is_plain_convolution(params) and isinstance(x, str) and not has_rows[1]
         ):
             *layouts, result = ([int(axis) for axis in spec] for spec in params["dimension_numbers"])
             image = graph.channels_first(x, shapes[0], layouts[0])
