@@ -40,7 +40,7 @@ test-slow: $(TEST_VENV)/installed
 
 # Needs no torch, so it suits any Python: make test-quick PYTHON=python3.13 VENV=.venv-3.13
 test-quick: $(VENV)/installed
-	$(VENV)/bin/pip $(INSTALL) --editable '.[minari]' pytest pytest-xdist pettingzoo
+	$(VENV)/bin/pip $(INSTALL) --editable '.[minari]' jsonschema pytest pytest-xdist pettingzoo
 	$(VENV)/bin/pytest -n 2 tests/core tests/cli tests/runs/test_stored_runs.py
 
 benchmark: $(VENV)/installed

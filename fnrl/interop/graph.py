@@ -108,7 +108,8 @@ def _translate(graph: Graph, equation: Any, values: list[Any]) -> Any:
     if name in _ONLY_PICK_ENTRIES and not any(isinstance(value, str) for value in values[1:]):
         numbered = np.arange(np.prod(shapes[0]), dtype=np.int32).reshape(shapes[0])
         picked = equation.primitive.bind(numbered, *values[1:], **params)
-        flat, along = graph.reshape(x, [numbered.size]), {"axis": 1} if graph.batched else {}
+        flat = graph.reshape(x, [numbered.size])
+        along: dict[str, Any] = {"axis": 1} if graph.batched else {}  # NumPy's loader needs none
         return jax.tree.map(lambda places: add("Gather", flat, np.array(places, np.int64), **along), picked)
     match name:
         case "reshape" | "squeeze":

@@ -132,7 +132,7 @@ def test_playgrounds_privileged_state_reaches_only_the_critic(monkeypatch):
         action_size = 1
 
         def __init__(self, env):
-            self.env = env
+            self.env, self.mjx_model = env, env.mjx_model
 
         def split(self, state):
             return state.replace(obs={"state": state.obs[:2], "privileged_state": state.obs})
