@@ -67,8 +67,8 @@ def _vector_env(job: Job) -> Any:
     from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 
     if job.env != "Pong":
-        return DummyVecEnv([partial(envs.make, job.env)] * job.copies)
-    return VecFrameStack(make_atari_env("ale_py:PongNoFrameskip-v4", job.copies), 4)
+        return DummyVecEnv([partial(envs.make, job.env)] * job.env_count)
+    return VecFrameStack(make_atari_env("ale_py:PongNoFrameskip-v4", job.env_count), 4)
 
 
 def baselines(package: str, name: str, steps: int) -> None:
@@ -81,12 +81,12 @@ def baselines(package: str, name: str, steps: int) -> None:
     if job.nature and job.algorithm == "sac":  # its PPO shares one by default
         policy["share_features_extractor"] = True
     if job.algorithm == "ppo":
-        first_steps = ROLLOUT * job.copies
+        first_steps = ROLLOUT * job.env_count
         settings = {"n_steps": ROLLOUT, "n_epochs": EPOCHS}
     else:
-        first_steps = (WARMUP + job.every) * job.copies
+        first_steps = (WARMUP + job.every) * job.env_count
         settings = {
-            "learning_starts": WARMUP * job.copies,
+            "learning_starts": WARMUP * job.env_count,
             "buffer_size": job.capacity,
             "train_freq": job.every,
         }
@@ -122,13 +122,13 @@ def rejax(name: str, steps: int, seeds: int = 1) -> None:
 
     job = JOBS[name]
     sizes = {"hidden_layer_sizes": (job.width, job.width)}
-    common = {"env": job.env, "num_envs": job.copies, "learning_rate": LEARNING_RATE}
+    common = {"env": job.env, "num_envs": job.env_count, "learning_rate": LEARNING_RATE}
     common |= {"total_timesteps": steps, "eval_freq": steps, "skip_initial_evaluation": True}
     off_policy = {"batch_size": job.batch, "buffer_size": 10_000, "fill_buffer": WARMUP, "polyak": 0.995}
     on_policy = {
         "num_steps": ROLLOUT,
         "num_epochs": EPOCHS,
-        "num_minibatches": ROLLOUT * job.copies // job.batch,
+        "num_minibatches": ROLLOUT * job.env_count // job.batch,
     }
     if job.algorithm == "ppo":
         trainer = rejax.PPO.create(agent_kwargs=sizes | {"activation": "tanh"}, **on_policy, **common)
@@ -162,9 +162,9 @@ def rejax(name: str, steps: int, seeds: int = 1) -> None:
 def bare_envs(name: str, vector: bool = False) -> None:
     """Nothing but the envs' own steps and resets, with actions that were drawn beforehand."""
     job = JOBS[name]
-    copies = [envs.make(job.env) for _ in range(job.copies)]
+    copies = [envs.make(job.env) for _ in range(job.env_count)]
     actions = np.array(
-        [[copy.action_space.sample() for copy in copies] for _ in range(job.steps // job.copies)]
+        [[copy.action_space.sample() for copy in copies] for _ in range(job.steps // job.env_count)]
     )
 
     def step_each() -> int:
@@ -181,7 +181,7 @@ def bare_envs(name: str, vector: bool = False) -> None:
         return job.steps
 
     if vector:
-        together = gymnasium.make_vec(job.env, job.copies)
+        together = gymnasium.make_vec(job.env, job.env_count)
     for env in [together] if vector else copies:
         env.reset(seed=0)
     serve(step_together if vector else step_each)

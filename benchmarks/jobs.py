@@ -21,7 +21,7 @@ class Job(NamedTuple):
     batch: int
     steps: int  # in one of fnrl's turns on a CPU
     env: str = "Pendulum-v1"
-    copies: int = 1
+    env_count: int = 1
     every: int = 1
     nature: bool = False
 
@@ -52,14 +52,14 @@ class Job(NamedTuple):
             source = {"suite": "atari", "id": self.env, "kwargs": {"protocol": "noops"}}
         agent: dict[str, Any] = {"name": self.algorithm}
         network: dict[str, Any] = {"hidden": self.hidden}
-        config = {"env": source | {"count": self.copies} | env, "agent": agent, "network": network}
+        config = {"env": source | {"count": self.env_count} | env, "agent": agent, "network": network}
         if self.nature:
             network |= {"conv_style": "nature", "conv_dense": 512, "shared_encoder": self.algorithm != "dqn"}
         if self.algorithm == "ppo":
             agent |= {"rollout_length": ROLLOUT, "epochs": EPOCHS, "minibatch_size": self.batch}
             network["activation"] = "tanh"
         if self.algorithm == "pqn":
-            minibatches = ROLLOUT * self.copies // self.batch
+            minibatches = ROLLOUT * self.env_count // self.batch
             agent |= {"rollout_length": ROLLOUT, "epochs": EPOCHS, "minibatches": minibatches}
         if self.algorithm == "tqc":
             agent["critics"] = 2
@@ -67,7 +67,7 @@ class Job(NamedTuple):
             return config
         return config | {
             "replay": {"batch_size": self.batch, "capacity": self.capacity},
-            "train": {"warmup": WARMUP * self.copies, "updates_per_step": self.updates / self.copies},
+            "train": {"warmup": WARMUP * self.env_count, "updates_per_step": self.updates / self.env_count},
         }
 
     def in_jax(self) -> dict[str, Any]:
@@ -75,7 +75,7 @@ class Job(NamedTuple):
         return self.config(suite=suite, id=self.env, factory=None, kwargs={})
 
     def as_vector_env(self) -> dict[str, Any]:
-        return self.config(factory="gymnasium:make_vec", kwargs={"id": self.env, "num_envs": self.copies})
+        return self.config(factory="gymnasium:make_vec", kwargs={"id": self.env, "num_envs": self.env_count})
 
 
 JOBS = {
@@ -86,7 +86,7 @@ JOBS = {
         for name, steps in (("tqc", 400), ("crossq", 400), ("droq", 40))
     },
     "ppo-parallel": Job("ppo", 64, 2_048, 65_536, "CartPole-v1", 64),
-    "sac-parallel": Job("sac", 64, 256, 65_536, copies=256),
+    "sac-parallel": Job("sac", 64, 256, 65_536, env_count=256),
     "sac-images": Job("sac", 256, 64, 16, "images"),
     "sac-nature": Job("sac", 256, 64, 32, "images", nature=True),
     "ppo-images": Job("ppo", 64, 256, 1_024, "images", 8),

@@ -33,7 +33,7 @@ def fnrl(config: dict[str, Any], steps: int) -> Callable[[], Contender]:
 
 def _races_rejax(job: Job) -> bool:
     """It has no way to make fewer updates than steps."""
-    return not job.has_images and (job.on_policy or (job.algorithm in ("sac", "td3") and job.copies == 1))
+    return not job.has_images and (job.on_policy or (job.algorithm in ("sac", "td3") and job.env_count == 1))
 
 
 def _multiplications(job: Job) -> float:
@@ -56,9 +56,9 @@ def _ours(name: str) -> dict[str, Callable[[], Contender]]:
         starts["fnrl, vector env"] = fnrl(job.as_vector_env(), 4 * job.steps)
         starts["fnrl, JAX env"] = fnrl(job.in_jax(), 4 * job.steps)
         starts["the bare vector env"] = partial(limit, vector=True)
-    elif job.copies == 1 and job.algorithm not in (*ONLY_IN_SBX, "dqn"):
+    elif job.env_count == 1 and job.algorithm not in (*ONLY_IN_SBX, "dqn"):
         starts["fnrl, JAX env"] = fnrl(job.in_jax(), job.steps)
-    if job.copies == 1:
+    if job.env_count == 1:
         return starts | {
             "matrix products alone": partial(Contender, sys.executable, "contenders:matrix_products")
         }
@@ -72,20 +72,18 @@ def _theirs(python: str, name: str) -> dict[str, Contender]:
     baselines = partial(at_its_best, python=python, target="contenders:baselines", name=name)
     torch = partial(baselines, tunings=TORCH_TUNINGS, package="stable_baselines3")
     rejax = partial(at_its_best, "Rejax", python, "contenders:rejax", JAX_TUNINGS, name=name)
-    steps = max(job.steps // 4, ROLLOUT * job.copies if job.on_policy else 1)
+    steps = max(job.steps // 4, ROLLOUT * job.env_count if job.on_policy else 1)
     if job.algorithm == "pqn":
         return rejax(steps=job.steps)
     if job.algorithm in ONLY_IN_SBX:
         return baselines("SBX", tunings=JAX_TUNINGS, package="sbx", steps=steps)
     if job.has_images:
         return torch("Stable-Baselines3", steps=max(steps, job.steps // 2))
-    found = torch("Stable-Baselines3", steps=steps // 2 if job.copies == 1 else steps)
+    found = torch("Stable-Baselines3", steps=steps // 2 if job.env_count == 1 else steps)
     found |= baselines("SBX", tunings=JAX_TUNINGS, package="sbx", steps=steps)
-    return (
-        found | rejax(steps=4 * job.steps if job.on_policy else job.steps // 2)
-        if _races_rejax(job)
-        else found
-    )
+    if _races_rejax(job):
+        found |= rejax(steps=4 * job.steps if job.on_policy else job.steps // 2)
+    return found
 
 
 def race_job(python: str | None, name: str, rounds: int) -> None:

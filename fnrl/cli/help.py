@@ -34,8 +34,8 @@ def explain_command(arguments: Namespace) -> str:
     keys, word = all_keys(), " ".join(arguments.key).partition("=")[0].strip().lower()
     name = word.rpartition(".")[2].lstrip("-").replace("-", "_")
     found = [keys[word]] if word in keys else [key for key in keys.values() if key.name.endswith(f".{name}")]
-    theirs = [f"{name} is another library's name. {FOREIGN_KEYS[name]}"] if name in FOREIGN_KEYS else []
-    theirs = [] if word in keys else theirs
+    is_theirs = name in FOREIGN_KEYS and word not in keys
+    theirs = [f"{name} is another library's name. {FOREIGN_KEYS[name]}"] if is_theirs else []
     if not found and not theirs:
         found = [key for key in keys.values() if word in f"{key.name} {key.description}".lower()]
     if not found and not theirs:

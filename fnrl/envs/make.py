@@ -53,6 +53,7 @@ BUILTIN: dict[str, Callable[..., JaxEnv]] = {
 
 # How the ids of other suites look, for a user who has left `env.suite` out.
 _IDS_OF_SUITES = {
+    "builtin": f"^({'|'.join(BUILTIN)})$",
     "gymnax": r"-(MinAtar|bsuite|misc)$",
     "atari": r"^ALE/|NoFrameskip|^(Pong|Breakout)(-v\d)?$",
     "navix": r"^Navix-",
@@ -80,9 +81,9 @@ def _gymnasium(id: str, **kwargs: Any) -> gymnasium.Env:
                 raise missing_extra(id, extra) from None
         raise
     except gymnasium.error.UnregisteredEnv as error:
-        suites = [suite for suite, ids in _IDS_OF_SUITES.items() if re.search(ids, id)]
-        if suites := ["builtin"] * (id in BUILTIN) or suites:
-            raise ConfigError(f"Gymnasium has no env `{id}`. Try `env.suite={suites[0]}`.") from error
+        for suite, ids in _IDS_OF_SUITES.items():
+            if re.search(ids, id):
+                raise ConfigError(f"Gymnasium has no env `{id}`. Try `env.suite={suite}`.") from error
         raise
 
 

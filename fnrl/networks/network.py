@@ -11,6 +11,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from fnrl.core.trees import take
 from fnrl.core.types import Array, Key, Tree, float_dtype
 from fnrl.networks.cells import memory_width
 from fnrl.networks.config import NetworkConfig
@@ -142,8 +143,7 @@ def _for_each_member(run: Callable[[Params, Tree], Tree]) -> Callable[[Params, T
     def mapped(params: Params, other: Tree) -> Tree:
         if len(jax.tree.leaves(params)[0]) > 1:
             return jax.vmap(run)(params, other)
-        only = jax.tree.map(lambda leaf: jnp.squeeze(leaf, 0), (params, other))
-        return jax.tree.map(lambda leaf: leaf[None], run(*only))
+        return take(run(*take((params, other), 0)), None)
 
     return mapped
 

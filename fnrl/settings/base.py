@@ -97,6 +97,12 @@ def _shown(key: str, value: object) -> str:
     return repr(value)[:80] if isinstance(value, str) else reprlib.repr(value)
 
 
+def _is_several(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return len(value) > 1
+    return isinstance(value, str) and bool(re.fullmatch(r"[^,]+(,[^,]+)+", value))
+
+
 def setting(default: Any, description: str) -> Any:
     return Field(default=default, description=description)
 
@@ -155,7 +161,7 @@ class Settings(pydantic.BaseModel):
         if error["type"].startswith(("greater_than", "less_than")) and error["loc"][0] in cls.model_fields:
             message = f"should be {cls.allowed_range(error['loc'][0]) or message.removeprefix('should be ')}"
         mistake = f"`{key}` {message}, but is {_shown(key, error['input'])}"
-        if len(error["loc"]) == 1 and re.fullmatch(r"[^,]+(,[^,]+)+", str(error["input"])):
+        if len(error["loc"]) == 1 and _is_several(error["input"]):
             if key == "seeds":
                 return f"{mistake}. It is a count: `seed=1 seeds=3` trains the seeds 1, 2 and 3."
             if error["type"].endswith("_parsing") or error["type"] == "literal_error":

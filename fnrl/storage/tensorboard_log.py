@@ -1,7 +1,7 @@
 """Rows for TensorBoard, appended by the caller's own thread.
 
-TensorBoard's own writer keeps a thread, a queue and several descriptors for each seed, and can block for good
-once that thread has died of a full disk. So only its messages and its format of records are used.
+Only TensorBoard's messages and its format of records are used. A writer with a thread of its own would keep
+a queue and descriptors for each seed, and a full disk would fail in that thread, and not in the run.
 """
 
 import re
