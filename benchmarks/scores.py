@@ -127,8 +127,8 @@ ENTRIES = {
     },
     **{name: held_out(name, 5) for name in ("dqn-cartpole", "dqn-acrobot")},
     **{
-        f"{name}-{task}": held_out(f"agent.name={name}", train=(f"env.id={env}",))
-        for name in ("pqn", "rainbow")
+        f"{name}-{task}": Entry(f"agent.name={name}", 3, train=(f"env.id={env}",), first_seed=seed)
+        for name, seed in (("pqn", 103), ("rainbow", 100))  # 100 to 102 scored PQN at a constant rate
         for task, env in (("cartpole", "CartPole-v1"), ("acrobot", "Acrobot-v1"))
     },
     "pqn-memory-chain": held_out("pqn-memory-chain", 3, 1000),
@@ -137,7 +137,7 @@ ENTRIES = {
         f"pqn-{game.lower()}": held_out("pqn-minatar", train=(f"env.id={game}-MinAtar",))
         for game in ("Breakout", "Asterix", "Freeway")
     },
-    "pqn-pong": Entry("pqn-pong", 1, 10, first_seed=101),  # 100 has scored other settings
+    "pqn-pong": Entry("pqn-pong", 1, 10, first_seed=102),  # 100 and 101 have scored other settings
     **{name: held_out(name, 1, 500) for name in ("qmix-lbforaging", "pqn-vdn-smax")},
     "her-reach": held_out("her-reach"),
     "no-her-reach": held_out("her-reach", train=("replay.hindsight=none",)),

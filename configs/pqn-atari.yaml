@@ -7,6 +7,7 @@ env:
 agent:
   name: pqn
   critic_lr: 2.5e-4
+  lr_schedule: constant
   minibatches: 32
   epochs: 2
   epsilon_final: 0.001

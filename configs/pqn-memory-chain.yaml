@@ -12,7 +12,6 @@ agent:
   rollout_length: 48
   sequence_length: 48
   epsilon_decay_updates: 20
-  lr_schedule: linear
 network:
   memory: gru
   hidden: [64]

@@ -11,7 +11,6 @@ agent:
   critic_lr: 1e-3
   epsilon_final: 0.01
   epsilon_decay_updates: 100
-  lr_schedule: linear
 network:
   conv_style: minatar
   hidden: [128]

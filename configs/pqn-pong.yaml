@@ -9,7 +9,6 @@ agent:
   name: pqn
   dueling: true
   critic_lr: 6e-4
-  lr_schedule: linear
   lr_final_fraction: 0.1
   minibatches: 8
   epochs: 2
@@ -20,8 +19,8 @@ network:
   conv_channels: [16, 32, 32]
   hidden: [256]
 train:
-  steps: 1_843_200
+  steps: 3_072_000
 eval:
-  every: 614_400
+  every: 1_024_000
 log:
   every: 51_200

@@ -20,7 +20,6 @@ agent:
   max_grad_norm: 1
   epsilon_final: 0.02
   epsilon_decay_updates: 120
-  lr_schedule: linear
 network:
   memory: gru
   hidden: [64]

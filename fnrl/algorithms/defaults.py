@@ -67,6 +67,8 @@ def resolve_agent(draft: Draft) -> tuple[AgentSettings, NetworkConfig]:
             # `hidden` sizes the critics of a named method too, as it does SAC's.
             if key != "critic_hidden" or "network.hidden" not in draft.given:
                 draft.default(f"{section}.{key}", value, f"the default of {name}")
+    if entry.anneals and "train" in draft.sections:
+        draft.default("agent.lr_schedule", "linear", f"the default of a run of {name}")
     is_scheduled = entry.build and str(draft["agent.lr_schedule"] or "constant").strip().lower() != "constant"
     if is_scheduled and "train" in draft.sections and draft["agent.lr_schedule_updates"] is None:
         draft.given.discard("agent.lr_schedule_updates")

@@ -24,6 +24,7 @@ class Entry:
     joint       For one whose agents learn from one loss: the team's parts to its update.
     factory     For a user's algorithm: `(observation space, action space, config, network)` to its `Agent`.
     acts_with   The network of the state that its policy needs.
+    anneals     Whether its learning rate falls to 0 by default, in a run whose length is known.
     """
 
     title: str
@@ -34,6 +35,7 @@ class Entry:
     joint: Callable[[TeamParts[Any]], JointAlgorithm] | None = None
     factory: Callable[..., Any] | None = None
     acts_with: Literal["actor", "critic"] = "actor"
+    anneals: bool = False
     agent: Defaults = field(default_factory=dict)
     network: Defaults = field(default_factory=dict)
     loop: Callable[[int], Defaults] = field(default=lambda envs: {})
@@ -72,6 +74,7 @@ _PQN = Entry(
     pqn.algorithm,
     "rollouts",
     acts_with="critic",
+    anneals=True,
     network={"hidden": (128, 128), "layer_norm": True},
     loop=lambda envs: {"env.count": 32, "train.steps": 512_000, "eval.every": 51_200, "log.every": 10_240},
 )

@@ -190,7 +190,8 @@ def test_help_shows_every_keyword_with_the_default_that_is_used(name):
     used = {key: value for key, value in (dict(config) | dict(network)).items() if key != "name"}
     parameters = inspect.signature(constructor).parameters
     assert {key: parameters[key].default for key in used} == used
-    assert f"gamma={config.gamma}: The discount." in pydoc.render_doc(constructor, renderer=pydoc.plaintext)
+    shown = " ".join(pydoc.render_doc(constructor, renderer=pydoc.plaintext).split())
+    assert re.search(rf"gamma: The discount[^:]* Default: {config.gamma}\.", shown)
 
 
 @pytest.mark.parametrize("name", sorted(REGISTRY.keys() - {"custom"}))

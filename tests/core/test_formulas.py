@@ -103,7 +103,7 @@ NESTED = spaces.Dict(
 )
 
 
-def test_features_follow_the_spaces_order_and_scale_images_once():
+def test_features_follow_the_spaces_order_and_leave_images_to_the_encoder():
     codec = Observations(NESTED)
     stored = codec.cast(
         {"z": 0, "picture": np.full((3, 8, 9), 51), "a": ([1, 7], [1, 0]), "box": [[0.5], [2]]}
@@ -111,7 +111,7 @@ def test_features_follow_the_spaces_order_and_scale_images_once():
     assert (stored["picture"].dtype, stored["box"].dtype) == (np.uint8, np.float32)
     vector, (image,), _ = codec.features(stored)
     assert_array_equal(vector, [0, 1, 0, 0, 1, 0, 0, 1, 1, 0, 0.5, 2])
-    assert_allclose(image, np.full((8, 9, 3), 0.2), rtol=1e-6)
+    assert_array_equal(image, np.full((8, 9, 3), 51, np.uint8), strict=True)
 
 
 @pytest.mark.parametrize(
