@@ -19,7 +19,10 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "benchmarks" / "results"
+Turn = Callable[[], int]  # does some work, waits for it, and says how many steps that was
 _MARK = "RESULT "
+_PARENT = os.dup(1)  # the command line points standard output elsewhere while it trains
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # this process and the contenders share one GPU
 
 
@@ -56,8 +59,8 @@ class Contender:
         self.facts = self._receive()
         self.facts["launch_seconds"] = time.perf_counter() - began
 
-    def turn(self) -> float:
-        return float(self._ask("turn")["rate"])
+    def turn(self, name: str = "turn") -> float:
+        return float(self._ask(name)["rate"])
 
     def finish(self) -> dict[str, Any]:
         self.facts |= self._ask("finish")
@@ -97,7 +100,8 @@ def start_together(starts: Mapping[str, Callable[[], Contender]]) -> dict[str, C
 
 
 def send(**facts: Any) -> None:
-    print(_MARK + json.dumps(facts), flush=True)
+    with open(_PARENT, "w", closefd=False) as parent:
+        print(_MARK + json.dumps(facts), file=parent)
 
 
 def wants_turn() -> bool:
@@ -109,13 +113,30 @@ def send_peak_memory(**facts: Any) -> None:
     send(peak_mib=round(peak / (2**20 if sys.platform == "darwin" else 2**10)), **facts)
 
 
-def serve(turn: Callable[[], int], **facts: Any) -> None:
-    """The contender's end. `turn` does some work, waits for it, and says how many steps that was."""
+def serve(turn: Turn, **facts: Any) -> None:
+    """The contender's end."""
+    serve_each({"turn": turn}, **facts)
+
+
+def serve_each(turns: Mapping[str, Turn], **facts: Any) -> None:
     send(**facts)
-    while wants_turn():
+    while turn := turns.get(sys.stdin.readline().strip()):
         began = time.perf_counter()
         send(rate=turn() / (time.perf_counter() - began))
     send_peak_memory()
+
+
+def store(name: str, **figures: Any) -> None:
+    """For `benchmarks.results_page`."""
+    file = RESULTS / f"{name}.json"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    rounded = json.loads(json.dumps(figures), parse_float=lambda text: float(f"{float(text):.5g}"))
+    file.write_text(json.dumps({"machine": machine(), **rounded}) + "\n")
+
+
+def median_ratio(first: Sequence[float], second: Sequence[float]) -> float:
+    """Over rounds."""
+    return statistics.median(a / b for a, b in zip(first, second, strict=True))
 
 
 def machine() -> str:

@@ -128,7 +128,7 @@ ENTRIES = {
     **{name: held_out(name, 5) for name in ("dqn-cartpole", "dqn-acrobot")},
     **{
         f"{name}-{task}": Entry(f"agent.name={name}", 3, train=(f"env.id={env}",), first_seed=seed)
-        for name, seed in (("pqn", 103), ("rainbow", 100))  # 100 to 102 scored PQN at a constant rate
+        for name, seed in (("pqn", 106), ("rainbow", 100))  # 100 to 105 have scored other defaults of PQN
         for task, env in (("cartpole", "CartPole-v1"), ("acrobot", "Acrobot-v1"))
     },
     "pqn-memory-chain": held_out("pqn-memory-chain", 3, 1000),

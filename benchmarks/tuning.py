@@ -21,6 +21,7 @@ PIECES = {
     "dropout": (JOBS["droq-256"].config(), 10),
     "shuffle": (JOBS["ppo-parallel"].as_vector_env(), 65_536),
     "xla-option": (JOBS["droq-256"].config(), 10),
+    "one-thread": (JOBS["sac-64"].config(), 1_000),
     "polling": (JOBS["sac-64"].config(), 1_000),
 }
 
@@ -36,6 +37,7 @@ def without(piece: str, config: dict[str, Any], steps: int) -> None:
         "dropout": ("fnrl.networks.build.HashedDropout", nn.Dropout),
         "shuffle": ("fnrl.backend.cpu_shuffles.permutation", jax.random.permutation),
         "xla-option": ("fnrl.backend.compiling._RUNS_OFTEN", {}),
+        "one-thread": ("fnrl.backend.cpu_threads.SMALL_UPDATE", 0),
         "polling": ("fnrl.backend.host_loop.poll", lambda array: None),
     }[piece]
     with mock.patch(target, plain):

@@ -10,6 +10,8 @@ agent:
   lr_schedule: constant
   minibatches: 32
   epochs: 2
+  normalize_rewards: false
+  td_lambda: 0.65
   epsilon_final: 0.001
   epsilon_decay_updates: 1_220
 network:

@@ -11,6 +11,8 @@ agent:
   td_lambda: 0.95
   rollout_length: 48
   sequence_length: 48
+  normalize_rewards: false
+  epsilon_final: 0.05
   epsilon_decay_updates: 20
 network:
   memory: gru

@@ -9,6 +9,8 @@ agent:
   minibatches: 32
   epochs: 2
   critic_lr: 1e-3
+  normalize_rewards: false
+  td_lambda: 0.65
   epsilon_final: 0.01
   epsilon_decay_updates: 100
 network:

@@ -12,6 +12,7 @@ agent:
   lr_final_fraction: 0.1
   minibatches: 8
   epochs: 2
+  normalize_rewards: false
   td_lambda: 0.8
   epsilon_final: 0.01
   epsilon_decay_updates: 200

@@ -53,7 +53,8 @@ class PQNConfig(QConfig):
         if self.normalize_rewards and network.reads_reward:
             raise ConfigError(
                 f"{self.name} does not support `network.previous_reward` with `agent.normalize_rewards`: "
-                "the scale moves during a rollout, so its update would not see what its memory saw"
+                "the scale moves during a rollout, so its update would not see what its memory saw. "
+                "Set `agent.normalize_rewards=false`."
             )
 
 

@@ -75,6 +75,8 @@ _PQN = Entry(
     "rollouts",
     acts_with="critic",
     anneals=True,
+    # Layer norm lets Q move only slowly, so returns of 100 hide a rare success unless they are scaled.
+    agent={"normalize_rewards": True, "td_lambda": 0.9, "epsilon_final": 0.2},
     network={"hidden": (128, 128), "layer_norm": True},
     loop=lambda envs: {"env.count": 32, "train.steps": 512_000, "eval.every": 51_200, "log.every": 10_240},
 )
@@ -109,6 +111,7 @@ FAMILIES = {
         build=pqn_vdn.each_agent,
         each_agent="pqn",
         joint=pqn_vdn.joint,
+        agent={},
     ),
     "custom": Entry("An agent of your own, from `agent.factory`.", CustomConfig, None),
 }
@@ -143,4 +146,4 @@ def agent_name(given: object) -> str:
 
 def is_on_policy(config: AgentSettings) -> bool:
     """A custom agent says so itself."""
-    return REGISTRY[config.name].reads == "rollouts" or bool(dict(config).get("on_policy"))
+    return REGISTRY[config.name].reads == "rollouts" or bool(getattr(config, "on_policy", False))

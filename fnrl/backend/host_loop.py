@@ -6,6 +6,7 @@ import time
 
 import jax
 
+from fnrl.backend.cpu_threads import cores
 from fnrl.core.types import Array
 
 _LONGEST_POLL = 0.002  # seconds
@@ -16,11 +17,9 @@ def small_leaf_size() -> int:
     return 600 if jax.default_backend() == "cpu" else 2**18
 
 
-def has_a_spare_core(on_policy: bool) -> bool:
+def has_a_spare_core(one_thread_works: bool) -> bool:
     """While an action is chosen. An on-policy agent runs no update beside that, which would want the core."""
-    one_thread_works = on_policy or os.environ.get("PJRT_NPROC") == "1"
-    several_cores = hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) > 1
-    return one_thread_works and several_cores and jax.device_count() == 1
+    return one_thread_works and hasattr(os, "sched_yield") and cores() > 1 and jax.device_count() == 1
 
 
 def let_the_trainer_go_first() -> None:

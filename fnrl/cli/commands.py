@@ -1,6 +1,5 @@
 """What each command does. Each returns the text of its result."""
 
-import contextlib
 from argparse import Namespace
 from pathlib import Path
 
@@ -22,7 +21,6 @@ from fnrl.config.sources import parse_overrides
 from fnrl.evaluation.evaluate import evaluate
 from fnrl.evaluation.record import record
 from fnrl.runs.api import finished_result, load_for_training, train_with
-from fnrl.runs.run_envs import RunEnvs
 from fnrl.storage.files import to_json
 
 
@@ -32,10 +30,9 @@ def train_command(arguments: Namespace) -> str:
     if (result := finished_result(config, out)) is None:
         in_a_job = bool(arguments.cluster or arguments.coordinator)
         keep_compilations(arguments.compilation_cache, arguments.no_compilation_cache, in_a_job)
-        with contextlib.closing(RunEnvs(config)) as envs:
-            if not join_job(arguments):
-                arrange_cpu([config], envs)
-            result = train_with(envs, out)
+        if not join_job(arguments):
+            arrange_cpu([config])
+        result = train_with(config, out)
     steps, seconds, compiling = (result.summary[key] for key in ("steps", "seconds", "compile_seconds"))
     lines = [f"{result.out}: {steps:,} steps in {seconds:,.0f} s, of which {compiling:,.0f} s compiling"]
     for run in result.summary["runs"]:

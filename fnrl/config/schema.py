@@ -157,7 +157,8 @@ class Config(Settings):
         keys = {
             f"{section}.{key}": value for section in SECTIONS for key, value in plain.pop(section).items()
         }
-        return {k: v for k, v in (keys | plain).items() if not (self.on_policy and k in _OFF_POLICY_ONLY)}
+        left_out = _OFF_POLICY_ONLY if self.on_policy else ()
+        return {key: value for key, value in (keys | plain).items() if key not in left_out}
 
     def shareable(self) -> dict[str, Any]:
         """`flat`, with a digest in place of each keyword argument that may be a secret."""

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 Array = jax.Array
@@ -45,4 +44,4 @@ class Features(NamedTuple):
 
 def float_dtype() -> np.dtype:
     """float32, or float64 when JAX's 64-bit mode is on."""
-    return np.dtype(jnp.result_type(float))
+    return jax.dtypes.canonicalize_dtype(np.float64)

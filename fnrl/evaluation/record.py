@@ -44,6 +44,10 @@ def _with_noise(
     return map_factors(noisy, task.actions, action, random_action(task, generator, observation))
 
 
+def _is_finite(tree: Tree) -> bool:
+    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
+
+
 def _play(env: SteppedEnv, policy: Policy, seed: int, noise: float, max_steps: int) -> tuple[Episode, float]:
     """The episode as an agent learns from it, and the return that the env itself paid."""
     assert isinstance(env.task, Solo)
@@ -55,20 +59,17 @@ def _play(env: SteppedEnv, policy: Policy, seed: int, noise: float, max_steps: i
     total = 0.0
     for step in range(1, max_steps + 1):
         action, carry = policy.act(observations[-1], carry, reward=reward)
-        action = _with_noise(env.task, action, observations[-1], noise, generator)
+        action = _with_noise(env.task, action, observations[-1], noise, generator) if noise else action
         outcome = env.step(action)
         reward = float(outcome.reward)
         total += float(outcome.scored_reward)
-        values = {
-            "observation": (observations[-1], outcome.next_observation),
-            "reward": reward,
-            "action": action,
-        }
-        for name, own in values.items():
-            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(own)):
-                raise TrainingError(
-                    f"NaN or infinity in the {name} at step {step} of an episode. Nothing is kept."
-                )
+        played = (observations[-1], outcome.next_observation, reward, action)
+        if not _is_finite(played if step == 1 else played[1:]):
+            names = ("observation", "observation", "reward", "action")
+            name = next(name for name, own in zip(names, played, strict=True) if not _is_finite(own))
+            raise TrainingError(
+                f"NaN or infinity in the {name} at step {step} of an episode. Nothing is kept."
+            )
         observations.append(outcome.next_observation)
         steps.append(
             (

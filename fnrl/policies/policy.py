@@ -28,7 +28,8 @@ class Policy:
         self.params = jax.device_put(params)
         self._task, self._agent = deployed(task, agent, action_repeat)
         self._trained = (task, agent)  # which take whole stacks of frames, as evaluation's env gives them
-        self._act = jax.jit(self._agent.act)
+        # A GPU would differ from a CPU in the fourth digit.
+        self._act = jax.jit(jax.default_matmul_precision("highest")(self._agent.act))
         self._carry_shapes = functools.cache(
             lambda batch: _shapes(jax.eval_shape(lambda: self.initial_carry(*batch)))
         )
@@ -140,8 +141,7 @@ class Policy:
             reward = np.stack([np.broadcast_to(reward.get(name, 0), batch) for name in self._task.names], -1)
         if reward is not None:
             reward = np.broadcast_to(np.asarray(reward, float_dtype()), batch + self._task.reward_shape)
-        with jax.default_matmul_precision("highest"):  # a GPU would differ from a CPU in the fourth digit
-            action, carry = self._act(self.params, observation, carry, key, reward=reward)
+        action, carry = self._act(self.params, observation, carry, key, reward=reward)
         return self._task.unpack(action, observation), carry
 
 

@@ -19,7 +19,6 @@ from fnrl.policies.trust import require_trust, still_named, training_code
 from fnrl.runs.callbacks import Callback
 from fnrl.runs.launch import train_folders
 from fnrl.runs.plan import Plan
-from fnrl.runs.run_envs import RunEnvs
 from fnrl.runs.same_run import is_finished, settled
 from fnrl.runs.writer import RunWriter
 from fnrl.settings.user_code import working_directory_importable
@@ -74,7 +73,7 @@ def train(
         ('finished', [0])
     """
     loaded, path = load_for_training(config, overrides, out, trust)
-    return finished_result(loaded, path) or train_with(RunEnvs(loaded), path, callbacks, progress)
+    return finished_result(loaded, path) or train_with(loaded, path, callbacks, progress)
 
 
 def load_for_training(
@@ -127,12 +126,12 @@ def finished_result(config: Config, path: Path) -> Result | None:
 
 
 def train_with(
-    envs: RunEnvs, path: Path, callbacks: Sequence[Callback] = (), progress: bool = True
+    config: Config, path: Path, callbacks: Sequence[Callback] = (), progress: bool = True
 ) -> Result:
-    """`train`, for a caller that has loaded the config and may have built its first env."""
+    """`train`, for a caller that has loaded the config."""
     with (
         working_directory_importable(),
-        contextlib.closing(Plan(envs.config, envs)) as plan,
+        contextlib.closing(Plan(config)) as plan,
         contextlib.closing(RunWriter(path, plan.config)) as writer,
     ):
         writer.note_plan(plan)

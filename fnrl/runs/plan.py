@@ -19,6 +19,7 @@ from fnrl.runs.agent_checks import as_user_mistake, check_same_arrays, checked_a
 from fnrl.runs.memory import MemoryEstimate
 from fnrl.runs.run_envs import RunEnvs
 from fnrl.runs.stores import Stores
+from fnrl.runs.threads import wants_one_thread
 from fnrl.settings.user_code import resolve
 from fnrl.spaces.tasks import Task
 from fnrl.storage.metrics_log import check_metric_names
@@ -145,7 +146,8 @@ class Plan:
         return self.memory.replay_bytes + byte_size(self.iteration.agent_shapes)
 
     def make_driver(self, runs: Sequence[RunSpec]) -> Driver:
-        settings = (self.iteration, self.schedule, runs, self.config.train.deterministic_kernels)
+        one_thread = wants_one_thread(self.config, self.task)
+        settings = (self.iteration, self.schedule, runs, self.config.train.deterministic_kernels, one_thread)
         if isinstance(self.envs.first, PackedJaxEnv):
             envs = ParallelJaxEnvs(self.envs.first, self.config.env.count, self.config.env.stagger)
             return ScanDriver(*settings, envs)

@@ -30,13 +30,18 @@ class Driver(ABC):
     scratch_bytes = 0  # the most that a compiled program takes on a device, beside the state
 
     def __init__(
-        self, iteration: Iteration, schedule: Schedule, runs: Sequence[RunSpec], deterministic: bool
+        self,
+        iteration: Iteration,
+        schedule: Schedule,
+        runs: Sequence[RunSpec],
+        deterministic: bool,
+        one_thread: bool,
     ) -> None:
         self.deterministic = deterministic  # whether a GPU may use only kernels that repeat bit for bit
         self.iteration = iteration
         self.schedule = schedule
         self.runs = runs
-        self.placement = Placement(len(runs), iteration.shards, iteration.counters)
+        self.placement = Placement(len(runs), iteration.shards, iteration.counters, one_thread)
         self.done = 0  # iterations
         self._packed: Tree = None  # the state on the devices, as `_pack` lays it out
         self._shardings: Tree = self.placement.by_run  # of `_packed`

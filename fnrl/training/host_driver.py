@@ -56,15 +56,16 @@ class HostDriver(Driver):
         schedule: Schedule,
         runs: Sequence[RunSpec],
         deterministic: bool,
+        one_thread: bool,
         episodes: Episodes | VectorEpisodes,
     ) -> None:
-        super().__init__(iteration, schedule, runs, deterministic)
+        super().__init__(iteration, schedule, runs, deterministic, one_thread)
         self.episodes = episodes
         placement = self.placement
         self._copies = list(np.ndindex(placement.runs, iteration.copies))
         self._count = functools.cache(lambda count: jax.device_put(np.int32(count), placement.everywhere))
         self._fetches_early = jax.default_backend() != "cpu"
-        self._polls = host_loop.has_a_spare_core(iteration.on_policy)
+        self._polls = host_loop.has_a_spare_core(iteration.on_policy or one_thread)
         self._packed: dict[str, Tree] = {}
 
         # What the host hands over at each step: every copy's outcome, and whether to act at random.

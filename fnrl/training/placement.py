@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, Sharding
 
+from fnrl.backend.cpu_threads import devices_with_one_thread
 from fnrl.core.trees import take
 from fnrl.core.types import Array, Tree
 from fnrl.replay.buffer import Rows
@@ -37,10 +38,14 @@ class Placement:
     """
 
     def __init__(
-        self, runs: int, shards: int = 1, counters: Callable[[RunState], list[Array]] = lambda state: []
+        self,
+        runs: int,
+        shards: int = 1,
+        counters: Callable[[RunState], list[Array]] = lambda state: [],
+        one_thread: bool = False,
     ) -> None:
         self._counters = counters
-        devices = jax.devices()
+        devices = devices_with_one_thread() if one_thread else jax.devices()
         self.runs = runs
         self.devices_per_run = max(count for count in range(1, len(devices) + 1) if shards % count == 0)
         self.split = self.devices_per_run > 1

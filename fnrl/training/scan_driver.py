@@ -25,9 +25,10 @@ class ScanDriver(Driver):
         schedule: Schedule,
         runs: Sequence[RunSpec],
         deterministic: bool,
+        one_thread: bool,
         envs: ParallelJaxEnvs,
     ) -> None:
-        super().__init__(iteration, schedule, runs, deterministic)
+        super().__init__(iteration, schedule, runs, deterministic, one_thread)
 
         def start(identity: Tree, _: None) -> RunState:
             seed, numbers = identity

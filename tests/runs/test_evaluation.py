@@ -37,9 +37,7 @@ def robot():
     return edge("OnlyOne")
 
 
-def test_without_evaluation_a_robot_is_built_once_and_takes_only_trainings_steps(robot, monkeypatch):
-    monkeypatch.setattr("fnrl.backend.cpu_threads.may_choose_threads", lambda: True)
-    monkeypatch.setattr("fnrl.backend.cpu_threads.use_one_thread", lambda: None)
+def test_without_evaluation_a_robot_is_built_once_and_takes_only_trainings_steps(robot):
     assert (
         main(["train", as_file(robot), "eval.episodes=0", "eval.on_training_env=true", "--out", "run"]) == 0
     )

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 from unittest import mock
 
@@ -16,9 +17,11 @@ import pytest
 
 import fnrl
 from fnrl.cli import main
-from fnrl.cli.devices import arrange_cpu
 from fnrl.config.sources import load_config
 from fnrl.config.yaml_text import dump_yaml
+from fnrl.runs.plan import Plan
+from fnrl.runs.threads import wants_one_thread
+from fnrl.training.driver import RunSpec
 from tests.collectives import racing_collectives
 from tests.loopback import finish, start_job
 from tests.running import METHODS, ROOT, assert_same_state, rows, saved, tiny, train
@@ -182,22 +185,23 @@ def test_a_mistake_is_named_and_no_job_is_joined(words, message, capsys):
 
 
 @pytest.mark.parametrize(
-    ("overrides", "threads"),
+    ("overrides", "is_small"),
     [
-        ({}, "1"),
-        ({"env.suite": "builtin"}, "1"),
-        ({"network.critic_hidden": [256, 256]}, None),
-        ({"env.factory": "tests.toy_envs:Counting", "env.kwargs.width": 5_000}, None),
-        ({"network.memory": "gru"}, None),
+        ({}, True),
+        ({"env.suite": "builtin"}, True),
+        ({"network.critic_hidden": [256, 256]}, False),
+        ({"env.factory": "tests.toy_envs:Counting", "env.kwargs.width": 5_000}, False),
+        ({"network.memory": "gru"}, False),
     ],
 )
-def test_only_small_updates_get_one_thread_and_a_users_choice_holds(overrides, threads):
-    configs = [load_config("sac-pendulum", overrides)]
-    with (
-        mock.patch.dict(os.environ, PJRT_NPROC="7"),
-        mock.patch("fnrl.backend.cpu_threads.find_spec", return_value=None),
-    ):
-        arrange_cpu(configs)
-        assert os.environ.pop("PJRT_NPROC") == "7"
-        arrange_cpu(configs)
-        assert os.environ.get("PJRT_NPROC") == threads
+def test_only_small_updates_get_one_thread_and_a_users_choice_holds(overrides, is_small, monkeypatch):
+    monkeypatch.delenv("PJRT_NPROC", raising=False)
+    config = load_config("sac-pendulum", overrides)
+    with closing(Plan(config)) as plan:
+        with closing(plan.make_driver([RunSpec(0, config.agent.numbers())])) as driver:
+            assert (driver.placement.devices[0] not in jax.devices()) == (
+                is_small and jax.default_backend() == "cpu"
+            )
+        assert "PJRT_NPROC" not in os.environ
+        monkeypatch.setenv("PJRT_NPROC", "7")
+        assert not wants_one_thread(config, plan.task)
