@@ -1,9 +1,11 @@
 """Each trainer on a job of `benchmarks.jobs`, and the limits that none of them can pass."""
 
+import json
 import os
 import tempfile
 import time
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -14,33 +16,55 @@ from benchmarks.harness import send, send_peak_memory, serve, wants_turn
 from benchmarks.jobs import EPOCHS, JOBS, LEARNING_RATE, ROLLOUT, WARMUP, Job
 
 
-def fnrl_turns(config: Any, overrides: dict[str, Any], steps: int) -> None:
-    """Through `fnrl.train`, with its logging. It pauses in a callback after every `steps` steps."""
-    import psutil
+class _Turns:
+    """A callback that ends a turn at every logged entry, and waits for the next."""
 
+    def __init__(self) -> None:
+        self.began, self.step, self.resident = 0.0, 0, 0
+
+    def __call__(self, report: Any) -> bool:
+        import psutil
+
+        row = report.metrics
+        if not row["updates"] or row["seed"] != report.seeds[-1]:
+            return False
+        rate = len(report.seeds) * (row["step"] - self.step) / (time.perf_counter() - self.began)
+        self.step, self.resident = row["step"], psutil.Process().memory_info().rss
+        send(rate=rate) if self.began else send()
+        going_on, self.began = wants_turn(), time.perf_counter()
+        return not going_on
+
+
+turns = _Turns()
+
+
+def _endless(steps: int) -> dict[str, int]:
+    return {"train.steps": 10**8, "train.checkpoint_every": 10**9, "eval.every": 0, "log.every": steps}
+
+
+def fnrl_turns(config: Any, overrides: dict[str, Any], steps: int) -> None:
+    """Through `fnrl.train`, with its logging, and with the command's CPU devices for several seeds."""
     import fnrl
     from fnrl.cli.devices import arrange_cpu
     from fnrl.config.sources import load_config
 
-    began, resident = 0.0, 0
-
-    def pause(report: Any) -> bool:
-        nonlocal began, resident
-        if not report.metrics["updates"] or report.metrics["seed"] != report.seeds[-1]:
-            return False
-        rate, resident = (
-            len(report.seeds) * steps / (time.perf_counter() - began),
-            psutil.Process().memory_info().rss,
-        )
-        send(rate=rate) if began else send()
-        going_on, began = wants_turn(), time.perf_counter()
-        return not going_on
-
-    arrange_cpu([load_config(config, overrides)])  # as the command line does
-    endless = {"train.steps": 10**8, "train.checkpoint_every": 10**9, "eval.every": 0, "log.every": steps}
+    arrange_cpu([load_config(config, overrides)])
     with tempfile.TemporaryDirectory() as out:
-        result = fnrl.train(config, overrides | endless, out, callbacks=[pause], progress=False)
-    send_peak_memory(compile_seconds=result.summary["compile_seconds"], resident_mib=resident >> 20)
+        result = fnrl.train(config, overrides | _endless(steps), out, callbacks=[turns], progress=False)
+    send_peak_memory(compile_seconds=result.summary["compile_seconds"], resident_mib=turns.resident >> 20)
+
+
+def command_turns(config: dict[str, Any], steps: int) -> None:
+    """Through `fnrl train`."""
+    from fnrl.cli import main
+
+    keys = _endless(steps) | {"train.callbacks": "[benchmarks.contenders:turns]"}
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "config.yaml")
+        file.write_text(json.dumps(config))
+        words = [f"{key}={value}" for key, value in keys.items()]
+        main(["train", str(file), *words, "--out", f"{folder}/run", "--no-compilation-cache"])
+    send_peak_memory()
 
 
 def fnrl_curve(preset: str, overrides: dict[str, Any], seconds: float) -> None:
@@ -92,12 +116,14 @@ def baselines(package: str, name: str, steps: int) -> None:
         }
     if job.algorithm == "dqn":  # fnrl's period, and a greedy action at almost every step, as in most of a run
         settings |= {"target_update_interval": 250 * job.every, "exploration_initial_eps": 0.05}
+    if job.env == "goal":
+        settings["replay_buffer_class"] = __import__("stable_baselines3").HerReplayBuffer
     if job.algorithm == "droq":
         policy |= {"dropout_rate": 0.01, "layer_norm": True}
         settings |= {"gradient_steps": job.updates, "policy_delay": job.updates}
     kind = {"droq": "SAC", "crossq": "CrossQ"}.get(job.algorithm, job.algorithm.upper())
     model = getattr(__import__(package), kind)(
-        "CnnPolicy" if job.has_images else "MlpPolicy",
+        "CnnPolicy" if job.has_images else "MultiInputPolicy" if job.env == "goal" else "MlpPolicy",
         _vector_env(job),
         learning_rate=LEARNING_RATE,
         batch_size=job.batch,
@@ -195,8 +221,8 @@ def matrix_products() -> None:
     matrix, product = jax.random.normal(jax.random.key(0), (size, size)), jax.jit(lambda a: a @ a)
 
     def turn() -> int:
-        for _ in range(40):
+        for _ in range(20):
             product(matrix).block_until_ready()
-        return 40 * 2 * size**3
+        return 20 * 2 * size**3
 
     serve(turn)

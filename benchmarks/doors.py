@@ -11,7 +11,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
-from itertools import count
+from itertools import count, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -108,7 +108,7 @@ def _limits(size: Size, dataset: Path) -> dict[str, Turn]:
     env = gymnasium.make(size.env)
     action, (observation, batch) = env.action_space.sample(), _inputs(env)
     widths = (len(observation), size.width, size.width, len(action))
-    first, second, third = (np.ones(shape, np.float32) for shape in zip(widths, widths[1:], strict=False))
+    first, second, third = (np.ones(shape, np.float32) for shape in pairwise(widths))
 
     def episode() -> None:
         env.reset()

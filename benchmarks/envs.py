@@ -27,6 +27,31 @@ class Images(gymnasium.Env):
         return self._images[self._time], -float(np.square(action).sum()), False, self._time == 100, {}
 
 
+class Goal(gymnasium.Env):
+    """A point that has 50 steps to reach a goal, and is paid only there."""
+
+    _place = gymnasium.spaces.Box(-1, 1, (2,))
+    observation_space = gymnasium.spaces.Dict(
+        dict.fromkeys(("observation", "achieved_goal", "desired_goal"), _place)
+    )
+    action_space = _place
+
+    def compute_reward(self, achieved: np.ndarray, desired: np.ndarray, info: Any) -> np.ndarray:
+        return -(np.linalg.norm(achieved - desired, axis=-1) > 0.1).astype(np.float32)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._point, self._goal = self.np_random.uniform(-1, 1, (2, 2)).astype(np.float32)
+        return self._observation(), {}
+
+    def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self._point = np.clip(self._point + 0.1 * action, -1, 1)
+        return self._observation(), float(self.compute_reward(self._point, self._goal, {})), False, False, {}
+
+    def _observation(self) -> dict[str, np.ndarray]:
+        return {"observation": self._point, "achieved_goal": self._point, "desired_goal": self._goal}
+
+
 class Slow(gymnasium.Wrapper):
     """Keeps a core busy for a millisecond at each step, as a simulator would."""
 
@@ -40,6 +65,8 @@ class Slow(gymnasium.Wrapper):
 def make(name: str) -> gymnasium.Env:
     if name == "images":
         return Images()
+    if name == "goal":
+        return gymnasium.wrappers.TimeLimit(Goal(), 50)
     if name == "slow":
         return Slow(make("Pendulum-v1"))
     return gymnasium.make(name, disable_env_checker=True)

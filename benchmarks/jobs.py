@@ -7,6 +7,10 @@ LEARNING_RATE = 3e-4
 ROLLOUT = 128
 EPOCHS = 4
 DROQ_UPDATES = 20  # for each step
+# For each sample of an update: how often it goes through a hidden layer of any network. A gradient is two.
+_PASSES = {"sac": 16, "td3": 11.5, "ddpg": 10, "tqc": 16, "crossq": 13 + 7 / 3, "droq": 9 + 7 / 20, "dqn": 4}
+# For each convolution on 84x84: its outputs' side and channels, and its window's side.
+_CONVOLUTIONS = {True: ((20, 32, 8), (9, 64, 4), (7, 64, 3)), False: ((42, 16, 3), (21, 32, 3), (11, 32, 3))}
 
 
 class Job(NamedTuple):
@@ -45,6 +49,32 @@ class Job(NamedTuple):
     def updates(self) -> float:
         return DROQ_UPDATES if self.algorithm == "droq" else 1 / self.every
 
+    @property
+    def sizes(self) -> str:
+        layers = ["Nature CNN"] * self.nature + [f"{self.width}\N{MULTIPLICATION SIGN}{self.width}"] * bool(
+            self.width
+        )
+        envs = [f"{self.env_count} envs"] * (self.env_count > 1)
+        return ", ".join([*layers, f"batch {self.batch:,}", *envs])
+
+    @property
+    def multiplications(self) -> float:
+        """For each env step, in the products that no trainer can do without, narrow layers aside."""
+        if self.on_policy:  # it acts, and then trains in each epoch
+            samples, encodings = 1.0, 1 + 3 * EPOCHS
+            passes: float = encodings * (2 if self.algorithm == "ppo" else 1)
+        else:
+            samples, passes = self.batch * self.updates / self.env_count, _PASSES[self.algorithm]
+            encodings = 4 if self.nature else 14
+        return samples * (passes * self.width**2 + encodings * self._in_an_encoder * self.has_images)
+
+    @property
+    def _in_an_encoder(self) -> int:
+        total, inputs = 0, 4 if self.env == "Pong" else 3
+        for side, channels, window in _CONVOLUTIONS[self.nature]:
+            total, inputs = total + (side * window) ** 2 * inputs * channels, channels
+        return total + side**2 * channels * (512 if self.nature else self.width)
+
     def config(self, **env: Any) -> dict[str, Any]:
         """`env` replaces keys of that section."""
         source: dict[str, Any] = {"factory": "benchmarks.envs:make", "kwargs": {"name": self.env}}
@@ -61,12 +91,14 @@ class Job(NamedTuple):
         if self.algorithm == "pqn":
             minibatches = ROLLOUT * self.env_count // self.batch
             agent |= {"rollout_length": ROLLOUT, "epochs": EPOCHS, "minibatches": minibatches}
+            agent["normalize_rewards"] = False  # as in Rejax
         if self.algorithm == "tqc":
             agent["critics"] = 2
         if self.on_policy:
             return config
+        hindsight = {"hindsight": "future"} if self.env == "goal" else {}
         return config | {
-            "replay": {"batch_size": self.batch, "capacity": self.capacity},
+            "replay": {"batch_size": self.batch, "capacity": self.capacity, **hindsight},
             "train": {"warmup": WARMUP * self.env_count, "updates_per_step": self.updates / self.env_count},
         }
 
@@ -86,6 +118,8 @@ JOBS = {
         for name, steps in (("tqc", 400), ("crossq", 400), ("droq", 40))
     },
     "ppo-parallel": Job("ppo", 64, 2_048, 65_536, "CartPole-v1", 64),
+    "ppo-hopper": Job("ppo", 64, 64, 2_048, "Hopper-v5"),
+    "sac-hindsight": Job("sac", 64, 128, 800, "goal"),
     "sac-parallel": Job("sac", 64, 256, 65_536, env_count=256),
     "sac-images": Job("sac", 256, 64, 16, "images"),
     "sac-nature": Job("sac", 256, 64, 32, "images", nature=True),

@@ -1,35 +1,34 @@
-"""Times the command line from its launch to its first update."""
+"""Times a whole short run, from its launch to its exit: SAC on Hopper-v5, with ten updates."""
 
-import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 from benchmarks.harness import ROOT
-from benchmarks.jobs import JOBS, WARMUP
+
+STEPS, WARMUP = 1_010, 1_000
+_PEERS_SCRIPT = f"""
+from stable_baselines3 import SAC
+SAC("MlpPolicy", "Hopper-v5", learning_starts={WARMUP}).learn({STEPS}).save({{folder!r}} + "/model")
+"""
 
 
-def seconds_to_first_update(cache: str, tree: Path = ROOT) -> float:
-    """SAC at 256x256 on Pendulum-v1. `cache` stands in for the user's cache folder."""
-    config = JOBS["sac-256"].config(id="Pendulum-v1", factory=None, kwargs={}) | {
-        "log": {"every": WARMUP + 1}
-    }
-    variables = {key: value for key, value in os.environ.items() if key != "JAX_COMPILATION_CACHE_DIR"}
+def _seconds(command: list[str], **variables: str) -> float:
+    inherited = {key: value for key, value in os.environ.items() if key != "JAX_COMPILATION_CACHE_DIR"}
+    began = time.perf_counter()
+    subprocess.run(command, cwd=ROOT, env=inherited | variables, check=True, capture_output=True)
+    return time.perf_counter() - began
+
+
+def short_run(cache: str, *keys: str) -> float:
+    """`cache` stands in for the user's cache folder."""
+    job = ["agent.name=sac", "env.id=Hopper-v5", f"train.steps={STEPS}", f"train.warmup={WARMUP}", *keys]
     with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "config.yaml")
-        file.write_text(json.dumps(config))
-        log = Path(folder, "run", "metrics.jsonl")
-        command = [sys.executable, "-m", "fnrl", "train", str(file), "--out", str(log.parent)]
-        began = time.perf_counter()
-        with subprocess.Popen(command, cwd=tree, env=variables | {"XDG_CACHE_HOME": cache}) as process:
-            while not (log.exists() and log.read_text().endswith("\n")):
-                if process.poll() is not None:
-                    raise RuntimeError("the launch failed")
-                time.sleep(0.01)
-            seconds = time.perf_counter() - began
-            process.kill()
-        assert json.loads(log.read_text().splitlines()[0])["updates"] == 1
-    return seconds
+        return _seconds([sys.executable, "-m", "fnrl", "train", *job, "--out", folder], XDG_CACHE_HOME=cache)
+
+
+def peers_short_run(python: str) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        return _seconds([python, "-c", _PEERS_SCRIPT.format(folder=folder)])

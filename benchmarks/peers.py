@@ -1,4 +1,4 @@
-"""Installs the peers, and finds the settings of threads, devices and XLA under which each is fastest."""
+"""Installs the peers, and finds the settings of threads and XLA under which each is fastest."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -16,7 +16,6 @@ FNRLS_OPTIONS = {"XLA_FLAGS": "--xla_cpu_experimental_ynn_fusion_type=individual
 TORCH_TUNINGS: Tunings = {"all threads": {}, "one thread": ONE_THREAD}
 JAX_TUNINGS: Tunings = {
     **TORCH_TUNINGS,
-    "two devices": {"JAX_NUM_CPU_DEVICES": "2"},
     **{f"{name} and fnrl's XLA options": own | FNRLS_OPTIONS for name, own in TORCH_TUNINGS.items()},
 }
 

@@ -11,7 +11,6 @@ import json
 import os
 import queue
 import shutil
-import statistics
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.harness import print_table
+from benchmarks.results_page import score_rows
 
 RESULTS = Path(__file__).parent / "results" / "scores"
 MPE2 = ("env.suite=pettingzoo",)
@@ -211,16 +211,6 @@ def score(name: str, seed: int, runs: Path, core: int | None) -> dict[str, Any]:
     }
 
 
-def table_row(name: str, result: dict[str, Any]) -> tuple[str, ...]:
-    runs = result["runs"]
-    returns = [run.get("success", run["return"]) for run in runs]
-    digits = 2 if max(map(abs, returns)) < 100 else 0
-    each = ", ".join(f"{own:.{digits}f}" for own in returns) if len(runs) > 1 else "one seed"
-    seconds = statistics.median(run["seconds"] for run in runs)
-    mean = f"{statistics.mean(returns):.{digits}f}"
-    return f"`{name}`", f"{runs[0]['steps']:,}", mean, each, str(result["episodes"]), f"{seconds:.0f}"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {', '.join(ENTRIES)}")
@@ -244,7 +234,7 @@ def main() -> None:
     for name in names:
         if recording := ENTRIES[name].data:
             record(recording, arguments.runs)
-    rows = []
+    results = {}
     with ThreadPoolExecutor(arguments.jobs) as pool:
         jobs = {
             name: [pool.submit(job, name, ENTRIES[name].first_seed + s) for s in range(ENTRIES[name].seeds)]
@@ -253,8 +243,8 @@ def main() -> None:
         for name, futures in jobs.items():
             result = ENTRIES[name]._asdict() | {"runs": [future.result() for future in futures]}
             (arguments.results / f"{name}.json").write_text(json.dumps(result) + "\n")
-            rows.append(table_row(name, result))
-    print_table(("Name", "Steps", "Return", "By seed", "Episodes", "Seconds"), rows)
+            results[name] = result
+    print_table(*score_rows(results))
 
 
 if __name__ == "__main__":

@@ -4,25 +4,23 @@ python -m benchmarks.speed [--parts launch jobs replay] [--jobs sac-256 td3-64 .
 """
 
 import argparse
-import json
 import statistics
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import ROOT, Contender, machine, print_table, race, start_together
+from benchmarks.harness import ROOT, Contender, machine, print_table, race, start_together, store
 from benchmarks.jobs import JOBS, ROLLOUT, Job
-from benchmarks.launch import seconds_to_first_update
+from benchmarks.launch import peers_short_run, short_run
 from benchmarks.peers import JAX_TUNINGS, TORCH_TUNINGS, at_its_best, peers
 
-RESULTS = Path(__file__).parent / "results" / "speed"
 PARTS = ["launch", "jobs", "replay"]
-# Products of [batch, width] by [width, width] for one update, forward and backward.
-PRODUCTS = {"sac": 16, "td3": 11.5, "ddpg": 10, "tqc": 16, "crossq": 13 + 7 / 3, "droq": 9 + 7 / 20, "dqn": 4}
 ONLY_IN_SBX = ("tqc", "crossq", "droq")  # of the peers here
+PRODUCTS = "matrix products alone"
 
 
 def fnrl(config: dict[str, Any], steps: int) -> Callable[[], Contender]:
@@ -32,37 +30,28 @@ def fnrl(config: dict[str, Any], steps: int) -> Callable[[], Contender]:
 
 
 def _races_rejax(job: Job) -> bool:
-    """It has no way to make fewer updates than steps."""
-    return not job.has_images and (job.on_policy or (job.algorithm in ("sac", "td3") and job.env_count == 1))
-
-
-def _multiplications(job: Job) -> float:
-    """In the matrix products of one off-policy update, without the narrow first and last layers."""
-    return job.batch * job.updates * PRODUCTS[job.algorithm] * job.width**2
+    """It has no way to make fewer updates than steps, and takes gymnax's envs."""
+    is_off_policy = job.algorithm in ("sac", "td3") and job.env_count == 1
+    return job.env in ("Pendulum-v1", "CartPole-v1") and (job.on_policy or is_off_policy)
 
 
 def _ours(name: str) -> dict[str, Callable[[], Contender]]:
-    """fnrl's forms of the job, and its limit."""
+    """fnrl's forms of the job, and their limits."""
     job = JOBS[name]
-    limit = partial(Contender, sys.executable, "contenders:bare_envs", name=name)
-    starts = {"fnrl": fnrl(job.config(), job.steps)}
-    if job.algorithm == "pqn":  # only Rejax has it
-        return {"fnrl, JAX env": fnrl(job.in_jax(), job.steps)}
-    if job.has_images:
-        return starts
+    start = partial(partial, Contender, sys.executable)
+    starts = {} if job.algorithm == "pqn" else {"fnrl": fnrl(job.config(), job.steps)}  # only Rejax has PQN
+    if _races_rejax(job):
+        starts["fnrl, JAX env"] = fnrl(job.in_jax(), job.steps * (4 if job.algorithm == "ppo" else 1))
+    if name == "sac-64":
+        starts["fnrl, the command"] = start("contenders:command_turns", config=job.config(), steps=job.steps)
     if job.env == "slow":
         starts["fnrl, two workers"] = fnrl(job.config(workers=2), job.steps)
-    elif job.algorithm == "ppo":
-        starts["fnrl, vector env"] = fnrl(job.as_vector_env(), 4 * job.steps)
-        starts["fnrl, JAX env"] = fnrl(job.in_jax(), 4 * job.steps)
-        starts["the bare vector env"] = partial(limit, vector=True)
-    elif job.env_count == 1 and job.algorithm not in (*ONLY_IN_SBX, "dqn"):
-        starts["fnrl, JAX env"] = fnrl(job.in_jax(), job.steps)
-    if job.env_count == 1:
-        return starts | {
-            "matrix products alone": partial(Contender, sys.executable, "contenders:matrix_products")
-        }
-    return starts | {"the bare envs": limit}
+    if name == "ppo-parallel":
+        starts["fnrl, vector env"] = fnrl(job.as_vector_env(), 2 * job.steps)
+        starts["the bare vector env"] = start("contenders:bare_envs", name=name, vector=True)
+    if "fnrl" in starts and not job.has_images and (job.on_policy or job.env_count > 1):
+        starts["the bare envs"] = start("contenders:bare_envs", name=name)
+    return starts | {PRODUCTS: start("contenders:matrix_products")}
 
 
 def _theirs(python: str, name: str) -> dict[str, Contender]:
@@ -87,42 +76,32 @@ def _theirs(python: str, name: str) -> dict[str, Contender]:
 
 
 def race_job(python: str | None, name: str, rounds: int) -> None:
-    """Each ratio is the median over rounds. Rejax is set against fnrl on a JAX env."""
-    job = JOBS[name]
     theirs = _theirs(python, name) if python else {}
     results = race(start_together(_ours(name)) | theirs, rounds)
-    if products := results.get("matrix products alone"):
-        print(f"Large matrix products run at {products['rate'] / 1e9:.0f} GFLOP/s.")
-        products["rates"] = [rate / (2 * _multiplications(job)) for rate in products["rates"]]
-    rows = []
-    for who, own in results.items():
-        rival = {"Rejax": "fnrl, JAX env", "the bare vector env": "fnrl, vector env"}.get(
-            who.partition(" (")[0]
-        )
-        pairs = zip(results[rival or next(iter(results))]["rates"], own["rates"], strict=True)
-        ratio = statistics.median(ours / rate for ours, rate in pairs)
-        rows.append((who, f"{statistics.median(own['rates']):,.1f}", f"{ratio:.2f}x", own["peak_mib"]))
+    rates = {who: own["rates"] for who, own in results.items()}
+    rates[PRODUCTS] = [flops / (2 * JOBS[name].multiplications) for flops in rates[PRODUCTS]]
+    peaks = {who: own["peak_mib"] for who, own in results.items()}
     if python:
-        RESULTS.mkdir(parents=True, exist_ok=True)
-        record = {"machine": machine(), "contenders": results}
-        (RESULTS / f"{name}.json").write_text(json.dumps(record) + "\n")
-    print_table((name, "steps/s", "fnrl is", "peak MiB"), rows)
+        store(f"speed/{name}", rates=rates, peak_mib=peaks, flops=results[PRODUCTS]["rate"])
+    rows = [(who, f"{statistics.median(own):,.1f}", peaks[who]) for who, own in rates.items()]
+    print_table((name, "steps/s", "peak MiB"), rows)
 
 
 def launch(python: str | None, rounds: int) -> None:
-    times = []
+    """The first launch of each round finds no compiled programs."""
+    seconds: dict[str, list[float]] = defaultdict(list)
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as cache:
-            times.append([seconds_to_first_update(cache), seconds_to_first_update(cache)])
+            seconds["fnrl, first launch"].append(short_run(cache))
+            seconds["fnrl, cached"].append(short_run(cache))
+            seconds["fnrl, cached, with no evaluation"].append(short_run(cache, "eval.episodes=0"))
         if python:
-            sbx = Contender(python, "contenders:baselines", package="sbx", name="sac-256", steps=1)
-            times[-1].append(sbx.finish()["launch_seconds"])
-    names = ("fnrl, first launch", "fnrl, second launch", "SBX")
-    rows = [
-        (name, f"{statistics.median(own):.1f}", f"{statistics.median(t[i] / t[0] for t in times):.2f}")
-        for i, (name, own) in enumerate(zip(names, zip(*times, strict=True), strict=False))
-    ]
-    print_table(("To the first update", "seconds", "of fnrl's first launch"), rows)
+            seconds["Stable-Baselines3"].append(peers_short_run(python))
+    if python:
+        store("launch", seconds=seconds)
+    print_table(
+        ("A short run", "seconds"), [(who, f"{statistics.median(own):.1f}") for who, own in seconds.items()]
+    )
 
 
 def capacity(in_jax: bool) -> None:

@@ -19,7 +19,6 @@ agent:
   adam_epsilon: 1e-5
   lr_schedule: linear
 network:
-  shared_encoder: true
   conv_dense: 512
   hidden: []
 train:

@@ -17,7 +17,7 @@ from fnrl.agents.own_loop import with_statistics_from_batches, with_whole_action
 from fnrl.agents.resets import with_resets
 from fnrl.agents.single import SingleLayout
 from fnrl.agents.transforms.augmentation import check_has_images
-from fnrl.agents.transforms.shared_encoder import shared_encoder
+from fnrl.agents.transforms.shared_encoder import shared_encoder, shared_if_possible
 from fnrl.agents.wrapping import wrapped, wrapper_keywords
 from fnrl.algorithms.common.config import AgentConfig, AgentSettings
 from fnrl.algorithms.common.joint import JointConfig
@@ -83,6 +83,8 @@ def _built_in_agent(task: Task, config: AgentConfig, network: NetworkConfig) -> 
     entry = REGISTRY[config.name]
     assert entry.build is not None
     task = seeing_grids(task) if network.grid_images else task
+    if network.shared_encoder is None:
+        network = shared_if_possible(task, config, network)
     if network.shared_encoder:
         check_has_images(task, "network.shared_encoder")
     if dict(config).get("random_shift"):

@@ -28,7 +28,7 @@ class Network(TypedDict, total=False):
     conv_dense: int | None
     grid_images: bool
     image_features: int | None
-    shared_encoder: bool
+    shared_encoder: bool | None
     memory: Literal["none", "rnn", "gru", "lstm"] | Code
     memory_size: int
     encoder: Sequence[int]

@@ -48,7 +48,8 @@ def _sac(config: sac.SACConfig, network: NetworkConfig, actions: Actions, shapes
 
 
 def _ppo(title: str, config: type[AgentSettings], each_agent: str | None = None) -> Entry:
-    network = {"hidden": (64, 64), "activation": "tanh", "init": "orthogonal"}
+    network: dict[str, Any] = {"hidden": (64, 64), "activation": "tanh", "init": "orthogonal"}
+    network |= {} if each_agent else {"shared_encoder": None}
     return Entry(title, config, ppo.algorithm, "rollouts", each_agent, network=network)
 
 

@@ -92,9 +92,10 @@ class NetworkConfig(Settings):
     image_features: Count | None = setting(
         None, "If set, each network shrinks an image's features to this many, with LayerNorm and tanh."
     )
-    shared_encoder: bool = setting(
+    shared_encoder: bool | None = setting(
         False,
-        "The actor and the critics read one encoder of images. Only in PPO does the actor train it too.",
+        "The actor and the critics read one encoder of images. Only in PPO does the actor train it too. "
+        "With `null`, which is PPO's default, they do if there are images and the other settings allow it.",
     )
     memory: CellName = setting(
         "none",

@@ -40,7 +40,7 @@ PARTS = (
         {"network.memory": (_SET,), "agent.name": ("idqn", "vdn", "qmix")},
         "`network.memory`",
     ),
-    _with("network.shared_encoder", "agent.value_weight"),
+    Part("agent.value_weight", {"network.shared_encoder": (True, None)}, "`network.shared_encoder`"),
     _with("agent.noisy", "agent.noisy_sigma"),
     _with("agent.munchausen", "agent.munchausen_temperature agent.munchausen_weight agent.munchausen_clip"),
     _needs("agent.critic_head", "quantile", "agent.quantiles agent.dropped_quantiles"),

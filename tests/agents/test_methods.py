@@ -157,3 +157,18 @@ def test_init_refuses_a_number_that_no_update_would_read():
 def test_a_shared_encoder_needs_convolutions():
     with pytest.raises(fnrl.ConfigError, match="nothing to share"):
         fnrl.drqv2(OBSERVATIONS, ACTIONS, conv_channels=[])
+
+
+@pytest.mark.parametrize(
+    ("sees_images", "settings", "is_shared"),
+    [
+        (True, {}, True),
+        (True, {"value_weight": 1.0}, True),
+        (True, {"shared_encoder": False}, False),
+        (True, {"actor_loss": lambda terms: terms.loss}, False),
+        (False, {}, False),
+    ],
+)
+def test_ppo_shares_an_encoder_by_default_where_it_can(sees_images, settings, is_shared):
+    agent = fnrl.ppo(Box(0, 255, (16, 16, 3), np.uint8) if sees_images else OBSERVATIONS, ACTIONS, **settings)
+    assert ("shared_encoder" in jax.eval_shape(agent.init, KEY).auxiliary) == is_shared

@@ -18,7 +18,7 @@ from fnrl.errors import ConfigError
 from fnrl.networks.build import image_encoder
 from fnrl.networks.config import NetworkConfig
 from fnrl.networks.images import Encoder, make_encoder
-from fnrl.spaces.tasks import Solo
+from fnrl.spaces.tasks import Solo, Task
 
 Update = Callable[[AgentState, Features], tuple[AgentState, Info]]
 
@@ -46,10 +46,25 @@ class SharedEncoder(NamedTuple):
         return _with_encoder(state, weights, moments), info._replace(metrics=metrics)
 
 
+def shared_if_possible(task: Task, config: AgentConfig, network: NetworkConfig) -> NetworkConfig:
+    if not isinstance(task, Solo) or not network.conv_channels or not task.actor_observations.image_count:
+        return network
+    shared = network.model_copy(update={"shared_encoder": True})
+    try:
+        config.check_network(shared)
+    except ConfigError:
+        return network
+    return network if _critics_see_an_image_of_their_own(task) else shared
+
+
+def _critics_see_an_image_of_their_own(task: Solo) -> bool:
+    return bool(task.privileged and task.privileged.image_count)
+
+
 def shared_encoder(task: Solo, config: AgentConfig, network: NetworkConfig) -> SharedEncoder | None:
     if not network.shared_encoder:
         return None
-    if task.privileged and task.privileged.image_count:
+    if _critics_see_an_image_of_their_own(task):
         raise ConfigError(
             "`network.shared_encoder` is the actor's too, so `env.critic_only` cannot name an image"
         )

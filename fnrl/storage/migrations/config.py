@@ -9,7 +9,7 @@ from fnrl.storage.migrations import Chain, Stored
 DEFAULTS_CHANGED_SINCE_1 = (
     *("env.trial", "env.action_masks", "agent.return_bound", "agent.alpha", "train.warmup_actions"),
     *("agent.minibatch_size", "agent.entropy_weight", "agent.value_clip", "agent.max_grad_norm"),
-    *("agent.shards", "network.grid_images"),
+    *("agent.shards", "network.grid_images", "network.shared_encoder"),
 )
 
 
@@ -26,8 +26,8 @@ def agent_to_2(agent: Mapping[str, Any]) -> Stored:
 
 
 def network_to_2(network: Mapping[str, Any]) -> Stored:
-    """In version 1, only uint8 arrays were images."""
-    return {"grid_images": False, **network} if network else {}
+    """In version 1, only uint8 arrays were images, and PPO shared no encoder."""
+    return {"grid_images": False, "shared_encoder": False, **network} if network else {}
 
 
 def _to_2(config: Stored) -> Stored:
