@@ -52,17 +52,43 @@ def jit(function: Callable[..., Tree], deterministic: bool, **options: Tree) -> 
     return jax.jit(function, compiler_options=dict(_required(deterministic)) or None, **options)
 
 
-def _compile(lowered: jax.stages.Lowered, required: Options, tuning: Options) -> Executable:
+def _tuned(compile_with: Callable[[Options], Tree], required: Options, tuning: Options) -> Tree:
     """XLA's options come and go. Tuning only changes speed, so the program may do without it."""
     try:
-        # JAX's annotation leaves out integers, which XLA's numeric options need.
-        return lowered.compile(cast(jax.stages.CompilerOptions, {**required, **tuning}))
+        return compile_with({**required, **tuning})
     except jax.errors.JaxRuntimeError as error:
         if not tuning:
             raise
-        compiled = _compile(lowered, required, {})  # if the fault is the program's, this raises it
+        compiled = compile_with(required)  # if the fault is the program's, this raises it
         log.info("XLA refused fnrl's tuning options, so training may be slower: %s", error)
         return compiled
+
+
+def _compile(lowered: jax.stages.Lowered, required: Options, tuning: Options) -> Executable:
+    # JAX's annotation leaves out integers, which XLA's numeric options need.
+    return _tuned(lambda own: lowered.compile(cast(jax.stages.CompilerOptions, own)), required, tuning)
+
+
+def compile_with_callback(program: Program, deterministic: bool) -> tuple[Executable, int]:
+    """A program that calls back into Python and donates its first argument; and its `scratch_bytes`.
+
+    JAX is slow to call the compiled object of such a program, so this calls a `jit` that has it in its cache.
+    It waits for the result, or the user's code would run beside their env's step.
+    """
+    function, shapes = program
+
+    def compile_with(options: Options) -> tuple[Executable, int]:
+        with gc_paused():
+            shardings = jax.tree.map(lambda leaf: leaf.sharding, function.eval_shape(*shapes))
+            call = jax.jit(
+                function, donate_argnums=0, out_shardings=shardings, compiler_options=dict(options) or None
+            )
+            scratch = scratch_bytes(call.lower(*shapes).compile())
+        return lambda *arguments: jax.block_until_ready(call(*arguments)), scratch
+
+    if jax.config.values["jax_disable_jit"]:
+        return function, 0
+    return _tuned(compile_with, _required(deterministic), tuning_options(once=False))
 
 
 def scratch_bytes(program: Executable) -> int:

@@ -122,6 +122,7 @@ class Plan:
             summed_keys=config.log.info_sums,
             has_user_code=is_a_users,
             env_checks_masks=config.env.on_host and bool(self.task.names),
+            calls_python=config.env.on_host and self.envs.judge is not None,
         )
         self.iterations = self.schedule.iterations_for(config.train.steps)
         self.updates = config.train.offline_updates + self.schedule.updates_by(self.iterations)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fnrl.backend import host_loop
-from fnrl.backend.compiling import Program, compile_together, scratch_bytes
+from fnrl.backend.compiling import Program, compile_together, compile_with_callback, scratch_bytes
 from fnrl.core.packing import Packer
 from fnrl.core.trees import named_leaves, take
 from fnrl.core.types import Tree
@@ -152,9 +152,15 @@ class HostDriver(Driver):
     def compile(self, fresh: bool) -> None:
         interact, learn = self.programs
         start = self.start_program if fresh else None
-        # The update takes longest to compile, so it goes first.
-        self._start, (learning, interacting) = compile_together(start, [learn, interact], self.deterministic)
-        self.scratch_bytes = max(map(scratch_bytes, (learning, interacting)))
+        if self.iteration.calls_python:
+            self._start, (interacting,) = compile_together(start, [interact], self.deterministic)
+            learning, scratch = compile_with_callback(learn, self.deterministic)
+        else:  # the update takes longest to compile, so it goes first
+            self._start, (learning, interacting) = compile_together(
+                start, [learn, interact], self.deterministic
+            )
+            scratch = scratch_bytes(learning)
+        self.scratch_bytes = max(scratch, scratch_bytes(interacting))
         self._interact = _Phase(interacting, self._interact_writes)
         self._learn = _Phase(learning, self._learn_writes)
 

@@ -96,6 +96,7 @@ class Iteration:
     summed_keys: Sequence[str] = ()  # of `log.info_sums`
     has_user_code: bool = False
     env_checks_masks: bool = False  # only it knows whose turn it is
+    calls_python: bool = False  # an update does, for hindsight's rewards
 
     def start(self, seed: Array, numbers: Hyper, env: Tree, observation: Tree, random: bool) -> RunState:
         zero = jnp.zeros((), jnp.int32)
