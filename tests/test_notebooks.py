@@ -19,6 +19,7 @@ def figures(notebook):
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_runs_and_draws_the_figures_that_it_is_committed_with(path, tmp_path, monkeypatch):
     monkeypatch.setenv("FNRL_QUICK", "1")
+    monkeypatch.delenv("MPLBACKEND", raising=False)  # importing EnvPool sets it, and then no figure shows
     notebook = nbformat.read(path, 4)
     committed = figures(notebook)
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()

@@ -64,7 +64,14 @@ _CAPTIONS = {
 class Report:
     """`failures` has the error of each (method, task) that did not train to its end."""
 
-    def __init__(self, root: Path, manifest: Manifest, failures: Mapping[tuple[str, str], str]) -> None:
+    def __init__(
+        self,
+        root: Path,
+        manifest: Manifest,
+        failures: Mapping[tuple[str, str], str],
+        remarks: Sequence[str] = (),
+    ) -> None:
+        self._given_remarks = remarks
         self._folder, self._manifest, self._failures = root / REPORT, manifest, failures
         self._metric = metric = manifest.metric
         self._runs = benchmark_runs(root, manifest, metric, lambda path: outside_results(path, metric), root)
@@ -106,7 +113,7 @@ class Report:
         ]
         if not self._ranked:
             remarks.append("No task has scores of all the methods, so there is no score over tasks.")
-        return remarks
+        return [*remarks, *self._given_remarks]
 
     def _summary_table(self) -> Table:
         cells = [
@@ -114,7 +121,7 @@ class Report:
         ]
         for column, key in enumerate(_ESTIMATES, 1):
             values = [_value(row, key) * (-1 if key == "optimality_gap" else 1) for row in self.summary]
-            for row in _highest(values):
+            for row in _highest(values, [own[column] for own in cells]):
                 cells[row][column] = cells[row][column]._replace(is_best=True)
         names = [row["method"] for row in self.summary]
         caption = " ".join(["Final scores over all tasks.", _BOLD, *table_notes(self.summary, self._metric)])
@@ -125,13 +132,13 @@ class Report:
         methods, cells = list(self._manifest.methods), []
         for task in self._manifest.tasks:
             rows = [found.get((method, task)) for method in methods]
-            best = _highest([_value(row, "final_mean") for row in rows])
             steps = {step for row in rows if row and (step := row["steps"].get(task)) is not None}
             is_shared = bool(steps) and min(steps) >= 0.98 * max(steps)
             at = Cell(f"{min(steps):,}" if is_shared else "own end" * bool(steps))
             decimals = 0 if any(abs(_value(row, "final_mean")) >= 100 for row in rows) else 2
-            raw = [self._raw(row, decimals)._replace(is_best=n in best) for n, row in enumerate(rows)]
-            cells.append([at, *raw])
+            raw = [self._raw(row, decimals) for row in rows]
+            best = _highest([_value(row, "final_mean") for row in rows], raw)
+            cells.append([at, *(cell._replace(is_best=n in best) for n, cell in enumerate(raw))])
         notes = table_notes(self.by_task, self._metric)
         caption = " ".join(["Raw final scores: the mean over seeds.", _BOLD, *notes])
         return Table("tasks", caption, ["task", "step", *methods], list(self._manifest.tasks), cells, 2)
@@ -256,6 +263,14 @@ def _value(row: MethodRow | None, key: EstimateKey) -> float:
     return estimate["value"] if estimate else math.nan
 
 
-def _highest(values: Sequence[float]) -> list[int]:
-    known = [value for value in values if not math.isnan(value)]
-    return [index for index, value in enumerate(values) if len(values) > 1 and known and value == max(known)]
+def _highest(values: Sequence[float], cells: Sequence[Cell]) -> list[int]:
+    """The highest value's place, and those of any that print the same."""
+    shown = {
+        index: cells[index].number.partition(" [")[0]
+        for index, value in enumerate(values)
+        if not math.isnan(value)
+    }
+    if len(values) < 2 or not shown:
+        return []
+    best = shown[max(shown, key=values.__getitem__)]
+    return [index for index, text in shown.items() if text == best]

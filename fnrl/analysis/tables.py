@@ -30,11 +30,11 @@ def estimate_text(found: Estimate | None, metric: str, decimals: int = 2) -> str
         return ""
     if metric != DEFAULT_METRIC and found["value"]:  # a loss or a learning rate must not read 0.00
         decimals = max(decimals, 1 - math.floor(math.log10(abs(found["value"]))))
-    value = f"{found['value']:.{decimals}f}"
+    value = f"{found['value']:z.{decimals}f}"
     if not found["interval"]:
         return value
     low, high = found["interval"]
-    return f"{value} [{low:.{decimals}f}, {high:.{decimals}f}]"
+    return f"{value} [{low:z.{decimals}f}, {high:z.{decimals}f}]"
 
 
 def _steps(row: MethodRow) -> str:
@@ -203,6 +203,11 @@ def csv_text(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
+def _csv_names(names: Sequence[str]) -> str:
+    """With spaces between them. Among several, one that has a space of its own stands in quotes."""
+    return csv_text(" ".join(f'"{name}"' if " " in name and len(names) > 1 else name for name in names))
+
+
 def csv_cells(found: Estimate | None) -> list[float | str]:
     if not found:
         return ["", "", ""]
@@ -225,12 +230,12 @@ def as_csv(table: Sequence[MethodRow]) -> str:
     header += [*["returns_note"] * has_notes, *estimate_columns(*_OVER_TASKS), "scaled_by_runs", "notes"]
     rows: list[Sequence[object]] = [header]
     for row in table:
-        cells: list[object] = [csv_text(row["method"]), csv_text(" ".join(row["tasks"])), row["scaled"]]
+        cells: list[object] = [csv_text(row["method"]), _csv_names(row["tasks"]), row["scaled"]]
         cells += [row[key] for key in _COUNTS]
         cells += [cell for key in _ESTIMATES for cell in csv_cells(row[key])]
         cells.append(" ".join(str("end" if step is None else step) for step in row["steps"].values()))
         cells += [csv_text(row.get("returns_note", ""))] * has_notes
         cells += [cell for key in _OVER_TASKS for cell in csv_cells(row[key])]
         by_runs = [task for task in row["tasks"] if row["scaled"] and task not in row["references"]]
-        rows.append([*cells, csv_text(" ".join(by_runs)), " ".join(row["notes"])])
+        rows.append([*cells, _csv_names(by_runs), " ".join(row["notes"])])
     return csv_file(rows)

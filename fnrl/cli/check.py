@@ -14,7 +14,8 @@ from fnrl.runs.api import load_trusted
 from fnrl.runs.cautions import cautions
 from fnrl.runs.plan import Plan
 from fnrl.runs.same_run import settled
-from fnrl.spaces.tasks import Task
+from fnrl.spaces.masks import envs_own_space
+from fnrl.spaces.tasks import Task, Team
 from fnrl.storage.init_from import with_networks_of
 
 
@@ -22,10 +23,14 @@ def _spaces(task: Task) -> list[str]:
     holders = {
         f" of {', '.join(map(str, group.names))}" if group.names else "": group for group in task.groups
     }
-    return [
-        *(f"observations{whose}: {holder.observations.space}" for whose, holder in holders.items()),
-        *(f"actions{whose}: {holder.actions.space}" for whose, holder in holders.items()),
-    ]
+    facts = []
+    for whose, holder in holders.items():
+        facts.append(f"observations{whose}: {envs_own_space(holder.observations)}")
+        masked = ", with a mask" if holder.observations.mask_key else ""
+        facts.append(f"actions{whose}: {holder.actions.space}{masked}")
+    if isinstance(task, Team):
+        facts.append(f"global state: {task.state.space if task.state else 'none is read'}")
+    return facts
 
 
 def check_command(arguments: Namespace) -> str:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from fnrl.algorithms.methods import METHODS
-from fnrl.algorithms.registry import FAMILIES
+from fnrl.algorithms.registry import FAMILIES, Entry
 from fnrl.config.schema import SECTIONS, Config
 from fnrl.settings.base import TRACED
 
@@ -49,11 +49,22 @@ class Key(NamedTuple):
     def default(self) -> str:
         """The commonest default stands first, and each other one names its algorithms."""
         users: dict[str, list[str]] = {}
-        for algorithm, field in self.fields.items():
-            users.setdefault(_shown(field.default), []).append(algorithm)
+        for algorithm, entry in FAMILIES.items():
+            if field := self.fields.get(algorithm) or self.fields.get(""):
+                value = _own_defaults(entry).get(self.name, field.default)
+                users.setdefault(_shown(value), []).append(algorithm)
         usual, *others = sorted(users, key=lambda value: -len(users[value]))
         shown = "; ".join([usual, *(f"{value} for {', '.join(users[value])}" for value in others)])
         return "none" if self.name == "agent.name" else shown
+
+
+def _own_defaults(entry: Entry) -> dict[str, object]:
+    sections = {
+        "agent": {**entry.agent, **({"lr_schedule": "linear"} if entry.anneals else {})},
+        "network": entry.network,
+    }
+    own = {f"{section}.{key}": value for section, values in sections.items() for key, value in values.items()}
+    return own | dict(entry.loop(1))
 
 
 def _shown(value: object) -> str:

@@ -249,6 +249,8 @@ def parse_config(data: Mapping[str, Any]) -> Config:
     sections = {name: top.pop(name, None) for name in SECTIONS}
     for key in top.keys() - Config.model_fields.keys():
         hint = _home_of(key) or suggestion(key, Config.model_fields)
+        if "methods" in top:
+            hint = " This looks like a file for `fnrl benchmark`, which checks every cell before it trains."
         hint = hint or " Most keys have a section, as in `agent.actor_lr`; `fnrl check` lists them all."
         raise ConfigError(f"`{key}` is not a setting.{hint}")
     for name, section in sections.items():

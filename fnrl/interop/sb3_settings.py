@@ -110,8 +110,12 @@ def _replay(data: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _of_dqn(data: Mapping[str, Any], shared: Mapping[str, Any]) -> dict[str, Any]:
-    """Its target's period counts env steps, and fnrl's updates. Epsilon goes on from where it was."""
-    period = shared["agent.target_every"] * shared.get("train.updates_per_step", 1)
+    """Its target's period counts env steps, and fnrl's updates. Epsilon goes on from where it was.
+
+    Its target never moves within a burst of updates.
+    """
+    steps = max(shared["agent.target_every"], shared.get("train.update_every", 1))
+    period = steps * shared.get("train.updates_per_step", 1)
     final = data["exploration_final_eps"]
     return {key: value for key, value in shared.items() if not key.startswith("agent.actor_")} | {
         "agent.target_every": max(round(period), 1),

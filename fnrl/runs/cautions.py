@@ -29,4 +29,10 @@ def cautions(plan: Plan) -> list[str]:
             f"The learning rates reach 0 after {length:,} of this run's {plan.updates:,} updates, and no "
             "weight moves after that. Raise `agent.lr_schedule_updates` or `agent.lr_final_fraction`."
         )
+    decay = agent.get("epsilon_decay_updates", 0)
+    if 0 < 2 * plan.updates < decay and agent["epsilon_start"] > agent["epsilon_final"]:
+        found.append(
+            f"Epsilon falls over {decay:,} updates, and this run makes only {plan.updates:,}, so most of its "
+            "actions stay random. Lower `agent.epsilon_decay_updates`."
+        )
     return found

@@ -4,6 +4,7 @@ _RATES = "Set `agent.actor_lr` and `agent.critic_lr`, and for SAC `agent.alpha_l
 _BATCH = "It is `replay.batch_size`, or `agent.minibatch_size` for PPO."
 _NOISE = "Set `agent.noise` and `agent.noise_scale`."
 _TIMING = "Set `train.update_every`, in env steps, and `train.updates_per_step`."
+_TARGET = "Set `agent.target_every`, which counts updates. Their DQN counts env steps."
 _NO_SDE = "fnrl has no gSDE. For smooth exploration, set `agent.noise=pink` or `held`."
 _SCHEDULE = "For a rate that decays, give its first value, and set `agent.lr_schedule`."
 _RENAMED = {
@@ -18,8 +19,6 @@ _RENAMED = {
     "n_critics": "agent.critics",
     "n_quantiles": "agent.quantiles",
     "top_quantiles_to_drop_per_net": "agent.dropped_quantiles",
-    "target_update_interval": "agent.target_every",
-    "target_network_frequency": "agent.target_every",
     "policy_frequency": "agent.policy_delay",
     "target_policy_noise": "agent.target_noise",
     "policy_noise": "agent.target_noise",
@@ -66,6 +65,10 @@ FOREIGN_KEYS = {name: f"Did you mean `{key}`?" for name, key in _RENAMED.items()
     "normalize": "Set `agent.normalize_observations` and `agent.normalize_rewards`.",
     "clip_obs": "With `agent.normalize_observations`, they are always clipped to ±10.",
     "exploration_fraction": "Set `agent.epsilon_decay_updates`, which counts updates and not env steps.",
+    "target_update_interval": _TARGET,
+    "target_network_frequency": _TARGET,
+    "best_model_save_path": "The best policy is always saved, for `fnrl.load_policy(folder, best=True)`.",
+    "evaluate_policy": "It is `fnrl.evaluate(folder)`, or `fnrl eval`.",
     "train_freq": _TIMING,
     "train_frequency": _TIMING,
     "gradient_steps": _TIMING,

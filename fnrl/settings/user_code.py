@@ -66,7 +66,9 @@ def import_module(name: str, key: str) -> ModuleType:
         with working_directory_importable():
             return importlib.import_module(name)
     except Exception as error:
-        raise ConfigError(f"{key}: cannot import `{name}`: {type(error).__name__}: {error}") from error
+        is_missing = isinstance(error, ModuleNotFoundError) and error.name == name.partition(".")[0]
+        hint = ". A module has to be installed, or lie in the working directory" if is_missing else ""
+        raise ConfigError(f"{key}: cannot import `{name}`: {type(error).__name__}: {error}{hint}") from error
 
 
 def resolve(target: str | Callable[..., Any], key: str) -> Callable[..., Any]:

@@ -142,6 +142,10 @@ class Team:
             members = slice(len(self.names), len(self.names) + len(names))
             self.groups.append(Group(tuple(names), members, solo.observations, solo.actions))
             self.names += tuple(names)
+        if not isinstance(state_space, spaces.Space | None):
+            raise ConfigError(
+                f"`state_space` should be a Gymnasium space, but is a {type(state_space).__name__}"
+            )
         self.state = None if state_space is None else Observations(state_space)
         self.has_masks = any(group.observations.mask_key for group in self.groups)
         self.reward_shape = (len(self.names),)
@@ -183,7 +187,10 @@ class Team:
 
         agents = self.stack(lambda group, name: cast(group.observations, observation.get(name)), len(batch))
         present = np.broadcast_to([name in observation for name in self.names], batch + self.reward_shape)
-        return TeamObservation(agents, present, None if self.state is None else cast(self.state, state))
+        try:
+            return TeamObservation(agents, present, None if self.state is None else cast(self.state, state))
+        except ConfigError as error:
+            raise ConfigError(f"the global state does not fit `state_space`: {error}") from None
 
     def unpack(self, action: tuple[Tree, ...], observation: TeamObservation) -> dict[AgentId, Tree]:
         """PettingZoo's dict of actions, for the agents present in `observation`."""

@@ -79,6 +79,15 @@ def _user_modules(names: Iterable[str]) -> dict[str, str]:
     }
 
 
+def edited_since(launches: Sequence[dict[str, Any]], modules: Iterable[str]) -> list[str]:
+    """Those of the imported `modules` that are not as they were in every launch."""
+    return [
+        name
+        for name, digest in _user_modules(modules).items()
+        if any(launch["modules"].get(name, digest) != digest for launch in launches)
+    ]
+
+
 def this_launch(
     step: int, modules: Iterable[str], env_module: str, earlier: Sequence[dict[str, Any]]
 ) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """`fnrl.benchmark`: checks every cell, trains those that are not finished, and writes the report."""
 
+import contextlib
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,11 +22,13 @@ from fnrl.analysis.scores import final_scores
 from fnrl.config.schema import Config
 from fnrl.config.sources import Source
 from fnrl.errors import ConfigError, TrainingError
+from fnrl.policies.trust import training_code
 from fnrl.runs.same_run import OtherSettings, last_step_of, settled
 from fnrl.runs.together import check_shard, planned_batches, train_together
-from fnrl.settings.user_code import working_directory_importable
+from fnrl.settings.user_code import import_module, working_directory_importable
 from fnrl.storage.files import writing_to
 from fnrl.storage.folder import is_run_folder, summary_if_any
+from fnrl.storage.launches import edited_since
 from fnrl.storage.record import as_trained
 from fnrl.studies.benchmark_file import Benchmark, Cell, folder_name
 
@@ -104,6 +107,24 @@ def _error_in(summary: Mapping[str, object]) -> str | None:
     return str(summary.get("error")).strip().splitlines()[-1] if summary.get("status") == "failed" else None
 
 
+def _edited_code(root: Path, cells: Sequence[Cell]) -> list[str]:
+    """A cell is not trained again for that, since the edit may be a comment, or another method's."""
+    tasks: dict[tuple[str, str], list[str]] = {}
+    for cell in cells:
+        modules = [code.name.partition(":")[0] for code in training_code(cell.config)]
+        for module in modules:
+            with contextlib.suppress(ConfigError):  # a finished cell needs none of them
+                import_module(module, "a cell")
+        launches = [own for path in _folders(root, cell) for own in summary_if_any(path).get("launches", ())]
+        for module in edited_since(launches, modules):
+            tasks.setdefault((cell.method, module), []).append(cell.task)
+    return [
+        f"{method} was trained on {', '.join(own)} before `{module}` was last edited. If the edit changes "
+        f"it, delete those cells in {folder_name(method)}/ to train them again."
+        for (method, module), own in tasks.items()
+    ]
+
+
 def run_benchmark(plan: Benchmark, root: Path, shard: tuple[int, int], progress: bool) -> BenchmarkResult:
     check_shard(shard, "benchmark")
     _check_folder(root)
@@ -139,7 +160,9 @@ def run_benchmark(plan: Benchmark, root: Path, shard: tuple[int, int], progress:
     if is_waiting and shard[1] > 1:
         own = {(cell.method, cell.task) for cell in share}
         return BenchmarkResult(root, None, [], [], {key: why for key, why in failures.items() if key in own})
-    report = Report(root, manifest, failures)
+    for remark in (remarks := _edited_code(root, plan.cells)):
+        log.warning("%s", remark)
+    report = Report(root, manifest, failures, remarks)
     with writing_to(root):
         return BenchmarkResult(root, report.write(), report.summary, report.by_task, failures)
 

@@ -69,6 +69,9 @@ def test_the_reference_has_each_key_once():
         ("agent.gamma", "discount"),
         ("tau", "`1.0` for dqn"),
         ("--learning-starts", "train.warmup"),
+        ("network.memory", "`gru` for idqn, vdn, qmix"),
+        ("td_lambda", "`0.9` for pqn"),
+        ("evaluate_policy", "fnrl.evaluate"),
         ("Polyak", "agent.tau"),
     ],
 )

@@ -90,6 +90,12 @@ def test_a_dqn_trains_on_with_its_targets_period_in_updates():
     assert train("run", {"train.steps": 24, "eval.episodes": 1}).summary["status"] == "finished"
 
 
+def test_a_dqns_target_stays_for_a_whole_burst_of_updates():
+    saved(sb3.DQN, "CartPole-v1", "MlpPolicy", train_freq=256, gradient_steps=128, target_update_interval=10)
+    fnrl.import_torch("model.zip", "dqn-cartpole", {"env.count": 1}, out="run")
+    assert load_config("run").agent.target_every == 128
+
+
 def test_a_dict_that_holds_an_image_is_refused():
     observations = Dict(camera=IMAGE, speed=Box(-1, 1, (2,)))
     saved(sb3.DQN, Spaces(observations, Discrete(2)), "MultiInputPolicy")

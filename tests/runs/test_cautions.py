@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import pytest
 
 import fnrl
+from fnrl.cli import main
 from fnrl.settings.user_code import resolve
 from tests.running import replay, rows, tiny, train
 
@@ -25,6 +26,13 @@ def test_a_run_that_outlasts_its_schedule_says_so_and_logs_its_rates(caplog):
     train(tiny(), schedule, "longer")
     assert "The learning rates reach 0 after 30 of this run's 70 updates" in caplog.text
     assert [row["actor_lr"] for row in rows("longer")] == pytest.approx([0.2, 0, 0, 0])
+
+
+@pytest.mark.parametrize(("updates", "is_said"), [(10_000, True), (50, False)])
+def test_check_says_when_epsilon_would_hardly_fall(updates, is_said, capsys):
+    keys = ["train.steps=1400", f"agent.epsilon_decay_updates={updates}"]
+    assert main(["check", "dqn-cartpole", *keys]) == 0
+    assert ("most of its actions stay random" in capsys.readouterr().out) == is_said
 
 
 def too_bold(observations, actions):

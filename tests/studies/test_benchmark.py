@@ -204,3 +204,15 @@ def test_the_sbatch_file_trains_its_shard_and_asks_to_be_requeued_once_that_has_
         timeout=60,
     )
     assert printed == "benchmark b.yaml --out out --shard 2/9 saved\nrequeue 77\n"
+
+
+def test_the_report_says_which_cells_were_trained_before_their_code_was_edited(caplog):
+    code = Path("edited_method.py")
+    code.write_text("def same(make, *spaces):\n    return make(*spaces)\n")
+    given = file(
+        seeds=1, tasks={"short": TASKS["short"]}, methods={"Mine": {"agent.wrapper": "edited_method:same"}}
+    )
+    assert "last edited" not in (run(given).report / "report.md").read_text()
+    code.write_text(code.read_text() + "# changed\n")
+    assert "last edited" in (run(given).report / "report.md").read_text()
+    assert "Mine was trained on short before `edited_method` was last edited" in caplog.text

@@ -35,6 +35,8 @@ def inspect_env(env: Env, steps: int = TRIAL_STEPS) -> list[str]:
     if not jax.tree.all(jax.tree.map(lambda a, b: np.array_equal(a, b, equal_nan=True), *starts)):
         warnings["seed"] = "two resets with one seed differ, so runs will not repeat or resume exactly"
     for index, (observation, outcome, _) in enumerate(play(stepped, 0, steps)):
+        if not isinstance(task, Solo):
+            _check_finite("global state", (observation.state, outcome.next_observation.state), index + 1)
         _check_finite("observation", (observation, outcome.next_observation), index + 1)
         _check_finite("reward", outcome.reward, index + 1)
         for seen in (observation, outcome.next_observation):
