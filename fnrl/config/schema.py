@@ -37,6 +37,7 @@ SECTIONS: dict[str, type[Settings]] = {
     "eval": EvalConfig,
     "log": LogConfig,
 }
+_CHEAP_ENVS_AT_ONCE = 10
 _OFF_POLICY_ONLY = (
     *(f"replay.{name}" for name in ReplayConfig.model_fields),
     *("train.warmup", "train.updates_per_step", "train.update_every"),
@@ -133,10 +134,13 @@ class Config(Settings):
         return EnvConfig.parse({**dict(self.env), "workers": 0, **changes}, prefix)
 
     def evaluation_copies(self, folders: int = 1) -> int:
-        """How many episodes of a host env are played at once: no more copies than this process trains on."""
-        return (
-            1 if self.env.workers or self.eval.env or self.eval.on_training_env else self.env.count * folders
-        )
+        """How many episodes of a host env are played at once.
+
+        An env of the user's may be large or scarce, so of that there are no more than this process trains on.
+        """
+        if self.env.workers or self.eval.env or self.eval.on_training_env:
+            return 1
+        return max(self.env.count * folders, _CHEAP_ENVS_AT_ONCE if self.env.is_gymnasiums_own else 1)
 
     @property
     def evaluates_on_training_env(self) -> bool:

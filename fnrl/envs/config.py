@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
+import gymnasium
 from pydantic import Field, field_validator, model_validator
 
 from fnrl.settings.base import Count, Keywords, Names, Natural, Real, Reference, Settings, setting
@@ -137,3 +138,17 @@ class EnvConfig(Settings):
     @property
     def on_host(self) -> bool:
         return self.suite in HOST_SUITES
+
+    @property
+    def is_gymnasiums_own(self) -> bool:
+        """One of the envs that come with Gymnasium, with no code of the user's around it and no rendering."""
+        if (
+            self.suite != "gymnasium"
+            or self.factory
+            or self.wrappers
+            or self.pixels
+            or self.kwargs.get("render_mode")
+        ):
+            return False
+        spec = gymnasium.registry.get(str(self.id))
+        return spec is not None and str(spec.entry_point).startswith("gymnasium.envs.")

@@ -6,7 +6,7 @@ import jax
 
 from fnrl.backend import cpu_threads
 from fnrl.config.schema import Config
-from fnrl.spaces.tasks import Task
+from fnrl.spaces.tasks import Task, seeing_grids
 
 
 def _multiplications(config: Config, task: Task) -> int:
@@ -30,6 +30,8 @@ def wants_one_thread(config: Config, task: Task) -> bool:
     shares_the_device = config.env.suite == "torch" or not (
         config.env.on_host or config.env.suite == "builtin"
     )
-    if is_unknown or shares_the_device or network.recurrent or config.train.data_parallel > 1:
+    seeing = seeing_grids(task) if network.grid_images else task
+    convolves = network.conv_channels and any(group.observations.image_count for group in seeing.groups)
+    if is_unknown or shares_the_device or convolves or network.recurrent or config.train.data_parallel > 1:
         return False
     return _multiplications(config, task) <= cpu_threads.SMALL_UPDATE and cpu_threads.may_choose_threads()

@@ -174,7 +174,7 @@ READERS = [
     TD3 | SCHEDULE | {"agent.noise": "ou", "agent.max_grad_norm": 1},
     CHOICES,
     DQN | {"agent.munchausen": True},
-    CHOICES | {"agent.name": "pqn"},
+    CHOICES | {"agent.name": "pqn", "env.count": 1},
     PPO | FILM | {"network.shared_encoder": True},
     SAC | {"agent.target_entropy": 0},
     PPO | {"agent.value_clip": 1, "agent.target_kl": 1, "agent.adaptive_kl": 1},

@@ -17,7 +17,7 @@ from tests.running import rows, tiny, train
 def test_every_hint_names_keys_that_exist():
     keys = {f"{section}.{name}" for section in SECTIONS for name in _keys_of(section)}
     hints = " ".join([*FOREIGN_KEYS.values(), *FOREIGN_VALUES.values()])
-    assert set(re.findall(r"`(\w+\.\w+)", hints)) <= keys
+    assert set(re.findall(r"`(?!fnrl\.)(\w+\.\w+)", hints)) <= keys
 
 
 @pytest.mark.parametrize(

@@ -97,9 +97,10 @@ GRU = {"memory": "gru", "memory_size": 5, "encoder": [6], "previous_action": Tru
 ROLLOUTS = {"rollout_length": 6, "epochs": 2, "minibatches": 2}
 WINDOWS = {"sequence_length": 5, "target_every": 5}
 MIXER = {"mixer_size": 4, "hypernetwork_size": 6}
+UNSCALED = {"normalize_rewards": False}  # other cases hold that scale to torch
 LEARNERS = {
-    "PQN": ("pqn", ROLLOUTS),
-    "recurrent PQN": ("pqn", ROLLOUTS | GRU | {"sequence_length": 3}),
+    "PQN": ("pqn", ROLLOUTS | UNSCALED),
+    "recurrent PQN": ("pqn", ROLLOUTS | UNSCALED | GRU | {"sequence_length": 3}),
     "IDQN": ("idqn", WINDOWS | {"memory": "none", "share_parameters": False, "double": False}),
     "VDN": ("vdn", WINDOWS | GRU | {"burn_in": 2, "tau": 0.3}),
     "QMIX": ("qmix", WINDOWS | GRU | MIXER | {"burn_in": 2, "state_space": Box(-9, 9, (4,))}),

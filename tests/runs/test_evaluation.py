@@ -258,3 +258,15 @@ def test_check_tries_the_copies_that_would_share_a_process(overrides, shared, ca
 def test_without_trust_code_that_the_user_typed_is_called_though_the_folder_names_it_too():
     train(edge("Reach"))
     assert fnrl.evaluate("run", {"env.factory": "tests.edge_envs:Reach"}, trust=False)["return"] == 7
+
+
+def test_gymnasiums_own_envs_are_scored_side_by_side_and_as_one_at_a_time():
+    config = {"env.id": "CartPole-v1", "agent.name": "dqn", "network.hidden": [8], "train.steps": 1}
+    assert load_config(config).evaluation_copies() == 10
+    for other in (
+        {"env.wrappers": ["gymnasium.wrappers:Autoreset"]},
+        {"env.factory": "tests.toy_envs:Counting"},
+    ):
+        assert load_config(config, other).evaluation_copies() == 1
+    scored = train(config).returns[0]
+    assert fnrl.evaluate("run", {"env.count": 1})["return"] == scored

@@ -192,6 +192,14 @@ def test_a_mistake_is_named_and_no_job_is_joined(words, message, capsys):
         ({"network.critic_hidden": [256, 256]}, False),
         ({"env.factory": "tests.toy_envs:Counting", "env.kwargs.width": 5_000}, False),
         ({"network.memory": "gru"}, False),
+        (
+            {
+                "env.factory": "benchmarks.envs:Images",
+                "network.hidden": [],
+                "replay": {"batch_size": 8, "capacity": 99},
+            },
+            False,
+        ),
     ],
 )
 def test_only_small_updates_get_one_thread_and_a_users_choice_holds(overrides, is_small, monkeypatch):
