@@ -75,7 +75,7 @@ def compile_with_callback(program: Program, deterministic: bool) -> tuple[Execut
     JAX is slow to call the compiled object of such a program, so this calls a `jit` that has it in its cache.
     It waits for the result, or the user's code would run beside their env's step.
     """
-    function, shapes = program
+    function, shapes = cast(tuple[Tree, Tree], program)
 
     def compile_with(options: Options) -> tuple[Executable, int]:
         with gc_paused():

@@ -44,6 +44,7 @@ def devices_with_one_thread() -> list[Tree]:
     count = jax.device_count()
     os.environ[_THREADS] = "1"
     try:
-        return make_cpu_client(num_devices=count).devices()
+        client: Tree = make_cpu_client(num_devices=count)
+        return client.devices()
     finally:
         del os.environ[_THREADS]

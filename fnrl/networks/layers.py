@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
+from fnrl.backend import cpu_products
 from fnrl.core.types import Array, Key, float_dtype
 
 Initializer = Callable[..., Array]
@@ -61,7 +62,13 @@ class Linear(nn.Module):
     def __call__(self, x: Array, noise: tuple[Array, Array] | None = None) -> Array:
         kernel_init, bias_init = initializers(self.scheme, x.shape[-1], self.width, self.head_gain)
         dense = nn.Dense(
-            self.width, self.use_bias, self.dtype, float_dtype(), kernel_init=kernel_init, bias_init=bias_init
+            self.width,
+            self.use_bias,
+            self.dtype,
+            float_dtype(),
+            kernel_init=kernel_init,
+            bias_init=bias_init,
+            dot_general=cpu_products.dot_general,
         )
         nn.share_scope(self, dense)
         y = dense(x).astype(float_dtype())

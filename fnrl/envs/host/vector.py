@@ -124,7 +124,7 @@ class GymnasiumVector(BatchedEnv):
             outcome = outcome._replace(next_observation=self._with_final_observations(observation, was_reset))
             ended |= {copy: as_mapping(own.get("final_info", own)) for copy, own in was_reset.items()}
         for copy, own in ended.items():
-            self._final_info[copy] = read_info(own, self.info_keys)
+            self._final_info[copy] = read_info(own, self.info_keys) if own else MISSING
         self._infos = (info, ended)
         if self.kept:
             rows = [kept_entries(self._step_info(copy), self.kept) for copy in range(self.count)]
