@@ -59,8 +59,7 @@ def test_so_are_its_parts(parts, host, seeds):
     env = {"factory": "tests.goal_envs:Point"} if host else {"suite": "builtin", "id": "Reach-v0"}
     driver = driver_for(tiny(env, seeds=seeds), PARTS[parts] | {"replay.capacity": 999_983})
     driver.compile(fresh=False)
-    for program in [driver._interact.call, driver._learn.call] if host else [driver._chunk]:
-        assert program.memory_analysis().temp_size_in_bytes < 999_983
+    assert 0 < driver.scratch_bytes < 999_983
 
 
 def test_the_program_does_not_grow_with_the_update_count():
