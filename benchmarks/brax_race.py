@@ -16,7 +16,7 @@ import tempfile
 import time
 from typing import Any
 
-from benchmarks.harness import Contender, print_table, send
+from benchmarks.harness import Contender, send, store_table
 
 PRESET, GOAL, MOST_STEPS = "ppo-playground-cartpole", 950, 10_321_920
 OVERRIDES = {"agent.lr_schedule": "constant", "train.steps": MOST_STEPS, "train.checkpoint_every": MOST_STEPS}
@@ -123,7 +123,8 @@ def main() -> None:
     def by_seed(each: list[Any], column: int) -> str:
         return ", ".join(f"{rows[-1][column]:,.0f}" if rows[-1][2] >= GOAL else "never" for rows in each)
 
-    print_table(
+    store_table(
+        "brax",
         ("Trainer", "Steps a second", f"Steps to {GOAL}", f"Seconds to {GOAL}, with compiling"),
         [
             (name, f"{statistics.median(map(_rate, each)):,.0f}", by_seed(each, 0), by_seed(each, 1))

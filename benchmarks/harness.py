@@ -144,9 +144,9 @@ def machine() -> str:
 
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
-    cpu = next(
-        (line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.processor()
-    )
+    facts = {key.strip(): value for key, _, value in (line.partition(": ") for line in lines)}
+    # A virtual machine may give every generation one name.
+    cpu = facts.get("model name", platform.processor()) + f" (family {facts.get('cpu family', 'unknown')})"
     return f"{cpu}, {os.cpu_count()} cores, device {jax.devices()[0].device_kind}, JAX {jax.__version__}"
 
 
@@ -169,3 +169,9 @@ def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     print(table(header, rows), flush=True)
+
+
+def store_table(name: str, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    """Prints it too."""
+    store(f"tables/{name}", header=header, rows=rows)
+    print_table(header, rows)

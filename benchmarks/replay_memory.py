@@ -21,7 +21,7 @@ import numpy as np
 import psutil
 
 import fnrl
-from benchmarks.harness import machine, print_table
+from benchmarks.harness import machine, store_table
 
 SHAPE = (128, 128, 3)
 ROW_BYTES = 2 * int(np.prod(SHAPE))  # the observation and the next one
@@ -104,7 +104,9 @@ def main() -> None:
                 ratios.append((peak - baseline) / size)
                 table.append((case, what, baseline >> 20, peak >> 20, f"{ratios[-1]:.2f}"))
     print(machine())
-    print_table(("case", "process", "baseline MiB", "peak MiB", "times replay"), table)
+    store_table(
+        "memory", ("Case", "Process", "Baseline, MiB", "Peak, MiB", "Growth over the buffer's size"), table
+    )
     sys.exit(max(ratios) > ALLOWED)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.analysis import measure
-from benchmarks.harness import print_table
+from benchmarks.harness import store_table
 from fnrl.analysis.suites import suites
 
 POINTS = 200
@@ -48,7 +48,7 @@ def main() -> None:
             rows.append(
                 (f"{arguments.methods * 57 * seeds:,}", measure(["benchmark", str(file), "--out", str(out)]))
             )
-    print_table(("Curves", "CPU time and peak memory"), rows)
+    store_table("report", ("Curves", "CPU time and peak memory"), rows)
 
 
 if __name__ == "__main__":

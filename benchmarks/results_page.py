@@ -1,10 +1,11 @@
-"""Writes the tables of docs/results.md from the figures that the benchmarks have stored.
+"""Writes the docs' tables of results, and draws their curves, from what the benchmarks have stored.
 
 python -m benchmarks.results_page
 
 A table stands between `<!-- NAME ARGUMENT... -->` and `<!-- end -->`.
 """
 
+import csv
 import json
 import re
 from collections.abc import Callable, Sequence
@@ -14,7 +15,7 @@ from typing import Any
 from benchmarks.harness import RESULTS, ROOT, median_ratio, table
 from benchmarks.jobs import JOBS
 
-PAGE = ROOT / "docs" / "results.md"
+PAGES = sorted((ROOT / "docs").glob("*.md"))
 Table = tuple[Sequence[str], list[Sequence[str]]]
 
 
@@ -82,7 +83,11 @@ def launch_table() -> Table:
 
 
 def scores_table(*names: str) -> Table:
-    return score_rows({name: _stored(f"scores/{name}") for name in names})
+    """A dagger marks the rows that ran on another machine than the races."""
+    results, machine = {name: _stored(f"scores/{name}") for name in names}, _stored("launch")["machine"]
+    header, rows = score_rows(results)
+    daggers = (" \N{DAGGER}" * (result["machine"] != machine) for result in results.values())
+    return header, [(name + dagger, *rest) for (name, *rest), dagger in zip(rows, daggers, strict=True)]
 
 
 def score_rows(results: dict[str, Any]) -> Table:
@@ -97,11 +102,67 @@ def score_rows(results: dict[str, Any]) -> Table:
     return ("Name", "Score", "By seed", "Steps", "First seed", "Episodes", "Seconds"), rows
 
 
+def brief_scores_table(*names: str) -> Table:
+    """For an algorithm's own page."""
+    _, rows = score_rows({name: _stored(f"scores/{name}") for name in names})
+    return ("Name", "Env steps", "The final policy's mean score"), [(row[0], row[3], row[1]) for row in rows]
+
+
+def comparison_table() -> Table:
+    """From the report of `fnrl benchmark mujoco-100k`."""
+
+    def read(name: str) -> list[dict[str, str]]:
+        return list(csv.DictReader((RESULTS / "mujoco-100k" / f"{name}.csv").read_text().splitlines()))
+
+    def cell(row: dict[str, str], key: str, digits: int) -> str:
+        if not row[key]:
+            return ""
+        value, low, high = (_number(float(row[key + end]), digits) for end in ("", "_low", "_high"))
+        return f"{value} [{low}, {high}]"
+
+    methods, tasks = read("summary"), read("tasks")
+    rows: list[Sequence[str]] = [
+        (title, *(cell(row, "final_mean", 0) for row in tasks if row["tasks"] == title.lower()))
+        for title in ("HalfCheetah", "Hopper", "Walker2d")
+    ]
+    for title, key in (("Scaled IQM", "final_iqm"), ("Probability of beating SAC", "improvement")):
+        rows.append((title, *(cell(row, key, 2) for row in methods)))
+    return ("", *(row["method"] for row in methods)), rows
+
+
+def compiled_table() -> Table:
+    rows: list[Sequence[str]] = [
+        (f"`{job}`", *(f"{figure:,}" for figure in figures.values()))
+        for job, figures in _stored("compile_report").items()
+    ]
+    columns = (
+        "Kernels",
+        "CUDA graphs",
+        "Collectives",
+        "Of those, in a gradient step",
+        "Peak MiB on a device",
+    )
+    return ("Job", *columns), rows
+
+
+def stored_table(name: str) -> Table:
+    def typeset(cell: object) -> str:
+        text = re.sub(r"(?<=\d)x(?![a-z])", "\N{MULTIPLICATION SIGN}", str(cell))
+        return re.sub(r"(?<![\w-])-(?=\d)", "\N{MINUS SIGN}", text)
+
+    stored = _stored(f"tables/{name}")
+    return [*map(typeset, stored["header"])], [[*map(typeset, row)] for row in stored["rows"]]
+
+
 TABLES: dict[str, Callable[..., Table]] = {
     "speed": speed_table,
     "doors": doors_table,
     "launch": launch_table,
     "scores": scores_table,
+    "brief-scores": brief_scores_table,
+    "comparison": comparison_table,
+    "compiled": compiled_table,
+    "stored": stored_table,
 }
 
 
@@ -114,4 +175,8 @@ def filled(page: str) -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(filled(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+    from benchmarks.figures import draw_curves
+
+    for page in PAGES:
+        page.write_text(filled(page.read_text(encoding="utf-8")), encoding="utf-8")
+    draw_curves()

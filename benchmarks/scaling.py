@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import ROOT, Contender, machine, print_table, race
+from benchmarks.harness import ROOT, Contender, machine, race, store_table
 from benchmarks.jobs import JOBS
 from benchmarks.peers import JAX_TUNINGS, at_its_best, peers
 from benchmarks.speed import fnrl
@@ -37,7 +37,7 @@ def seeds(python: str) -> None:
     )
     rates = {name: own["rate"] for name, own in race(contenders).items()}
     rows = [(name, f"{rate:,.0f}", f"{rates['fnrl, 8 seeds'] / rate:.2f}x") for name, rate in rates.items()]
-    print_table(("SAC, 64x64", "updates/s in all", "fnrl's 8 seeds are"), rows)
+    store_table("seeds", ("SAC, 64x64", "Updates a second, in all", "fnrl's 8 seeds against it"), rows)
 
 
 def doubling(preset: str, overrides: dict[str, Any], key: str, value: int, steps: int) -> tuple[Any, ...]:
@@ -60,8 +60,8 @@ def main() -> None:
     python = peers(parser.parse_args().peers)
     print(f"{machine()}. Medians of three.\n")
     seeds(python)
-    header = ("Doubled", "", "time for `train.steps`", "resident MiB", "replay and networks, estimated")
-    print_table(header, [doubling(*each) for each in DOUBLINGS])
+    header = ("Doubled", "From", "Time", "Resident MiB", "Replay buffer and networks, estimated")
+    store_table("doubling", header, [doubling(*each) for each in DOUBLINGS])
 
 
 if __name__ == "__main__":

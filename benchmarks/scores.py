@@ -17,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.harness import print_table
+from benchmarks.harness import in_a_child, print_table
 from benchmarks.results_page import score_rows
 
 RESULTS = Path(__file__).parent / "results" / "scores"
@@ -34,17 +34,12 @@ class Recording(NamedTuple):
 
 class Entry(NamedTuple):
     preset: str
-    seeds: int
+    seeds: int = 3
     episodes: int = 100
     train: tuple[str, ...] = ()
     evaluate: tuple[str, ...] = ()
-    first_seed: int = 0
+    first_seed: int = 100  # presets are tuned on the seeds below it
     data: Recording | None = None
-
-
-def held_out(preset: str, seeds: int = 3, episodes: int = 100, **others: Any) -> Entry:
-    """Presets are tuned on seeds below 100."""
-    return Entry(preset, seeds, episodes, first_seed=100, **others)
 
 
 # What each method needs beside `methods-pendulum`. The residual torsos are 4 times as wide inside a block.
@@ -65,24 +60,14 @@ SHRUNK = {
 }
 
 HALF_TRAINED = Recording("half-trained-halfcheetah", 100, noise=0.1)
-EXPERT = Recording("expert-mountaincar", 20)
+EXPERT = Recording("td3-mountaincar", 20)
 SIX_AGENTS = ("env.kwargs.N=6",)
-QUICK_MUJOCO = ("quick-walker2d", "quick-ant", "quick-halfcheetah")
-# The keys that put sac-halfcheetah's plain SAC on each task of the quick-* presets.
-PLAIN_SAC = {
-    "walker2d": ("env.id=Walker2d-v5",),
-    "ant": ("env.id=Ant-v5", "env.kwargs.include_cfrc_ext_in_observation=false"),
-    "halfcheetah": (),
-}
-AS_LONG_AS_QUICK = "train.steps=400_000"  # these take plain SAC about as long as a quick preset takes
-# Presets for a GPU, and how far a CPU takes each to show that it trains.
-FIRST_STEPS = {"xqc-walker2d": 5_100, "flashsac-walker2d": 10_100, "flashsac-playground-cheetah": 112_640}
 
 ENTRIES = {
     **{f"{agent}-pendulum": Entry(f"{agent}-pendulum", 5) for agent in ("sac", "td3", "ddpg")},
     **{f"{a}-spread": Entry(f"{a}-spread", 3, 500, evaluate=MPE2) for a in ("maddpg", "matd3", "masac")},
     "maddpg-spread-mpe2": Entry("maddpg-spread", 1, 500, MPE2),
-    "maddpg-speaker-listener": held_out("maddpg-speaker-listener", 3, 500),
+    "maddpg-speaker-listener": Entry("maddpg-speaker-listener", 3, 500),
     **{name: Entry(name, 3) for name in ("sac-gru-pendulum-v", "td3-lstm-pendulum-v")},
     "sac-no-memory-pendulum-v": Entry(
         "sac-gru-pendulum-v", 1, train=("network.memory=none", "replay.batch_size=384")
@@ -105,59 +90,54 @@ ENTRIES = {
     "sac-halfcheetah": Entry("sac-halfcheetah", 3, 20),
     **{name: Entry(name, 1) for name in ("td3-mountaincar", "sac-lunarlander", "sac-large-batch")},
     **{name: Entry(name, 1, 20) for name in ("sac-gymnax-pendulum", "sac-playground-cartpole")},
-    "ppo-playground-cartpole": held_out("ppo-playground-cartpole", 1, 20),
+    "ppo-playground-cartpole": Entry("ppo-playground-cartpole", 1, 20),
     "maddpg-jaxmarl-spread": Entry("maddpg-jaxmarl-spread", 1, 500),
     **{
-        f"{name}-pendulum": held_out("methods-pendulum", train=(f"agent.name={name}", *own))
+        f"{name}-pendulum": Entry("methods-pendulum", train=(f"agent.name={name}", *own))
         for name, own in SHRUNK.items()
     },
-    **{name: held_out(name) for name in ("quick-pendulum", "ppo-gru-cartpole-p")},
+    **{name: Entry(name) for name in ("quick-pendulum", "ppo-gru-cartpole-p")},
     "tqc-lstm-pendulum-v": Entry("tqc-lstm-pendulum-v", 3, first_seed=103),  # 100 to 102 scored a shorter run
     # Seeds 100 and 101 scored other settings.
-    **{name: Entry(name, 3, 20, first_seed=103) for name in QUICK_MUJOCO},
     **{
-        f"plain-sac-{task}": held_out("sac-halfcheetah", 1, 20, train=(*keys, AS_LONG_AS_QUICK))
-        for task, keys in PLAIN_SAC.items()
+        name: Entry(name, 3, 20, first_seed=103)
+        for name in ("quick-walker2d", "quick-ant", "quick-halfcheetah")
     },
-    **{name: held_out(name, 1, 1, train=(f"train.steps={steps}",)) for name, steps in FIRST_STEPS.items()},
-    "ppo-no-memory-cartpole-p": held_out("ppo-gru-cartpole-p", 1, train=("network.memory=none",)),
+    "ppo-no-memory-cartpole-p": Entry("ppo-gru-cartpole-p", 1, train=("network.memory=none",)),
     **{
-        name: held_out(name, 3, 500, evaluate=MPE2)
+        name: Entry(name, 3, 500, evaluate=MPE2)
         for name in ("matd3-categorical-spread", "mappo-spread", "quick-spread")
     },
-    **{name: held_out(name, 5) for name in ("dqn-cartpole", "dqn-acrobot")},
+    **{name: Entry(name, 5) for name in ("dqn-cartpole", "dqn-acrobot")},
     **{
         f"{name}-{task}": Entry(f"agent.name={name}", 3, train=(f"env.id={env}",), first_seed=seed)
         for name, seed in (("pqn", 106), ("rainbow", 100))  # 100 to 105 have scored other defaults of PQN
         for task, env in (("cartpole", "CartPole-v1"), ("acrobot", "Acrobot-v1"))
     },
-    "pqn-memory-chain": held_out("pqn-memory-chain", 3, 1000),
-    "pqn-no-memory-chain": held_out("pqn-memory-chain", 3, 1000, train=("network.memory=none",)),
+    "pqn-memory-chain": Entry("pqn-memory-chain", 3, 1000),
+    "pqn-no-memory-chain": Entry("pqn-memory-chain", 3, 1000, train=("network.memory=none",)),
     **{
-        f"pqn-{game.lower()}": held_out("pqn-minatar", train=(f"env.id={game}-MinAtar",))
+        f"pqn-{game.lower()}": Entry("pqn-minatar", train=(f"env.id={game}-MinAtar",))
         for game in ("Breakout", "Asterix", "Freeway")
     },
     "pqn-pong": Entry("pqn-pong", 1, 10, first_seed=102),  # 100 and 101 have scored other settings
-    **{name: held_out(name, 1, 500) for name in ("qmix-lbforaging", "pqn-vdn-smax")},
-    "her-reach": held_out("her-reach"),
-    "no-her-reach": held_out("her-reach", train=("replay.hindsight=none",)),
+    **{name: Entry(name, 1, 500) for name in ("qmix-lbforaging", "pqn-vdn-smax")},
+    "her-reach": Entry("her-reach"),
+    "no-her-reach": Entry("her-reach", train=("replay.hindsight=none",)),
     "her-parking": Entry("her-parking", 2, first_seed=102),  # 100 and 101 have scored other settings
-    **{name: held_out(name, 1, 20) for name in ("sac-dmc-cartpole", "drqv2-cartpole-pixels")},
-    "half-trained-halfcheetah": held_out("sac-halfcheetah", 1, 20, train=("train.steps=35_000",)),
-    "td3bc-halfcheetah": held_out("td3bc-halfcheetah", 3, 20, data=HALF_TRAINED),
-    "cloning-halfcheetah": held_out(
-        "td3bc-halfcheetah", 3, 20, train=("agent.bc_alpha=0",), data=HALF_TRAINED
-    ),
-    "expert-mountaincar": held_out("td3-mountaincar", 1),
-    "sac-data-mountaincar": held_out("sac-mountaincar", episodes=20, data=EXPERT),
-    "sac-no-data-mountaincar": held_out("sac-mountaincar", episodes=20),
+    **{name: Entry(name, 1, 20) for name in ("sac-dmc-cartpole", "drqv2-cartpole-pixels")},
+    "half-trained-halfcheetah": Entry("sac-halfcheetah", 1, 20, train=("train.steps=35_000",)),
+    "td3bc-halfcheetah": Entry("td3bc-halfcheetah", 3, 20, data=HALF_TRAINED),
+    "cloning-halfcheetah": Entry("td3bc-halfcheetah", 3, 20, train=("agent.bc_alpha=0",), data=HALF_TRAINED),
+    "sac-data-mountaincar": Entry("sac-mountaincar", episodes=20, data=EXPERT),
+    "sac-no-data-mountaincar": Entry("sac-mountaincar", episodes=20),
     **{
-        f"td3-{name}-halfcheetah": held_out("td3-halfcheetah", 2, 20, train=(f"replay.priority={priority}",))
+        f"td3-{name}-halfcheetah": Entry("td3-halfcheetah", 2, 20, train=(f"replay.priority={priority}",))
         for name, priority in (("uniform", "none"), ("lap", "lap"))
     },
-    "mappo-gru-smax": held_out("mappo-gru-smax", 1, 500),
+    "mappo-gru-smax": Entry("mappo-gru-smax", 1, 500),
     **{
-        f"masac-{critic}-six": held_out(
+        f"masac-{critic}-six": Entry(
             "masac-spread", 1, 500, train=(*SIX_AGENTS, f"agent.critic_input={critic}")
         )
         for critic in ("all", "pooled")
@@ -241,7 +221,8 @@ def main() -> None:
             for name in names
         }
         for name, futures in jobs.items():
-            result = ENTRIES[name]._asdict() | {"runs": [future.result() for future in futures]}
+            runs = [future.result() for future in futures]
+            result = {"machine": in_a_child("machine"), **ENTRIES[name]._asdict(), "runs": runs}
             (arguments.results / f"{name}.json").write_text(json.dumps(result) + "\n")
             results[name] = result
     print_table(*score_rows(results))

@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import ROOT, Contender, print_table, send
+from benchmarks.harness import ROOT, Contender, send, store_table
 
 STEPS, WARMUP, BATCH, HIDDEN, EPISODES, FRESH_SEEDS = 4_500, 300, 128, [64, 64], 10, range(100, 105)
 RANGES = {"learning_rate": (1e-4, 1e-2), "tau": (1e-3, 0.1), "gamma": (0.9, 0.999)}
@@ -134,14 +134,15 @@ def main() -> None:
     results[f"SBX ({best}) and Optuna"] = _run(
         python, "search_sbx", JAX_TUNINGS[best], trials=arguments.trials
     )
-    print_table(
+    store_table(
+        "search",
         ("Search", "Seconds", "The winner's mean return", "On each fresh seed"),
         [
             (
                 name,
                 f"{own['seconds']:.0f}",
                 f"{statistics.fmean(own['scores']):.1f}",
-                [*map(round, own["scores"])],
+                ", ".join(f"{score:.0f}" for score in own["scores"]),
             )
             for name, own in results.items()
         ],

@@ -11,18 +11,23 @@ from typing import Any
 from unittest import mock
 
 from benchmarks.contenders import fnrl_turns
-from benchmarks.harness import Contender, machine, print_table, race, start_together
+from benchmarks.harness import Contender, machine, race, start_together, store_table
 from benchmarks.jobs import JOBS
 
 ROUNDS = 5
-# Each piece's job, and the steps of a turn.
+# Each piece's job, the steps of a turn, and its name in the table.
 PIECES = {
-    "convolutions": (JOBS["sac-images"].config() | {"replay": {"batch_size": 16, "capacity": 500}}, 4),
-    "dropout": (JOBS["droq-256"].config(), 10),
-    "shuffle": (JOBS["ppo-parallel"].as_vector_env(), 65_536),
-    "xla-option": (JOBS["droq-256"].config(), 10),
-    "one-thread": (JOBS["sac-64"].config(), 1_000),
-    "polling": (JOBS["sac-64"].config(), 1_000),
+    "convolutions": (
+        JOBS["sac-images"].config() | {"replay": {"batch_size": 16, "capacity": 500}},
+        4,
+        "Convolutions as matrix products",
+    ),
+    "products": (JOBS["ppo-parallel"].in_jax(), 131_072, "The form of a dense layer's gradient"),
+    "dropout": (JOBS["droq-256"].config(), 10, "Dropout from a hash"),
+    "shuffle": (JOBS["ppo-parallel"].as_vector_env(), 65_536, "A shuffle from one sort"),
+    "xla-option": (JOBS["droq-256"].config(), 10, "XLA's option for matrix products"),
+    "one-thread": (JOBS["sac-64"].config(), 1_000, "One thread for a small update"),
+    "polling": (JOBS["sac-64"].config(), 1_000, "Polling for the action"),
 }
 
 
@@ -34,6 +39,7 @@ def without(piece: str, config: dict[str, Any], steps: int) -> None:
 
     target, plain = {
         "convolutions": ("fnrl.networks.build.PatchEncoder", ImageEncoder),
+        "products": ("fnrl.backend.cpu_products.dot_general", jax.lax.dot_general),
         "dropout": ("fnrl.networks.build.HashedDropout", nn.Dropout),
         "shuffle": ("fnrl.backend.cpu_shuffles.permutation", jax.random.permutation),
         "xla-option": ("fnrl.backend.compiling._RUNS_OFTEN", {}),
@@ -49,7 +55,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {', '.join(PIECES)}")
     rows = []
     for name in parser.parse_args().names or PIECES:
-        config, steps = PIECES[name]
+        config, steps, title = PIECES[name]
         start = partial(Contender, sys.executable, config=config, steps=steps)
         starts = {
             "with": partial(start, "contenders:fnrl_turns", overrides={}),
@@ -57,9 +63,9 @@ def main() -> None:
         }
         tuned, plain = (result["rates"] for result in race(start_together(starts), ROUNDS).values())
         gain = statistics.median(a / b for a, b in zip(tuned, plain, strict=True))
-        rows.append((name, config["agent"]["name"], f"{gain:.2f}x"))
+        rows.append((title, f"`{config['agent']['name']}`", f"{gain:.2f}x"))
     print(f"{machine()}. Medians of {ROUNDS}.\n")
-    print_table(("Piece", "Agent", "Steps a second, against leaving it out"), rows)
+    store_table("tuning", ("Piece", "Agent", "Steps a second, against leaving it out"), rows)
 
 
 if __name__ == "__main__":
