@@ -2,7 +2,10 @@ site_name: fnrl
 strict: true
 theme: {name: readthedocs, highlightjs: false}
 hooks: [docs/site/hooks.py]
-exclude_docs: site/
+exclude_docs: |
+  site/*
+  !site/wide.css
+extra_css: [site/wide.css]
 validation: {anchors: warn, omitted_files: warn}
 plugins:
   - search

@@ -121,7 +121,7 @@ def main() -> None:
         runs[f"Brax ({best})"].append(_run("train_brax", BRAX_TUNINGS[best], seed=seed, settings=settings))
 
     def by_seed(each: list[Any], column: int) -> str:
-        return ", ".join(f"{rows[-1][column]:,.0f}" if rows[-1][2] >= GOAL else "never" for rows in each)
+        return "; ".join(f"{rows[-1][column]:,.0f}" if rows[-1][2] >= GOAL else "never" for rows in each)
 
     store_table(
         "brax",

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 
 from benchmarks.harness import RESULTS, ROOT
+from fnrl.analysis.curves import logged_curves
 from fnrl.analysis.plots import draw
 from fnrl.analysis.run import Row, Run
 
@@ -33,4 +34,5 @@ def draw_curves() -> None:
         for label, name in results.items()
         for run in runs_of(name, task, label)
     ]
-    draw(runs, "eval_return", "step").savefig(ROOT / "docs" / "curves.png", dpi=100)
+    curves = logged_curves(runs, "eval_return", "step")
+    draw(runs, curves, "eval_return", "step").savefig(ROOT / "docs" / "curves.png", dpi=100)

@@ -51,7 +51,12 @@ def doubling(preset: str, overrides: dict[str, Any], key: str, value: int, steps
     estimates = [Plan(config).run_bytes * config.seeds / 2**20 for config in configs]
     slower = (small["rate"] / configs[0].seeds) / (large["rate"] / configs[1].seeds)
     growth = large["resident_mib"] - small["resident_mib"], estimates[1] - estimates[0]
-    return (f"`{key}`", f"{value:,} to {2 * value:,}", f"{slower:.2f}x", *(f"{mib:+.0f}" for mib in growth))
+    return (
+        f"`{key}`",
+        f"{value:,} to {2 * value:,}",
+        f"{slower:.2f}x",
+        *(f"{round(mib):+}" for mib in growth),
+    )
 
 
 def main() -> None:

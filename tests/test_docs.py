@@ -7,6 +7,7 @@ import warnings
 
 import pytest
 
+from benchmarks.results_page import filled
 from fnrl.config.presets import presets
 from fnrl.config.reference import reference_page
 from tests.running import ROOT
@@ -50,6 +51,13 @@ def test_the_config_reference_is_current():
     assert (ROOT / "docs" / "config.md").read_text() == reference_page(), (
         "python -m fnrl.config.reference > docs/config.md"
     )
+
+
+def test_the_tables_of_results_are_the_stored_figures():
+    pages = {page.name: page.read_text() for page in PAGES}
+    assert "<!-- speed" in pages["results.md"]
+    stale = [name for name, text in pages.items() if filled(text) != text]
+    assert stale == [], "python -m benchmarks.results_page"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

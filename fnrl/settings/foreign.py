@@ -58,7 +58,8 @@ FOREIGN_KEYS = {name: f"Did you mean `{key}`?" for name, key in _RENAMED.items()
     "num_minibatches": "It is `agent.minibatches`.",
     "n_steps": "It is `agent.rollout_length` for PPO, and `agent.n_step` for n-step returns.",
     "ent_coef": "It is `agent.alpha` with `agent.tune_alpha` for SAC, and `agent.entropy_weight` for PPO.",
-    "vf_coef": "PPO's critic has an optimiser of its own here, so set `agent.critic_lr`.",
+    "vf_coef": "It is `agent.value_weight` with a shared encoder of images. Otherwise PPO's critic has an "
+    "optimiser of its own, so set `agent.critic_lr`.",
     "net_arch": "Set `network.hidden`, and `network.critic_hidden` if the critics' differ.",
     "policy_kwargs": "The networks' settings are in the section `network`.",
     "policy": "The networks follow from the observation space, and the section `network`.",

@@ -164,7 +164,7 @@ def first_step(case, kind=Pair):
         if case.algorithm.endswith("ppo")
         else {}
     )
-    # Among a thousand samples, some ReLU's input is within rounding of 0, and the two sides then differ there.
+    # Among a thousand samples, some ReLU's input is within rounding of 0, where the two sides can differ.
     case = case._replace(batch_size=min(case.batch_size, 256))
     with precision("float32"):
         pair, sides = kind(case._replace(settings=case.settings | plain | one_minibatch), "float32"), {}
