@@ -7,7 +7,7 @@ import statistics
 import sys
 from functools import partial
 
-from benchmarks.harness import Contender, machine, race, start_together, store_table
+from benchmarks.harness import Contender, machine, print_table, race, start_together
 
 ROUNDS = 5
 # The warm-up fills replay, so every timed step samples from a million rows.
@@ -43,7 +43,7 @@ def main() -> None:
         name = f"An update of MASAC with `critic_input={critic}`: 6 agents, then 12"
         rows.append((name, *time_ratio("update_contenders:fnrl_spread_team", *teams)))
     print(f"{machine()}. Medians of {ROUNDS}.\n")
-    store_table("parts", ("Timed", "First, ms", "Second, ms", "Ratio"), rows)
+    print_table(("", "First, ms", "Second, ms", "Ratio"), rows)
 
 
 if __name__ == "__main__":

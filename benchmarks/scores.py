@@ -17,10 +17,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.harness import in_a_child, print_table
+from benchmarks.harness import RESULTS, in_a_child, print_table
 from benchmarks.results_page import score_rows
 
-RESULTS = Path(__file__).parent / "results" / "scores"
 MPE2 = ("env.suite=pettingzoo",)
 
 
@@ -196,7 +195,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {', '.join(ENTRIES)}")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time, each pinned to a core")
     parser.add_argument("--runs", type=Path, default=Path("runs/scores"))
-    parser.add_argument("--results", type=Path, default=RESULTS)
+    parser.add_argument("--results", type=Path, default=RESULTS / "scores")
     arguments = parser.parse_args()
     cores: queue.Queue[int | None] = queue.Queue()
     for core in sorted(os.sched_getaffinity(0))[: arguments.jobs] if arguments.jobs > 1 else [None]:

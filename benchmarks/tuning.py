@@ -11,7 +11,7 @@ from typing import Any
 from unittest import mock
 
 from benchmarks.contenders import fnrl_turns
-from benchmarks.harness import Contender, machine, race, start_together, store_table
+from benchmarks.harness import Contender, machine, print_table, race, start_together, store_table
 from benchmarks.jobs import JOBS
 
 ROUNDS = 5
@@ -53,8 +53,8 @@ def without(piece: str, config: dict[str, Any], steps: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {', '.join(PIECES)}")
-    rows = []
-    for name in parser.parse_args().names or PIECES:
+    names, rows = parser.parse_args().names, []
+    for name in names or PIECES:
         config, steps, title = PIECES[name]
         start = partial(Contender, sys.executable, config=config, steps=steps)
         starts = {
@@ -65,7 +65,8 @@ def main() -> None:
         gain = statistics.median(a / b for a, b in zip(tuned, plain, strict=True))
         rows.append((title, f"`{config['agent']['name']}`", f"{gain:.2f}x"))
     print(f"{machine()}. Medians of {ROUNDS}.\n")
-    store_table("tuning", ("Piece", "Agent", "Steps a second, against leaving it out"), rows)
+    show = print_table if names else partial(store_table, "tuning")  # a few rows must not replace the table
+    show(("Piece", "Agent", "Steps a second, against leaving it out"), rows)
 
 
 if __name__ == "__main__":
