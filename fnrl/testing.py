@@ -59,7 +59,7 @@ def from_torch(module: Any, layers: Layers) -> Tree:
         module: A torch module or state dict, or for an ensemble of critics a list of them.
         layers: A layer map, or a list of them.
 
-    Example:
+    Examples:
         >>> net = torch.nn.Sequential(torch.nn.Linear(3, 1))
         >>> fnrl.testing.from_torch(net, {"head": "0"})["head"]["kernel"].shape
         (3, 1)
@@ -74,7 +74,7 @@ def gradients_from_torch(module: Any, layers: Layers) -> Tree:
         module: A torch module, or for an ensemble of critics a list of them.
         layers: A layer map, or a list of them.
 
-    Example:
+    Examples:
         >>> net = torch.nn.Sequential(torch.nn.Linear(3, 1))
         >>> net(torch.ones(3)).backward()
         >>> fnrl.testing.gradients_from_torch(net, {"head": "0"})["head"]["bias"].tolist()
@@ -93,7 +93,7 @@ def adam_moments_from_torch(module: Any, layers: Layers, optimizer: Any) -> tupl
         layers: A layer map, or a list of them.
         optimizer: The Adam that steps it. Before its first step the moments are zero.
 
-    Example:
+    Examples:
         >>> net = torch.nn.Sequential(torch.nn.Linear(3, 1))
         >>> adam = torch.optim.Adam(net.parameters())
         >>> first, second = fnrl.testing.adam_moments_from_torch(net, {"head": "0"}, adam)
@@ -119,7 +119,7 @@ def to_torch(params: Tree, module: Any, layers: Any) -> None:
         module: A torch module, or for an ensemble of critics a list of them.
         layers: A layer map, or a list of them.
 
-    Example:
+    Examples:
         >>> net = torch.nn.Sequential(torch.nn.Linear(3, 1))
         >>> params = {"head": {"kernel": np.ones((3, 1)), "bias": np.zeros(1)}}
         >>> fnrl.testing.to_torch(params, net, {"head": "0"})
@@ -153,7 +153,7 @@ def adam_moments(state: AgentState, network: str) -> tuple[Tree, Tree]:
         state: An agent's.
         network: `"actor"` or `"critic"`.
 
-    Example:
+    Examples:
         >>> agent, state = fnrl.load_agent("runs/sac")
         >>> first, second = fnrl.testing.adam_moments(state, "actor")
         >>> first.keys() == state.actor.keys()
@@ -181,7 +181,7 @@ def first_gradient(state: AgentState, network: str, *, beta1: float = 0.9) -> Tr
         network: `"actor"` or `"critic"`.
         beta1: The agent's `adam_beta1`.
 
-    Example:
+    Examples:
         >>> run = fnrl.train("sac-pendulum", {"train.steps": 1_001}, out="runs/one-update", progress=False)
         >>> fnrl.testing.first_gradient(fnrl.load_agent(run.out)[1], "actor")["head"]["bias"].shape
         (2,)
@@ -268,7 +268,7 @@ def compare(ours: Tree, theirs: Tree, tolerance: float = 1e-5) -> Comparison:
         theirs: torch's side, with the same names.
         tolerance: The largest relative error that counts as equal.
 
-    Example:
+    Examples:
         >>> print(fnrl.testing.compare({"q": np.ones(2)}, {"q": 2 * torch.ones(2)}))
         `q` differs first: its error is 5.0e-01, above 1e-05
     """
@@ -286,7 +286,7 @@ def compare_updates(
         steps: How many updates to make.
         tolerance: The largest relative error that counts as equal.
 
-    Example:
+    Examples:
         >>> ours, theirs = (lambda step: {"w": np.full(2, step)}), (lambda step: {"w": torch.ones(2)})
         >>> print(fnrl.testing.compare_updates(ours, theirs, steps=3))
         `w` differs first at step 2: its error is 1.0e+00, above 1e-09

@@ -25,7 +25,7 @@ def test_a_public_function_describes_each_argument_and_has_an_example(name):
     text = inspect.getdoc(FUNCTIONS[name])
     described = re.findall(r"(?m)^    (\w+): ", text.partition("\nArgs:\n")[2].partition("\n\n")[0])
     assert set(described) == inspect.signature(FUNCTIONS[name]).parameters.keys() - {"self"}
-    assert "\nExample:\n    >>> " in text
+    assert "\nExamples:\n    >>> " in text
 
 
 def test_the_examples_run():

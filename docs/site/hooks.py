@@ -24,7 +24,7 @@ def _reference(name: str) -> str:
     """mkdocstrings reads the source, where the package is lazy and an agent's constructor has no `def`."""
     public = getattr(fnrl, name)
     if name in REGISTRY:
-        summary, example = public.__doc__.partition("\n\n")[0], public.__doc__.partition("Example:\n")[2]
+        summary, example = public.__doc__.partition("\n\n")[0], public.__doc__.partition("Examples:\n")[2]
         return f"## `fnrl.{name}`\n\n{summary}\n\n```python\n{textwrap.dedent(example)}\n```"
     module = "fnrl.settings.base" if name == "Hyperparameter" else public.__module__  # an alias has none
     return f"::: {module}.{name}\n    options: {{heading: fnrl.{name}}}"

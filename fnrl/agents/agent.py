@@ -123,7 +123,7 @@ class Agent:
         q: `q(state, observation, action) -> [critics, ...]`.
         value: `value(state, observation) -> [...]`.
 
-    Example:
+    Examples:
         >>> env = gymnasium.make("Pendulum-v1")
         >>> agent = fnrl.td3(env.observation_space, env.action_space, hidden=(32,))
         >>> state = jax.jit(agent.init)(jax.random.key(0))

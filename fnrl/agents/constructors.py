@@ -99,7 +99,7 @@ def _constructor(name: str, typed: Signature) -> Signature:
                 lines += textwrap.wrap(
                     f"    {key}: {description} Default: {default!r}.", 100, subsequent_indent=" " * 8
                 )
-    lines += ["", "Example:", *(f"    >>> {line}" for line in _example(name))]
+    lines += ["", "Examples:", *(f"    >>> {line}" for line in _example(name))]
     constructor.__name__ = constructor.__qualname__ = name
     constructor.__signature__ = signature.replace(parameters=parameters)
     constructor.__doc__ = "\n".join(lines)

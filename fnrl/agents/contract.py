@@ -66,7 +66,7 @@ def check_agent(
     Returns:
         The state before the updates, and after them.
 
-    Example:
+    Examples:
         >>> spaces = gymnasium.spaces.Box(-1, 1, (3,)), gymnasium.spaces.Discrete(2)
         >>> before, after = fnrl.testing.check_agent(fnrl.dqn(*spaces, hidden=(8,)), *spaces)
         >>> int(after.updates)

@@ -39,7 +39,7 @@ def algorithm(
         on_policy: Whether it learns from rollouts of its `window`, and not from a replay buffer.
         network_keys: The keys of `network` that it reads. The others are refused.
 
-    Example:
+    Examples:
         >>> class Settings(fnrl.AlgorithmConfig):
         ...     push: float = 0.5
         >>> @fnrl.algorithm(Settings)

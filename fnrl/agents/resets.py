@@ -29,7 +29,7 @@ def reset(agent: Agent, state: AgentState, key: Key, networks: str | Sequence[st
         networks: Any of `actor`, `critic`, `alpha` and entries of `state.auxiliary`, each with the entry
             `<name>_optimizer`. By default they are the actor and the critics.
 
-    Example:
+    Examples:
         >>> agent, state = fnrl.load_agent("runs/sac")
         >>> fresh = fnrl.reset(agent, state, jax.random.key(1), "critic")
         >>> int(fresh.updates) == int(state.updates)

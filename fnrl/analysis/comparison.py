@@ -178,7 +178,7 @@ def compare(
             are pooled, each scaled by its reference, or else so that its final scores span 0 to 1.
         suite: Keeps only the tasks of `mujoco`, `dmc`, `minatar` or `atari`, on that suite's scale.
 
-    Example:
+    Examples:
         >>> [row["method"] for row in fnrl.compare("runs/sac", labels=["SAC"])]
         ['SAC']
     """

@@ -190,7 +190,7 @@ def plot(
         aggregate: Draws one panel, with the IQM of the scaled scores over all tasks.
         all_metrics: Draws a page of everything that one run folder has logged, with a line for each seed.
 
-    Example:
+    Examples:
         >>> figure = fnrl.plot("runs/sac", out="curve.png", title="SAC on Pendulum")
     """
     if profile + aggregate + all_metrics > 1:

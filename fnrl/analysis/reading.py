@@ -197,7 +197,7 @@ def load_runs(*folders: str | os.PathLike[str]) -> list[TidyRow]:
     Args:
         folders: Each is a folder of runs or of another trainer's logs, a benchmark's, or a file of scores.
 
-    Example:
+    Examples:
         >>> last = fnrl.load_runs("runs/sac")[-1]
         >>> last["task"], last["seed"], last["step"]
         ('Pendulum-v1', 0, 1100)

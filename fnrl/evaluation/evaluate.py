@@ -91,7 +91,7 @@ def evaluate(
     Returns:
         What `fnrl eval --json` prints: the mean `return`, each episode's `returns`, and each seed's `runs`.
 
-    Example:
+    Examples:
         >>> scores = fnrl.evaluate("runs/sac", {"env.kwargs.g": 12.0}, episodes=3)
         >>> len(scores["returns"])
         3

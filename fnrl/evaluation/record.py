@@ -115,7 +115,7 @@ def record(
     Returns:
         Each episode's return.
 
-    Example:
+    Examples:
         >>> len(fnrl.record("runs/sac", episodes=2, noise=0.1, out="data/pendulum"))
         2
     """

@@ -303,7 +303,7 @@ def export(
     Returns:
         The files that were written.
 
-    Example:
+    Examples:
         >>> [file.name for file in fnrl.export("runs/sac", "onnx", "policy.onnx", batch="dynamic")]
         ['policy.onnx']
     """

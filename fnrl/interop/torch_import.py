@@ -256,7 +256,7 @@ def import_torch(
         layers: A layer map, or a YAML file of one, for a layout that fnrl does not know.
         vec_normalize: The model's VecNormalize file, or `"none"`. By default it is sought beside the model.
 
-    Example:
+    Examples:
         >>> import stable_baselines3
         >>> stable_baselines3.SAC("MlpPolicy", "Pendulum-v1").save("model.zip")
         >>> result = fnrl.import_torch("model.zip", "sb3-sac", {"env.id": "Pendulum-v1"}, out="runs/theirs")

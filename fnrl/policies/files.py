@@ -53,7 +53,7 @@ def load_policy(
         best: Load the best evaluated policy, and not the final one.
         trust: Whether to call code that the folder names. It is needed unless you trained the run.
 
-    Example:
+    Examples:
         >>> policy, env = fnrl.load_policy("runs/sac"), gymnasium.make("Pendulum-v1")
         >>> action, carry = policy.act(env.reset()[0], policy.initial_carry())
         >>> env.action_space.contains(action)
@@ -92,7 +92,7 @@ def load_agent(
         seed: Which of the folder's runs. By default it is the first that did not fail.
         trust: Whether to call code that the folder names. It is needed unless you trained the run.
 
-    Example:
+    Examples:
         >>> agent, state = fnrl.load_agent("runs/sac")
         >>> agent.q(state, np.zeros(3), np.zeros(1)).shape  # one value from each critic
         (2,)
@@ -132,7 +132,7 @@ def save_policy(agent: Agent, state: Tree, folder: str | os.PathLike[str]) -> No
         state: Its state.
         folder: Where to write. An earlier policy there is replaced.
 
-    Example:
+    Examples:
         >>> agent, state = fnrl.load_agent("runs/sac")
         >>> fnrl.save_policy(agent, state, "saved")
         >>> fnrl.load_policy("saved").initial_carry()

@@ -62,7 +62,7 @@ class Policy:
             reward: The previous reward, if the recurrent cell reads it.
             mask: The action mask, if the env gives it outside the observation.
 
-        Example:
+        Examples:
             >>> policy = fnrl.load_policy("runs/sac")
             >>> action, carry = policy.act([1.0, 0.0, 0.0], policy.initial_carry())
             >>> action.shape
@@ -83,7 +83,7 @@ class Policy:
     ) -> tuple[Tree, Tree]:
         """`act`, with a leading batch axis on every array.
 
-        Example:
+        Examples:
             >>> policy = fnrl.load_policy("runs/sac")
             >>> policy.act_batch(np.zeros((8, 3)), policy.initial_carry(8))[0].shape
             (8, 1)

@@ -34,7 +34,7 @@ def replay_buffer(
         agents_join: Whether agents join in mid-episode. `next_observation` then also holds `present`, a flag
             for each agent that is there after the step.
 
-    Example:
+    Examples:
         >>> env = gymnasium.make("Pendulum-v1")
         >>> buffer = fnrl.replay_buffer(env.observation_space, env.action_space, capacity=1_000)
         >>> transition = fnrl.Transition(np.zeros(3), np.zeros(1), -1.0, np.ones(3), False, False)

@@ -67,7 +67,7 @@ def train(
     Returns:
         The run folder, its summary, and a way to its policies.
 
-    Example:
+    Examples:
         >>> result = fnrl.train("sac-pendulum", {"train.steps": 1_100}, out="runs/sac", progress=False)
         >>> result.summary["status"], list(result.returns)
         ('finished', [0])

@@ -33,7 +33,7 @@ def early_stopping(
         target: The value at which a seed is good enough.
         metric: Any key of metrics.jsonl. Higher is better.
 
-    Example:
+    Examples:
         >>> stop = fnrl.early_stopping(target=-2_000)
         >>> fnrl.train("sac-pendulum", {"eval.every": 500}, "runs/early", callbacks=[stop]).summary["steps"]
         500

@@ -71,7 +71,7 @@ def sweep(
     Returns:
         A result for each point that this call was to train.
 
-    Example:
+    Examples:
         >>> grid = {"agent.gamma": [0.95, 0.99], "train.steps": [1_100]}
         >>> len(fnrl.sweep("sac-pendulum", grid, out="runs/gamma", progress=False))
         2

@@ -187,7 +187,7 @@ def benchmark(
         progress: Whether to show each cell's progress.
         trust: As for `train`, if a `base` is a run folder.
 
-    Example:
+    Examples:
         >>> study = {
         ...     "seeds": 1,
         ...     "tasks": {"pendulum": {"env.id": "Pendulum-v1", "train.steps": 1_100}},

@@ -297,7 +297,7 @@ def search(
         progress: Whether to show progress.
         trust: As for `train`.
 
-    Example:
+    Examples:
         >>> ranges = {"agent.gamma": "uniform(0.9,0.99)", "train.steps": 1_100}
         >>> found = fnrl.search("sac-pendulum", ranges, trials=2, fresh_seeds=1, out="runs/tuned")
         >>> len(found.trials), len(found.fresh_scores)

@@ -135,7 +135,7 @@ def fit_value(
     Returns:
         The parameters, the optimiser's state, and every minibatch's loss.
 
-    Example:
+    Examples:
         >>> import optax
         >>> sgd, x, key = optax.sgd(0.5), jnp.linspace(-1, 1, 64), jax.random.key(0)
         >>> slope, _, _ = fnrl.fit_value(jnp.multiply, sgd, 0.0, sgd.init(0.0), x, 3 * x, key, epochs=20)
