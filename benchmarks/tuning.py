@@ -38,7 +38,7 @@ def without(piece: str, config: dict[str, Any], steps: int) -> None:
     from fnrl.networks.images import ImageEncoder
 
     target, plain = {
-        "convolutions": ("fnrl.networks.build.PatchEncoder", ImageEncoder),
+        "convolutions": ("fnrl.networks.build.PiecewiseEncoder", ImageEncoder),
         "products": ("fnrl.backend.cpu_products.dot_general", jax.lax.dot_general),
         "dropout": ("fnrl.networks.build.HashedDropout", nn.Dropout),
         "shuffle": ("fnrl.backend.cpu_shuffles.permutation", jax.random.permutation),

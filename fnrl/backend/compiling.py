@@ -24,7 +24,10 @@ _RUNS_ONCE: Options = {"xla_backend_optimization_level": 0} | (
     {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 )
 # YNNPACK's matrix products are XLA's fastest, but its reductions slow LayerNorm several times over.
-_RUNS_OFTEN: Options = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+_RUNS_OFTEN: Options = {
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    "xla_cpu_copy_insertion_use_region_analysis": True,  # a loop then copies less of its carry
+}
 # On a GPU, the whole loop becomes one CUDA graph, whose independent kernels run side by side.
 _ONE_GRAPH: Options = {
     "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,DYNAMIC_SLICE_FUSION,"

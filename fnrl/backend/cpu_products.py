@@ -1,7 +1,7 @@
-"""A dense layer's product, with the kernel's gradient in the form that XLA runs fastest on a CPU.
+"""A layer's product and its ReLU, in forms that equal the plain ones and that XLA runs faster on a CPU.
 
-That gradient is `inputs.T @ slopes`. XLA gives a product with a transposed left side to a slower library,
-which is many times slower still for a narrow result, such as a policy's head.
+A kernel's gradient is `inputs.T @ slopes`. XLA gives a product with a transposed left side to a slower
+library, which is many times slower still for a narrow result, such as a policy's head.
 """
 
 import math
@@ -13,14 +13,27 @@ from jax.lax import optimization_barrier
 
 from fnrl.core.types import Array
 
-_FEWEST_ROWS = 128  # below this, the plain form costs next to nothing
+_FEWEST_ROWS = 128  # below this, the plain forms cost next to nothing
+_NARROW = 32  # inputs
+
+
+def pay_off(inputs: Array) -> bool:
+    return jax.default_backend() == "cpu" and math.prod(inputs.shape[:-1]) >= _FEWEST_ROWS
 
 
 def dot_general(inputs: Array, kernel: Array, *others: Any, **options: Any) -> Array:
     """As `nn.Dense` calls it."""
-    if jax.default_backend() == "cpu" and math.prod(inputs.shape[:-1]) >= _FEWEST_ROWS:
-        return _product(inputs, kernel)
-    return jax.lax.dot_general(inputs, kernel, *others, **options)
+    if not pay_off(inputs):
+        return jax.lax.dot_general(inputs, kernel, *others, **options)
+    return _product(for_each_member(inputs, kernel[0, 0]) if len(kernel) <= _NARROW else inputs, kernel)
+
+
+def for_each_member(inputs: Array, weight: Array) -> Array:
+    """Adds a zero that comes from a weight, so that under an ensemble's `vmap` each member has its inputs.
+
+    With shared inputs, `vmap` joins the members' products into one, and pays more to transpose the result.
+    """
+    return inputs + 0 * jax.lax.stop_gradient(weight)
 
 
 @jax.custom_jvp
@@ -37,3 +50,12 @@ def _tangent_by_kernel(tangent: Array, _: Array, inputs: Array, kernel: Array) -
 
 
 _product.defjvps(lambda tangent, _, inputs, kernel: tangent @ kernel, _tangent_by_kernel)
+
+
+@jax.custom_jvp
+def relu(x: Array) -> Array:
+    """A selection is faster than a maximum. The gradient needs only the result, so `x` is not kept."""
+    return jnp.where(x < 0, 0, x)
+
+
+relu.defjvps(lambda tangent, result, _: jnp.where(result > 0, tangent, 0))

@@ -12,7 +12,7 @@ from fnrl.core.types import Array, Key, Tree, float_dtype
 from fnrl.errors import ConfigError
 from fnrl.networks.cells import memory_width
 from fnrl.networks.config import NetworkConfig
-from fnrl.networks.cpu_layers import HashedDropout, PatchEncoder
+from fnrl.networks.cpu_layers import HashedDropout, PiecewiseEncoder
 from fnrl.networks.custom import CustomLayers, custom_layers
 from fnrl.networks.features import FeatureLayers
 from fnrl.networks.images import ImageEncoder, check_image_sizes
@@ -41,7 +41,7 @@ class _SecondStage(NamedTuple):
 
 
 def image_encoder() -> type[ImageEncoder]:
-    return PatchEncoder if jax.default_backend() == "cpu" else ImageEncoder
+    return PiecewiseEncoder if jax.default_backend() == "cpu" else ImageEncoder
 
 
 def dropout_layer() -> type[nn.Dropout]:

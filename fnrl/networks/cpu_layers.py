@@ -9,26 +9,33 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from fnrl.backend import cpu_convolutions
+from fnrl.backend import cpu_convolutions, cpu_patches, cpu_products
 from fnrl.core.types import Array, Key
 from fnrl.networks.images import ImageEncoder, Window
 
 
-class _ProductEncoder(ImageEncoder):
+class _Convolutions(ImageEncoder):
+    takes_patches: bool = False
+
     @nn.compact
     def __call__(self, images: Array) -> Array:
         return self.convolve(images)
 
     def relu(self, x: Array) -> Array:
-        return cpu_convolutions.relu(x)
+        return cpu_products.relu(x)
 
     def convolution(self, name: str, x: Array, width: int, window: Window) -> Array:
         layer, x = optax.tree.cast((self.get_variable("params", name), x), self.dtype)
-        return cpu_convolutions.convolve(layer, x, window.stride, window.padding, is_first=name == "conv_0")
+        if self.config.conv_style != "strided":
+            return cpu_convolutions.convolve(layer, x, window.stride, window.padding)
+        if name != "conv_0":
+            return cpu_patches.convolve(layer, cpu_patches.cut(x))
+        patches = x if self.takes_patches else cpu_patches.cut(x)
+        return cpu_patches.convolve(layer, cpu_products.for_each_member(patches, layer["bias"][0]))
 
 
-class PatchEncoder(ImageEncoder):
-    """For a batch. One image keeps the convolution, which is what exports hold."""
+class PiecewiseEncoder(ImageEncoder):
+    """For a batch. One image keeps the plain layers, which is what exports hold."""
 
     def convolve(self, x: Array) -> Array:
         if x.ndim == 3 or self.is_initializing():
@@ -36,9 +43,12 @@ class PatchEncoder(ImageEncoder):
         layers = {
             name: own for name, own in self.variables.get("params", {}).items() if name.startswith("conv")
         }
-        products: Any = _ProductEncoder(self.config, self.dtype, parent=None)
+        size = cpu_convolutions.piece_size(x)
+        cuts_now = self.config.conv_style == "strided" and bool(layers) and cpu_patches.fit_in_memory(x)
+        inputs = jax.lax.optimization_barrier(cpu_patches.cut(x)) if cuts_now else x
+        module: Any = _Convolutions(self.config, self.dtype, cuts_now, parent=None)
         return cpu_convolutions.in_pieces(
-            lambda own, piece: products.apply({"params": own}, piece), layers, x
+            lambda own, x: module.apply({"params": own}, x), layers, inputs, size
         )
 
 

@@ -81,7 +81,7 @@ class Linear(nn.Module):
 
 
 def activate(name: str, x: Array) -> Array:
-    return getattr(nn, name)(x)
+    return cpu_products.relu(x) if name == "relu" and cpu_products.pay_off(x) else getattr(nn, name)(x)
 
 
 def joined(*parts: Array | None) -> Array:
