@@ -9,6 +9,7 @@ import time
 from benchmarks.harness import ROOT
 
 STEPS, WARMUP = 1_010, 1_000
+_NOT_INHERITED = ("JAX_COMPILATION_CACHE_DIR", "PYTHONDONTWRITEBYTECODE")
 _PEERS_SCRIPT = f"""
 from stable_baselines3 import SAC
 SAC("MlpPolicy", "Hopper-v5", learning_starts={WARMUP}).learn({STEPS}).save({{folder!r}} + "/model")
@@ -16,7 +17,7 @@ SAC("MlpPolicy", "Hopper-v5", learning_starts={WARMUP}).learn({STEPS}).save({{fo
 
 
 def _seconds(command: list[str], **variables: str) -> float:
-    inherited = {key: value for key, value in os.environ.items() if key != "JAX_COMPILATION_CACHE_DIR"}
+    inherited = {key: value for key, value in os.environ.items() if key not in _NOT_INHERITED}
     began = time.perf_counter()
     subprocess.run(command, cwd=ROOT, env=inherited | variables, check=True, capture_output=True)
     return time.perf_counter() - began

@@ -88,15 +88,16 @@ def race_job(python: str | None, name: str, rounds: int) -> None:
 
 
 def launch(python: str | None, rounds: int) -> None:
-    """The first launch of each round finds no compiled programs."""
+    """The first launch of each round finds no compiled programs. An untimed round leaves bytecode."""
     seconds: dict[str, list[float]] = defaultdict(list)
-    for _ in range(rounds):
+    for _ in range(rounds + 1):
         with tempfile.TemporaryDirectory() as cache:
             seconds["fnrl, first launch"].append(short_run(cache))
             seconds["fnrl, cached"].append(short_run(cache))
             seconds["fnrl, cached, with no evaluation"].append(short_run(cache, "eval.episodes=0"))
         if python:
             seconds["Stable-Baselines3"].append(peers_short_run(python))
+    seconds = {who: own[1:] for who, own in seconds.items()}
     if python:
         store("launch", seconds=seconds)
     print_table(

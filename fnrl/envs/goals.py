@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fnrl.backend.callbacks import call_numpy
 from fnrl.core.trees import take
 from fnrl.core.types import Array, Tree, float_dtype
 from fnrl.envs.host.calling import as_the_envs_fault
@@ -85,9 +86,7 @@ class GoalJudge:
             flags = jax.ShapeDtypeStruct(leading, bool)
             results = (jax.ShapeDtypeStruct(leading, float_dtype()), flags, flags)
             judge = functools.partial(self._judge_on_host, float_dtype())
-            reward, ends, judged = jax.pure_callback(
-                judge, results, achieved, desired, kept, vmap_method="broadcast_all"
-            )
+            reward, ends, judged = call_numpy(judge, results, achieved, desired, kept)
         else:
             reward, ends = self._judge(jnp, float_dtype(), achieved, desired, kept)
             judged = jnp.ones(leading, bool)

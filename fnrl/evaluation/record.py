@@ -3,19 +3,20 @@
 import contextlib
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
+from fnrl.core.trees import take
 from fnrl.core.types import Tree
 from fnrl.envs.base import RECORDED, SteppedEnv, episode_seed
 from fnrl.envs.host.known_wrappers import without_videos
 from fnrl.envs.jax.adapter import PackedJaxEnv
 from fnrl.envs.jax.stepped import SteppedJaxEnv
-from fnrl.envs.make import make_env
+from fnrl.envs.make import Env, make_env
 from fnrl.envs.random_actions import random_action
 from fnrl.errors import ConfigError, TrainingError
 from fnrl.evaluation.envs import beside_stored_run
@@ -30,6 +31,8 @@ from fnrl.storage.datasets import Episode, write_dataset
 from fnrl.storage.folder import read_summary
 from fnrl.storage.policy_file import find_policy
 from fnrl.storage.record import read_record, stored_config
+
+_AT_ONCE = 10  # episodes, on an env that is cheap to make
 
 
 def _with_noise(
@@ -48,17 +51,20 @@ def _is_finite(tree: Tree) -> bool:
     return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
 
 
-def _play(env: SteppedEnv, policy: Policy, seed: int, noise: float, max_steps: int) -> tuple[Episode, float]:
-    """The episode as an agent learns from it, and the return that the env itself paid."""
+# It yields each observation and reward, and is sent the action. It returns the episode as an agent learns
+# from it, and the return that the env itself paid.
+_Game = Generator[tuple[Tree, float], Tree, tuple[Episode, float]]
+
+
+def _game(env: SteppedEnv, seed: int, noise: float, max_steps: int) -> _Game:
     assert isinstance(env.task, Solo)
     generator = np.random.default_rng(seed)
     observations = [env.reset(seed)]
-    carry = policy.initial_carry()
     reward = 0.0
     steps = []
     total = 0.0
     for step in range(1, max_steps + 1):
-        action, carry = policy.act(observations[-1], carry, reward=reward)
+        action = yield observations[-1], reward
         action = _with_noise(env.task, action, observations[-1], noise, generator) if noise else action
         outcome = env.step(action)
         reward = float(outcome.reward)
@@ -71,18 +77,30 @@ def _play(env: SteppedEnv, policy: Policy, seed: int, noise: float, max_steps: i
                 f"NaN or infinity in the {name} at step {step} of an episode. Nothing is kept."
             )
         observations.append(outcome.next_observation)
-        steps.append(
-            (
-                env.task.unpack(action),
-                reward,
-                bool(outcome.terminated),
-                bool(outcome.truncated) or step == max_steps,
-            )
-        )
+        steps.append((action, reward, bool(outcome.terminated), bool(outcome.truncated) or step == max_steps))
         if outcome.over:
             break
     columns = (observations, *zip(*steps, strict=True))
-    return Episode(*(jax.tree.map(lambda *each: np.stack(each), *column) for column in columns)), total
+    episode = Episode(*(jax.tree.map(lambda *each: np.array(each), *column) for column in columns))
+    return episode._replace(actions=env.task.unpack(episode.actions)), total
+
+
+def _side_by_side(policy: Policy, games: Sequence[_Game]) -> list[tuple[Episode, float]]:
+    """One call of the policy answers all the games. One that has ended goes on showing its last step."""
+    shown = [next(game) for game in games]
+    carry = policy.initial_carry(len(games))
+    ended: dict[int, tuple[Episode, float]] = {}
+    while playing := [index for index in range(len(games)) if index not in ended]:
+        observations, rewards = zip(*shown, strict=True)
+        batch = jax.tree.map(lambda *each: np.array(each), *observations)
+        actions, carry = policy.act_batch(batch, carry, reward=rewards)
+        for index in playing:
+            policy._refuse_empty_masks(observations[index])
+            try:
+                shown[index] = games[index].send(take(actions, index))
+            except StopIteration as end:
+                ended[index] = end.value
+    return [ended[index] for index in range(len(games))]
 
 
 @working_directory_importable()
@@ -147,32 +165,39 @@ def record(
     settings = config.env.model_copy(update={"frame_stack": 1})
     beside_run = beside_stored_run(folder, settings)
     with contextlib.ExitStack() as closing:
-        with beside_run():
-            env = make_env(settings, seed=RECORDED << 32, precision=config.network.precision)
-        closing.callback(beside_run()(env.close))
-        without_videos(env.env)
+
+        def make() -> Env:
+            with beside_run():
+                made = make_env(settings, seed=RECORDED << 32, precision=config.network.precision)
+            closing.callback(beside_run()(made.close))
+            without_videos(made.env)
+            return made
+
+        env = make()
         assert isinstance(env.task, Solo)
         check_same_spaces(policy._task, env.task)
-        stepped = SteppedJaxEnv(env) if isinstance(env, PackedJaxEnv) else env
-
+        is_cheap = settings.is_gymnasiums_own and not env.task.observations.image_count
+        envs = [env, *(make() for _ in range(1, min(episodes, _AT_ONCE) if is_cheap else 1))]
+        stepped = [SteppedJaxEnv(each) if isinstance(each, PackedJaxEnv) else each for each in envs]
         max_steps = config.eval.step_cap(env.time_limit)
+        has_a_limit = "eval.max_steps" in config.given or env.time_limit
 
         def played() -> Iterator[Episode]:
-            for number in range(episodes):
-                start = episode_seed(seed, RECORDED, 0, number)
+            for first in range(0, episodes, len(envs)):
+                games = [
+                    _game(each, episode_seed(seed, RECORDED, 0, number), noise, max_steps)
+                    for each, number in zip(stepped, range(first, episodes), strict=False)
+                ]
                 with beside_run():
-                    episode, total = _play(stepped, policy, start, noise, max_steps)
-                if (
-                    len(episode.rewards) == max_steps
-                    and "eval.max_steps" not in config.given
-                    and not env.time_limit
-                ):
-                    raise ConfigError(
-                        f"an episode had not ended after {max_steps:,} steps. Set `eval.max_steps` to the "
-                        "length at which it should be cut."
-                    )
-                returns.append(total)
-                yield episode
+                    results = _side_by_side(policy, games)
+                for episode, total in results:
+                    if len(episode.rewards) == max_steps and not has_a_limit:
+                        raise ConfigError(
+                            f"an episode had not ended after {max_steps:,} steps. Set `eval.max_steps` to "
+                            "the length at which it should be cut."
+                        )
+                    returns.append(total)
+                    yield episode
 
         record = read_record(folder)
         is_trainings = record and not any(key.startswith("env.") for key in overrides or {})

@@ -7,6 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from fnrl.backend import cpu_products
 from fnrl.core.types import Array, Tree, float_dtype
 
 RUNNING = "running"  # the flax collection of batch norm's running statistics
@@ -58,6 +59,8 @@ class BatchNorm(nn.Module):
         if counted is None:
             return (x - running_mean.value) * (scale / running_std) + bias
 
+        if cpu_products.pay_off(x):
+            counted = counted._replace(share=cpu_products.for_each_member(counted.share, scale[0]))
         mean = counted.mean(x)
         centred = x - mean
         variance = counted.mean(jnp.square(centred))

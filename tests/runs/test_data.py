@@ -213,3 +213,20 @@ def test_a_warm_up_by_the_policy_takes_no_random_action():
     policy = train(config).policy()
     stored = take(replay("run"), 0)
     np.testing.assert_allclose(policy.act_batch(stored["observation"], {})[0], stored["action"], atol=1e-6)
+
+
+def test_episodes_that_are_recorded_side_by_side_are_those_played_one_by_one(monkeypatch):
+    """CartPole's differ in length, and twelve leave the second round short."""
+    config = tiny(
+        {"id": "CartPole-v1"}, network={"memory": "gru", "previous_reward": True}, train={"steps": 1}
+    )
+    train(config, out="source")
+    together = fnrl.record("source", episodes=12, out="together", noise=0.5)
+    monkeypatch.setattr("fnrl.evaluation.record._AT_ONCE", 1)
+    assert fnrl.record("source", episodes=12, out="alone", noise=0.5) == together
+    assert len(set(together)) > 3
+    for first, second in zip(
+        *(minari.MinariDataset(f"{name}/data") for name in ("together", "alone")), strict=True
+    ):
+        np.testing.assert_array_equal(first.observations, second.observations)
+        np.testing.assert_array_equal(first.actions, second.actions)
