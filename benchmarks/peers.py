@@ -12,7 +12,10 @@ from benchmarks.harness import Contender, peer_python, start_together, time_turn
 Tunings = Mapping[str, Mapping[str, str]]  # environment variables, under a name for the table
 ONE_THREAD = {"PJRT_NPROC": "1", "OMP_NUM_THREADS": "1"}
 # What fnrl asks of XLA, in fnrl/backend/compiling.py.
-FNRLS_OPTIONS = {"XLA_FLAGS": "--xla_cpu_experimental_ynn_fusion_type=individual_dot"}
+FNRLS_OPTIONS = {
+    "XLA_FLAGS": "--xla_cpu_experimental_ynn_fusion_type=individual_dot "
+    "--xla_cpu_copy_insertion_use_region_analysis=true --xla_cpu_prefer_vector_width=512"
+}
 TORCH_TUNINGS: Tunings = {"all threads": {}, "one thread": ONE_THREAD}
 JAX_TUNINGS: Tunings = {
     **TORCH_TUNINGS,

@@ -17,16 +17,18 @@ from benchmarks.jobs import JOBS
 ROUNDS = 5
 # Each piece's job, the steps of a turn, and its name in the table.
 PIECES = {
-    "convolutions": (
+    "patches": (
         JOBS["sac-images"].config() | {"replay": {"batch_size": 16, "capacity": 500}},
         4,
         "Convolutions as matrix products",
     ),
-    "products": (JOBS["ppo-parallel"].in_jax(), 131_072, "The form of a dense layer's gradient"),
+    "nature": (JOBS["dqn-atari"].config(), 16, "Convolutions in the library's form"),
+    "products": (JOBS["ppo-parallel"].in_jax(), 131_072, "The forms of dense layers"),
     "dropout": (JOBS["droq-256"].config(), 10, "Dropout from a hash"),
     "shuffle": (JOBS["ppo-parallel"].as_vector_env(), 65_536, "A shuffle from one sort"),
-    "xla-option": (JOBS["droq-256"].config(), 10, "XLA's option for matrix products"),
+    "xla-option": (JOBS["droq-256"].config(), 10, "XLA's options"),
     "one-thread": (JOBS["sac-64"].config(), 1_000, "One thread for a small update"),
+    "callback": (JOBS["sac-hindsight"].config(), 500, "Hindsight's rewards on raw buffers"),
     "polling": (JOBS["sac-64"].config(), 1_000, "Polling for the action"),
 }
 
@@ -38,12 +40,14 @@ def without(piece: str, config: dict[str, Any], steps: int) -> None:
     from fnrl.networks.images import ImageEncoder
 
     target, plain = {
-        "convolutions": ("fnrl.networks.build.PiecewiseEncoder", ImageEncoder),
-        "products": ("fnrl.backend.cpu_products.dot_general", jax.lax.dot_general),
+        "patches": ("fnrl.networks.build.PiecewiseEncoder", ImageEncoder),
+        "nature": ("fnrl.networks.build.PiecewiseEncoder", ImageEncoder),
+        "products": ("fnrl.backend.cpu_products.pay_off", lambda inputs: False),
         "dropout": ("fnrl.networks.build.HashedDropout", nn.Dropout),
         "shuffle": ("fnrl.backend.cpu_shuffles.permutation", jax.random.permutation),
         "xla-option": ("fnrl.backend.compiling._RUNS_OFTEN", {}),
         "one-thread": ("fnrl.backend.cpu_threads.SMALL_UPDATE", 0),
+        "callback": ("fnrl.envs.goals.call_numpy", partial(jax.pure_callback, vmap_method="broadcast_all")),
         "polling": ("fnrl.backend.host_loop.poll", lambda array: None),
     }[piece]
     with mock.patch(target, plain):

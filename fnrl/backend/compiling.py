@@ -27,6 +27,7 @@ _RUNS_ONCE: Options = {"xla_backend_optimization_level": 0} | (
 _RUNS_OFTEN: Options = {
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     "xla_cpu_copy_insertion_use_region_analysis": True,  # a loop then copies less of its carry
+    "xla_cpu_prefer_vector_width": 512,  # bits, on a CPU that has them
 }
 # On a GPU, the whole loop becomes one CUDA graph, whose independent kernels run side by side.
 _ONE_GRAPH: Options = {

@@ -16,7 +16,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.lax import dynamic_index_in_dim, optimization_barrier
 
-from fnrl.backend.cpu_products import for_each_member
+from fnrl.backend.cpu_products import for_each_member, is_sharded
 from fnrl.core.types import Array, Tree
 
 _PIECE = 2**16  # pixels. That is eight images of 84x84
@@ -37,7 +37,7 @@ def in_pieces(encode: Callable[[Tree, Array], Array], layers: Tree, images: Arra
     Of each piece, the gradient keeps only the outputs that `convolve` marks. To compute the rest again costs
     less than to fetch it from memory.
     """
-    if not jax.sharding.get_abstract_mesh().empty:  # to cut or join the batch's axes would undo its sharding
+    if is_sharded():
         for _ in images.shape[:-4]:
             encode = jax.vmap(encode, (None, 0))
         return encode(layers, images)

@@ -18,14 +18,27 @@ _NARROW = 32  # inputs
 
 
 def pay_off(inputs: Array) -> bool:
-    return jax.default_backend() == "cpu" and math.prod(inputs.shape[:-1]) >= _FEWEST_ROWS
+    return jax.default_backend() == "cpu" and inputs.size > 0 and math.prod(inputs.shape[:-1]) >= _FEWEST_ROWS
+
+
+def is_sharded() -> bool:
+    """To cut the batch, or to join it with another axis, would then undo its sharding."""
+    return not jax.sharding.get_abstract_mesh().empty
 
 
 def dot_general(inputs: Array, kernel: Array, *others: Any, **options: Any) -> Array:
     """As `nn.Dense` calls it."""
+    return (
+        matmul(inputs, kernel) if pay_off(inputs) else jax.lax.dot_general(inputs, kernel, *others, **options)
+    )
+
+
+def matmul(inputs: Array, kernel: Array) -> Array:
     if not pay_off(inputs):
-        return jax.lax.dot_general(inputs, kernel, *others, **options)
-    return _product(for_each_member(inputs, kernel[0, 0]) if len(kernel) <= _NARROW else inputs, kernel)
+        return inputs @ kernel
+    rows = inputs if is_sharded() else inputs.reshape(-1, len(kernel))
+    rows = for_each_member(rows, kernel[0, 0]) if len(kernel) <= _NARROW else rows
+    return _product(rows, kernel).reshape(*inputs.shape[:-1], -1)
 
 
 def for_each_member(inputs: Array, weight: Array) -> Array:

@@ -8,8 +8,10 @@ from functools import partial
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 from jax.typing import DTypeLike
 
+from fnrl.backend import cpu_products
 from fnrl.backend.gpu_loops import unrolled_steps
 from fnrl.core.types import Array, float_dtype
 from fnrl.networks.layers import uniform
@@ -30,7 +32,7 @@ def _advance(
     kind: str, memory: Array, from_input: Gates, kernel: Array, bias: Array, dtype: DTypeLike | None
 ) -> Array:
     h = memory[..., : kernel.shape[0]]
-    product = h @ kernel if dtype is None else h.astype(dtype) @ kernel.astype(dtype)
+    product = cpu_products.matmul(*optax.tree.cast((h, kernel), dtype))
     from_memory = jnp.split(product + bias, _GATES[kind], -1)
     sums = [a + b for a, b in zip(from_input, from_memory, strict=True)]
     if kind == "rnn":
@@ -52,7 +54,14 @@ class Cell(nn.Module):
         width = _GATES[self.kind] * self.size
         init = uniform(self.size**-0.5)
         dtype = float_dtype()
-        self.input = nn.Dense(width, kernel_init=init, bias_init=init, dtype=self.dtype, param_dtype=dtype)
+        self.input = nn.Dense(
+            width,
+            kernel_init=init,
+            bias_init=init,
+            dtype=self.dtype,
+            param_dtype=dtype,
+            dot_general=cpu_products.dot_general,
+        )
         self.kernel = self.param("kernel", init, (self.size, width), dtype)
         self.bias = self.param("bias", init, (width,), dtype)
 
