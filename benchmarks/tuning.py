@@ -44,7 +44,7 @@ def without(piece: str, config: dict[str, Any], steps: int) -> None:
         "nature": ("fnrl.networks.build.PiecewiseEncoder", ImageEncoder),
         "products": ("fnrl.backend.cpu_products.pay_off", lambda inputs: False),
         "dropout": ("fnrl.networks.build.HashedDropout", nn.Dropout),
-        "shuffle": ("fnrl.backend.cpu_shuffles.permutation", jax.random.permutation),
+        "shuffle": ("fnrl.backend.cpu_random.permutation", jax.random.permutation),
         "xla-option": ("fnrl.backend.compiling._RUNS_OFTEN", {}),
         "one-thread": ("fnrl.backend.cpu_threads.SMALL_UPDATE", 0),
         "callback": ("fnrl.envs.goals.call_numpy", partial(jax.pure_callback, vmap_method="broadcast_all")),

@@ -25,8 +25,11 @@ def truncated_pool(quantiles: Array, dropped: int) -> Array:
     pool = jnp.concatenate(list(quantiles), -1)
     if not dropped:
         return pool
-    negated, _ = jax.lax.top_k(-pool, pool.shape[-1] - len(quantiles) * dropped)
-    return -negated
+    # The rest need no order, and to sort them would take several times as long.
+    count = len(quantiles) * dropped
+    gaps = jnp.sort(jax.lax.top_k(pool, count)[1]) - jnp.arange(count)  # how many are kept before each
+    places = jnp.arange(pool.shape[-1] - count)
+    return jnp.take_along_axis(pool, places + (gaps[..., None] <= places).sum(-2), -1)
 
 
 def quantile_huber_loss(quantiles: Array, target: Array) -> Array:
@@ -36,12 +39,12 @@ def quantile_huber_loss(quantiles: Array, target: Array) -> Array:
     """
     chex.assert_equal_shape([quantiles[0, ..., 0], target[..., 0]])
     count = quantiles.shape[-1]
-    levels = (jnp.arange(count, dtype=quantiles.dtype)[:, None] + 0.5) / count
-    error = target[..., None, :] - quantiles[..., None]
+    levels = (jnp.arange(count, dtype=quantiles.dtype) + 0.5) / count
+    error = target[..., None] - quantiles[..., None, :]
     # The Huber loss, from its gradient. optax's form is slower to differentiate, over so many pairs.
     slope = jax.lax.stop_gradient(jnp.clip(error, -1, 1))
     huber = slope * (error - slope / 2)
-    return (jnp.where(error < 0, 1 - levels, levels) * huber).mean((-2, -1))
+    return (jnp.where(error < 0, 1 - levels, levels) * huber).mean(-2).mean(-1)
 
 
 def of_lowest_mean(probabilities: Array, means: Array) -> Array:

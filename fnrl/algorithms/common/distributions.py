@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import erf, log_ndtr
 
+from fnrl.backend import cpu_random
 from fnrl.core.losses import clamp, zero_if_illegal
-from fnrl.core.types import Array, Hyper, Key, Tree, float_dtype
+from fnrl.core.types import Array, Hyper, Key, Tree
 from fnrl.errors import ConfigError
 from fnrl.spaces.actions import BoxActions, DiscreteActions, IntegerBoxActions
 
@@ -108,7 +109,7 @@ def _over_a_box(
 ) -> Distribution:
     return Distribution(
         outputs=outputs,
-        noise=lambda key, batch: jax.random.normal(key, (*batch, actions.size), float_dtype()),
+        noise=lambda key, batch: cpu_random.draw(jax.random.normal, key, (*batch, actions.size)),
         sample=sample,
         mode=mode,
         uniform=lambda noise: erf(noise * 0.5**0.5),
@@ -259,7 +260,7 @@ def categorical(actions: DiscreteActions) -> Distribution:
 
     return Distribution(
         outputs=actions.size,
-        noise=lambda key, batch: jax.random.gumbel(key, (*batch, actions.size), float_dtype()),
+        noise=lambda key, batch: cpu_random.draw(jax.random.gumbel, key, (*batch, actions.size)),
         sample=sample,
         mode=one_hot_argmax,
         uniform=one_hot_argmax,

@@ -12,7 +12,7 @@ import optax
 from fnrl.algorithms.common.batch import Batch
 from fnrl.algorithms.common.parts import Parts
 from fnrl.algorithms.common.rollout_memory import sequence_length_of
-from fnrl.backend import cpu_shuffles
+from fnrl.backend import cpu_random
 from fnrl.core.losses import weighted_mean
 from fnrl.core.trees import take
 from fnrl.core.types import Array, Key, Tree
@@ -22,7 +22,7 @@ from fnrl.errors import ConfigError
 def shuffled_orders(key: Key, rows: int, epochs: int, shards: int = 1) -> Array:
     """`[epochs, rows]`: for each epoch, a permutation of each shard's own rows, end to end."""
     keys = jax.random.split(key, epochs * shards).reshape(epochs, shards)
-    shuffle = jax.vmap(jax.vmap(lambda key: cpu_shuffles.permutation(key, rows // shards)))
+    shuffle = jax.vmap(jax.vmap(lambda key: cpu_random.permutation(key, rows // shards)))
     return shuffle(keys).reshape(epochs, rows)
 
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fnrl.backend.cpu_shuffles import permutation
+from fnrl.backend.cpu_random import draw, permutation
 
 
 def orders(size, count):
@@ -20,3 +20,8 @@ def test_every_order_is_as_likely():
     _, counts = np.unique(orders(4, 24_000), axis=0, return_counts=True)
     assert len(counts) == 24
     assert stats.chisquare(counts).pvalue > 0.001
+
+
+def test_a_flat_draw_gives_the_numbers_of_a_shaped_one():
+    key, shape = jax.random.key(3), (2, 7, 5)
+    assert (draw(jax.random.normal, key, shape) == jax.random.normal(key, shape)).all()
