@@ -33,10 +33,11 @@ def main() -> None:
         starts = {"this": partial(start, tree=ROOT), "other": partial(start, tree=arguments.other)}
         this, other = race(start_together(starts), ROUNDS).values()
         ratio = statistics.median(a / b for a, b in zip(this["rates"], other["rates"], strict=True))
-        rows.append((name, f"{this['rate']:,.1f}", f"{other['rate']:,.1f}", f"{ratio:.2f}x"))
+        memory = f"{this['peak_mib'] / other['peak_mib']:.2f}x"
+        rows.append((name, f"{this['rate']:,.1f}", f"{other['rate']:,.1f}", f"{ratio:.2f}x", memory))
         print(*rows[-1], file=sys.stderr, flush=True)
     print(f"{machine()}. Medians of {ROUNDS}.\n")
-    print_table(("Job", "Steps a second", "The other checkout", "Ratio"), rows)
+    print_table(("Job", "Steps a second", "The other checkout", "Ratio", "Ratio of peak memory"), rows)
 
 
 if __name__ == "__main__":
