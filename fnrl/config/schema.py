@@ -37,7 +37,7 @@ SECTIONS: dict[str, type[Settings]] = {
     "eval": EvalConfig,
     "log": LogConfig,
 }
-_CHEAP_ENVS_AT_ONCE = 10
+CHEAP_ENVS_AT_ONCE = 10
 _OFF_POLICY_ONLY = (
     *(f"replay.{name}" for name in ReplayConfig.model_fields),
     *("train.warmup", "train.updates_per_step", "train.update_every"),
@@ -140,7 +140,7 @@ class Config(Settings):
         """
         if self.env.workers or self.eval.env or self.eval.on_training_env:
             return 1
-        return max(self.env.count * folders, _CHEAP_ENVS_AT_ONCE if self.env.is_gymnasiums_own else 1)
+        return max(self.env.count * folders, CHEAP_ENVS_AT_ONCE if self.env.is_gymnasiums_own else 1)
 
     @property
     def evaluates_on_training_env(self) -> bool:

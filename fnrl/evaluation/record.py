@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from fnrl.config.schema import CHEAP_ENVS_AT_ONCE
 from fnrl.core.trees import take
 from fnrl.core.types import Tree
 from fnrl.envs.base import RECORDED, SteppedEnv, episode_seed
@@ -31,8 +32,6 @@ from fnrl.storage.datasets import Episode, write_dataset
 from fnrl.storage.folder import read_summary
 from fnrl.storage.policy_file import find_policy
 from fnrl.storage.record import read_record, stored_config
-
-_AT_ONCE = 10  # episodes, on an env that is cheap to make
 
 
 def _with_noise(
@@ -177,7 +176,7 @@ def record(
         assert isinstance(env.task, Solo)
         check_same_spaces(policy._task, env.task)
         is_cheap = settings.is_gymnasiums_own and not env.task.observations.image_count
-        envs = [env, *(make() for _ in range(1, min(episodes, _AT_ONCE) if is_cheap else 1))]
+        envs = [env, *(make() for _ in range(1, min(episodes, CHEAP_ENVS_AT_ONCE) if is_cheap else 1))]
         stepped = [SteppedJaxEnv(each) if isinstance(each, PackedJaxEnv) else each for each in envs]
         max_steps = config.eval.step_cap(env.time_limit)
         has_a_limit = "eval.max_steps" in config.given or env.time_limit

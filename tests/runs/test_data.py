@@ -222,7 +222,7 @@ def test_episodes_that_are_recorded_side_by_side_are_those_played_one_by_one(mon
     )
     train(config, out="source")
     together = fnrl.record("source", episodes=12, out="together", noise=0.5)
-    monkeypatch.setattr("fnrl.evaluation.record._AT_ONCE", 1)
+    monkeypatch.setattr("fnrl.evaluation.record.CHEAP_ENVS_AT_ONCE", 1)
     assert fnrl.record("source", episodes=12, out="alone", noise=0.5) == together
     assert len(set(together)) > 3
     for first, second in zip(
